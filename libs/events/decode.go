@@ -1,0 +1,91 @@
+package events
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// ErrUnknownType is wrapped by Unmarshal's error for a type of event that this version does not know.
+var ErrUnknownType = errors.New("unknown event type")
+
+// Unmarshal decodes an event, given the Content-Type header of its message.
+// The body is JSON under application/json, and otherwise MessagePack.
+func Unmarshal(body []byte, contentType string) (Event, error) {
+	if len(body) > MaxSize {
+		return nil, fmt.Errorf("the event is %d bytes, over the limit of %d", len(body), MaxSize)
+	}
+	decode := fromMsgpack
+	if mediaType, _, _ := strings.Cut(contentType, ";"); strings.EqualFold(strings.TrimSpace(mediaType), "application/json") {
+		decode = fromJSON
+	}
+	e, err := decode(body)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Head().check(); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func fromMsgpack(body []byte) (Event, error) {
+	t, err := scanMsgpack(body)
+	if err != nil {
+		return nil, err
+	}
+	e, err := blank(t)
+	if err != nil {
+		return nil, err
+	}
+	dec := msgpack.GetDecoder()
+	defer msgpack.PutDecoder(dec)
+	dec.Reset(bytes.NewReader(body))
+	dec.SetCustomStructTag("json")
+	if err := dec.Decode(e); err != nil {
+		return nil, fmt.Errorf("decode %s event: %w", t, err)
+	}
+	return e, nil
+}
+
+func fromJSON(body []byte) (Event, error) {
+	if err := scanJSON(body); err != nil {
+		return nil, err
+	}
+	var head struct {
+		Type Type `json:"type"`
+	}
+	if err := json.Unmarshal(body, &head); err != nil {
+		return nil, fmt.Errorf("the body is no JSON event: %w", err)
+	}
+	e, err := blank(head.Type)
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(body, e); err != nil {
+		return nil, fmt.Errorf("decode %s event: %w", head.Type, err)
+	}
+	return e, nil
+}
+
+func blank(t Type) (Event, error) {
+	switch t {
+	case TypeMeasurement:
+		return new(Measurement), nil
+	case TypeFault:
+		return new(Fault), nil
+	case TypeTrend:
+		return new(Trend), nil
+	case TypeRouting:
+		return new(Routing), nil
+	case TypeGrant:
+		return new(Grant), nil
+	case TypeMigration:
+		return new(Migration), nil
+	}
+	return nil, fmt.Errorf("%w %.40q: the types are %v", ErrUnknownType, t, Types())
+}

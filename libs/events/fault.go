@@ -1,0 +1,51 @@
+package events
+
+// FaultKind says what happened. Later versions may add kinds.
+type FaultKind string
+
+// The kinds of fault.
+const (
+	FaultXID       FaultKind = "xid"       // the NVIDIA driver reported an error; Code is its number
+	FaultLost      FaultKind = "lost"      // the device stopped answering
+	FaultRecovered FaultKind = "recovered" // a lost or stalled device answers again
+	FaultStalled   FaultKind = "stalled"   // a call into the driver did not return
+	FaultECC       FaultKind = "ecc"       // memory had uncorrectable errors
+	FaultRowRemap  FaultKind = "row_remap" // a remap of memory rows waits for a reset, or failed
+	FaultThrottled FaultKind = "throttled" // heat or a power brake slows the device; Code holds the reasons
+	FaultGap       FaultKind = "gap"       // a full spool dropped events; Code is their number
+)
+
+// FaultClass says whose fault it is.
+type FaultClass string
+
+// The classes of fault. Only a hardware fault takes a GPU out of service.
+const (
+	ClassHardware    FaultClass = "hardware"
+	ClassApplication FaultClass = "application"
+	ClassInfo        FaultClass = "info"
+)
+
+// Fault is something that went wrong on a node, or came right again.
+type Fault struct {
+	Envelope
+	// Node is the machine's name.
+	Node string `json:"node"`
+	// GPUID is null for a fault of the whole node.
+	GPUID *string `json:"gpu_id"`
+	// Kind says what happened.
+	Kind FaultKind `json:"kind"`
+	// Class says whose fault it is.
+	Class FaultClass `json:"class"`
+	// Code is a number whose meaning depends on the kind.
+	Code *int64 `json:"code"`
+	// Detail describes the fault in words.
+	Detail string `json:"detail"`
+	// ProcessID is the process that the driver named.
+	ProcessID *int64 `json:"process_id"`
+	// Workload owns that process.
+	Workload *string `json:"workload"`
+	// SinceUnixUS is when a gap began. It ends at the event's time.
+	SinceUnixUS *int64 `json:"since_unix_us,omitempty"`
+}
+
+func (f *Fault) route() (Type, string) { return TypeFault, f.Node }

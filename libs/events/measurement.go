@@ -1,0 +1,140 @@
+package events
+
+// Measurement is one node's tick. A live one carries the node's whole state, so that one is enough to know the node.
+type Measurement struct {
+	Envelope
+	// Node is the machine's name.
+	Node string `json:"node"`
+	// Addresses are the node's own IP addresses.
+	Addresses []string `json:"addresses,omitempty"`
+	// Devices are the node's GPUs and MIG slices. A lost one stays listed, with null readings.
+	Devices []Device `json:"devices"`
+	// Processes hold memory or ran on the devices, one record for each device and process.
+	Processes []Process `json:"processes"`
+	// Workloads describes each owner that a process or an allocation names.
+	Workloads []Workload `json:"workloads,omitempty"`
+}
+
+func (m *Measurement) route() (Type, string) { return TypeMeasurement, m.Node }
+
+// Vendor names a maker of GPUs.
+type Vendor string
+
+// The vendors.
+const (
+	VendorNVIDIA Vendor = "nvidia"
+	VendorAMD    Vendor = "amd"
+	VendorIntel  Vendor = "intel"
+	VendorApple  Vendor = "apple"
+	VendorOther  Vendor = "other"
+)
+
+// Health is a device's state at a tick.
+type Health string
+
+// The states of a device.
+const (
+	HealthOK        Health = "ok"
+	HealthThrottled Health = "throttled" // it works, slowed by heat or a power brake
+	HealthFaulty    Health = "faulty"    // it answers, and has a hardware fault
+	HealthStalled   Health = "stalled"   // a call into its driver has not returned
+	HealthLost      Health = "lost"      // it does not answer
+)
+
+// Device is one GPU's, or one MIG slice's, readings. Its first five keys are NeMo Relay's device record.
+type Device struct {
+	// Vendor made the device.
+	Vendor Vendor `json:"vendor"`
+	// DeviceIdentifier is the UUID, else the PCI address, else index-N.
+	DeviceIdentifier string `json:"device_identifier"`
+	// DeviceIndex is the device's place on its node. It can change at a reboot.
+	DeviceIndex *int64 `json:"device_index"`
+	// MemoryUsed leaves out what the driver reserves.
+	MemoryUsed *Bytes `json:"memory_used"`
+	// ComputeUtilization is the share of the interval in which a kernel ran.
+	ComputeUtilization *Percent `json:"compute_utilization"`
+
+	// GPUID is <node>/<device_identifier>.
+	GPUID string `json:"gpu_id"`
+	// ParentGPUID is set on a MIG slice, which is never summed with its parent.
+	ParentGPUID *string `json:"parent_gpu_id,omitempty"`
+	// Name is the model, such as NVIDIA H100 80GB HBM3.
+	Name *string `json:"name"`
+	// PCIAddress is the device's place on the bus.
+	PCIAddress *string `json:"pci_address,omitempty"`
+	// IntervalMS is the time that the readings stand for, which ends at the event's time.
+	IntervalMS *int64 `json:"interval_ms"`
+	// Health is null in an import.
+	Health *Health `json:"health"`
+	// MemoryTotalBytes is the device's capacity.
+	MemoryTotalBytes *int64 `json:"memory_total_bytes"`
+	// MemoryCopyPercent is the share of time spent reading or writing memory.
+	MemoryCopyPercent *float64 `json:"memory_copy_percent,omitempty"`
+	// SMActivePercent is the share of multiprocessors that had work.
+	SMActivePercent *float64 `json:"sm_active_percent,omitempty"`
+	// TensorActivePercent is the share of time in which tensor cores worked.
+	TensorActivePercent *float64 `json:"tensor_active_percent,omitempty"`
+	// PowerWatts is the board's draw.
+	PowerWatts *float64 `json:"power_watts"`
+	// EnergyJoules is a counter that restarts with the driver.
+	EnergyJoules *float64 `json:"energy_joules,omitempty"`
+	// TemperatureCelsius is the die's.
+	TemperatureCelsius *float64 `json:"temperature_celsius"`
+	// SMClockMHz is the multiprocessors' clock.
+	SMClockMHz *int64 `json:"sm_clock_mhz,omitempty"`
+	// MemoryClockMHz is the memory's clock.
+	MemoryClockMHz *int64 `json:"memory_clock_mhz,omitempty"`
+	// Allocations are the owners that were given this device. It is null if that is unknown, and empty if there are none.
+	Allocations []Allocation `json:"allocations"`
+}
+
+// Allocation says that a scheduler gave a device to an owner, whether or not it runs anything there.
+type Allocation struct {
+	// Workload is the owner.
+	Workload string `json:"workload"`
+	// Source is what gave it: kubernetes, docker or slurm.
+	Source string `json:"source"`
+}
+
+// Process is one process's use of one device. Its first six keys are NeMo Relay's AcceleratorProcessMetrics.
+type Process struct {
+	// Vendor made the device.
+	Vendor Vendor `json:"vendor"`
+	// DeviceIdentifier is the device's.
+	DeviceIdentifier string `json:"device_identifier"`
+	// DeviceIndex is the device's.
+	DeviceIndex *int64 `json:"device_index"`
+	// ProcessID is the PID in the host's namespace.
+	ProcessID int64 `json:"process_id"`
+	// MemoryUsed is what the process holds on the device.
+	MemoryUsed *Bytes `json:"memory_used"`
+	// ComputeUtilization is the process's share of the device over the interval.
+	ComputeUtilization *Percent `json:"compute_utilization"`
+
+	// GPUID is <node>/<device_identifier>.
+	GPUID string `json:"gpu_id"`
+	// IntervalMS is the time that the readings stand for, where the measurement has no record of the device.
+	IntervalMS *int64 `json:"interval_ms,omitempty"`
+	// Workload is the owner, as <kind>:<scope>/<name>.
+	Workload *string `json:"workload"`
+	// UserName is the person or account behind the process.
+	UserName *string `json:"user_name"`
+	// Program is the executable's name, without path or arguments.
+	Program *string `json:"program"`
+	// GrantID is the grant that the process runs under.
+	GrantID *string `json:"grant_id,omitempty"`
+}
+
+// Workload describes an owner of processes or allocations.
+type Workload struct {
+	// Workload is <kind>:<scope>/<name>. The scope is the namespace, account, framework or user.
+	Workload string `json:"workload"`
+	// UserName is the person or account behind it.
+	UserName *string `json:"user_name"`
+	// Controller is a pod's, such as Deployment/chat.
+	Controller *string `json:"controller,omitempty"`
+	// Labels are those that the operator picked.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Listens holds the TCP addresses, as host:port, on which the workload can be reached.
+	Listens []string `json:"listens,omitempty"`
+}

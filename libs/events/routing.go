@@ -1,0 +1,75 @@
+package events
+
+// RoutingRecord holds the 13 keys of NVIDIA Dynamo's PerRequestRoutingRecord. All are always written.
+type RoutingRecord struct {
+	// Pool is agg, prefill or decode.
+	Pool string `json:"pool"`
+	// Outcome is immediate or queued. It stays queued after release.
+	Outcome string `json:"outcome"`
+	// QueueEnteredAtMS is in Unix milliseconds, and null when immediate.
+	QueueEnteredAtMS *float64 `json:"queue_entered_at_ms"`
+	// ReleasedAtMS is in Unix milliseconds, and null when immediate or never released.
+	ReleasedAtMS *float64 `json:"released_at_ms"`
+	// QueueWaitMS is 0 when immediate, and null if never released.
+	QueueWaitMS *float64 `json:"queue_wait_ms"`
+	// LogicalWorkerID is the worker.
+	LogicalWorkerID *int64 `json:"logical_worker_id"`
+	// DPRank is the data-parallel rank within the worker.
+	DPRank *int64 `json:"dp_rank"`
+	// SchedulerID is the flat id of that worker and rank.
+	SchedulerID *int64 `json:"scheduler_id"`
+	// ReportedOverlapTokens is the cached tokens that the router expected there.
+	ReportedOverlapTokens *int64 `json:"reported_overlap_tokens"`
+	// SelectedOverlapBlocks is the cached blocks on the chosen worker, and null when the policy does not look.
+	SelectedOverlapBlocks *int64 `json:"selected_overlap_blocks"`
+	// BestAvailableOverlapBlocks is the most on any eligible worker.
+	BestAvailableOverlapBlocks *int64 `json:"best_available_overlap_blocks"`
+	// OverlapRegretBlocks is the best less the selected.
+	OverlapRegretBlocks *int64 `json:"overlap_regret_blocks"`
+	// PlacementReplicaID is the router replica that decided.
+	PlacementReplicaID *int64 `json:"placement_replica_id"`
+}
+
+// Routing records one request's passage through one pool. Its time is the request's arrival.
+type Routing struct {
+	Envelope
+	RoutingRecord
+	// RequestID is the X-Request-Id. A client may reuse one.
+	RequestID string `json:"request_id"`
+	// RequestUID is the router's own id, which the records of one request share.
+	RequestUID string `json:"request_uid"`
+	// Model is the one that the request named.
+	Model string `json:"model"`
+	// Tenant is the value of the chosen header.
+	Tenant *string `json:"tenant"`
+	// Policy decided.
+	Policy string `json:"policy"`
+	// Worker is null if none was chosen.
+	Worker *string `json:"worker"`
+	// GPUIDs are the worker's GPUs, and null if they are unknown.
+	GPUIDs []string `json:"gpu_ids"`
+	// Status is done, failed, cancelled or refused.
+	Status string `json:"status"`
+	// PromptTokens is as the engine reported.
+	PromptTokens *int64 `json:"prompt_tokens"`
+	// CompletionTokens is as the engine reported.
+	CompletionTokens *int64 `json:"completion_tokens"`
+	// CachedTokens is as the engine reported.
+	CachedTokens *int64 `json:"cached_tokens"`
+	// TTFTMS runs from arrival to the first token, and is null unless streamed.
+	TTFTMS *float64 `json:"ttft_ms"`
+	// LatencyMS runs from arrival to the end.
+	LatencyMS *float64 `json:"latency_ms"`
+	// Candidates are the best few workers, best first.
+	Candidates []RoutingCandidate `json:"candidates"`
+}
+
+func (r *Routing) route() (Type, string) { return TypeRouting, r.Model }
+
+// RoutingCandidate is a worker that the policy weighed.
+type RoutingCandidate struct {
+	// Worker names it.
+	Worker string `json:"worker"`
+	// Score is the policy's cost: the least wins.
+	Score float64 `json:"score"`
+}

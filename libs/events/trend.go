@@ -1,0 +1,46 @@
+package events
+
+// Trend sums up one node's measurements over one window, which ends at the event's time.
+type Trend struct {
+	Envelope
+	// Node is the machine's name.
+	Node string `json:"node"`
+	// WindowMS is the window's length.
+	WindowMS int64 `json:"window_ms"`
+	// Series has an entry for each GPU, and one for each workload on each GPU.
+	Series []TrendSeries `json:"series"`
+}
+
+func (t *Trend) route() (Type, string) { return TypeTrend, t.Node }
+
+// TrendSeries is the trend of a GPU, or of one workload on it.
+type TrendSeries struct {
+	// GPUID names the GPU.
+	GPUID string `json:"gpu_id"`
+	// Workload is null for the GPU as a whole.
+	Workload *string `json:"workload"`
+	// Coverage is the measured share of the window, from 0 to 1.
+	Coverage float64 `json:"coverage"`
+	// MeanPercent is the utilisation, weighted by time.
+	MeanPercent *float64 `json:"mean_percent"`
+	// PeakPercent is the highest sample.
+	PeakPercent *float64 `json:"peak_percent"`
+	// LevelPercent is the mean, smoothed over windows.
+	LevelPercent *float64 `json:"level_percent"`
+	// SlopePercentPerHour is how fast the level changes.
+	SlopePercentPerHour *float64 `json:"slope_percent_per_hour"`
+	// ForecastPercent is the mean expected of the next window.
+	ForecastPercent *float64 `json:"forecast_percent"`
+	// ForecastErrorPercent is the mean absolute error of recent forecasts.
+	ForecastErrorPercent *float64 `json:"forecast_error_percent"`
+	// MemoryUsedBytes is the last sample.
+	MemoryUsedBytes *int64 `json:"memory_used_bytes"`
+	// MemoryPeakBytes is the highest sample.
+	MemoryPeakBytes *int64 `json:"memory_peak_bytes"`
+	// MemoryTotalBytes is the GPU's capacity.
+	MemoryTotalBytes *int64 `json:"memory_total_bytes"`
+	// MemoryGrowthBytesPerSecond is smoothed over windows.
+	MemoryGrowthBytesPerSecond *float64 `json:"memory_growth_bytes_per_second"`
+	// SecondsUntilFull is null unless memory grows.
+	SecondsUntilFull *float64 `json:"seconds_until_full"`
+}
