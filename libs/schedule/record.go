@@ -1,0 +1,111 @@
+package schedule
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+)
+
+// Record is a projection as it is stored and sent. The four keys of its binding are null together
+// until it has a grant. Anyone can change a record, so pass it through [Verify] before relying on it.
+type Record struct {
+	Schema                      string       `json:"schema" msgpack:"schema"`
+	AttemptID                   *string      `json:"attempt_id" msgpack:"attempt_id"`
+	DeviceOrdinal               *int         `json:"device_ordinal" msgpack:"device_ordinal"`
+	GrantID                     *string      `json:"grant_id" msgpack:"grant_id"`
+	GrantBytes                  *int64       `json:"grant_bytes" msgpack:"grant_bytes"`
+	AttemptWideFixedBytes       int64        `json:"attempt_wide_fixed_bytes" msgpack:"attempt_wide_fixed_bytes"`
+	ProducerOccurrences         []Occurrence `json:"producer_occurrences" msgpack:"producer_occurrences"`
+	ConsumerScopeFingerprint    string       `json:"consumer_scope_fingerprint" msgpack:"consumer_scope_fingerprint"`
+	ConsumerAdditionalPeakBytes int64        `json:"consumer_additional_peak_bytes" msgpack:"consumer_additional_peak_bytes"`
+	ConsumerStagePeakBytes      int64        `json:"consumer_stage_peak_bytes" msgpack:"consumer_stage_peak_bytes"`
+	CompletePeakBytes           int64        `json:"complete_peak_bytes" msgpack:"complete_peak_bytes"`
+	Fingerprint                 string       `json:"fingerprint" msgpack:"fingerprint"`
+}
+
+// Occurrence is a [Producer] with its stage worked out.
+type Occurrence struct {
+	OccurrenceID              string `json:"occurrence_id" msgpack:"occurrence_id"`
+	ExecutionScopeFingerprint string `json:"execution_scope_fingerprint" msgpack:"execution_scope_fingerprint"`
+	IsolatedPeakBytes         int64  `json:"isolated_peak_bytes" msgpack:"isolated_peak_bytes"`
+	RetainedOutputBytes       int64  `json:"retained_output_bytes" msgpack:"retained_output_bytes"`
+	StagePeakBytes            int64  `json:"stage_peak_bytes" msgpack:"stage_peak_bytes"`
+}
+
+// Plan returns the inputs that the record states, without checking them.
+func (r Record) Plan() Plan {
+	plan := Plan{
+		FixedBytes:                  r.AttemptWideFixedBytes,
+		ConsumerScope:               r.ConsumerScopeFingerprint,
+		ConsumerAdditionalPeakBytes: r.ConsumerAdditionalPeakBytes,
+	}
+	for _, o := range r.ProducerOccurrences {
+		plan.Producers = append(plan.Producers, Producer{o.OccurrenceID, o.ExecutionScopeFingerprint, o.IsolatedPeakBytes, o.RetainedOutputBytes})
+	}
+	return plan
+}
+
+// Verify composes the record's inputs again and returns the projection if everything agrees.
+// The error names each key that does not.
+func Verify(r Record) (Projection, error) {
+	p, err := Compose(r.Plan())
+	if err != nil {
+		return Projection{}, err
+	}
+	if err := r.compare(p.content); err != nil {
+		return Projection{}, err
+	}
+	switch set := countTrue(r.AttemptID != nil, r.DeviceOrdinal != nil, r.GrantID != nil, r.GrantBytes != nil); set {
+	case 0:
+		return p, nil
+	case 4:
+		return p.Bind(Binding{*r.AttemptID, *r.DeviceOrdinal, *r.GrantID, *r.GrantBytes})
+	default:
+		return Projection{}, fmt.Errorf("only %d of attempt_id, device_ordinal, grant_id and grant_bytes are set: give all four or none", set)
+	}
+}
+
+func (r Record) compare(want Record) error {
+	var errs []error
+	size := func(key string, got, want int64) {
+		if got != want {
+			errs = append(errs, fmt.Errorf("%s is %d, but the inputs give %d", key, got, want))
+		}
+	}
+	if r.Schema != Schema {
+		errs = append(errs, fmt.Errorf("schema is %q, not %q", r.Schema, Schema))
+	}
+	for i, o := range r.ProducerOccurrences {
+		size(fmt.Sprintf("%sstage_peak_bytes (%s)", prefix(i), o.OccurrenceID), o.StagePeakBytes, want.ProducerOccurrences[i].StagePeakBytes)
+	}
+	size("consumer_stage_peak_bytes", r.ConsumerStagePeakBytes, want.ConsumerStagePeakBytes)
+	size("complete_peak_bytes", r.CompletePeakBytes, want.CompletePeakBytes)
+	if r.Fingerprint != want.Fingerprint {
+		errs = append(errs, fmt.Errorf("fingerprint is %q, but the content gives %q: an id, a scope, a size, the order or the fingerprint itself has changed",
+			r.Fingerprint, want.Fingerprint))
+	}
+	return errors.Join(errs...)
+}
+
+// fingerprint is 64-bit FNV-1a over the content as text, with 0xFF after each field.
+func (r Record) fingerprint() string {
+	const end = "\xff"
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%s"+end+"%d"+end+"%d"+end, r.Schema, r.AttemptWideFixedBytes, len(r.ProducerOccurrences))
+	for _, o := range r.ProducerOccurrences {
+		fmt.Fprintf(h, "%s"+end+"%s"+end+"%d"+end+"%d"+end+"%d"+end,
+			o.OccurrenceID, o.ExecutionScopeFingerprint, o.IsolatedPeakBytes, o.RetainedOutputBytes, o.StagePeakBytes)
+	}
+	fmt.Fprintf(h, "%s"+end+"%d"+end+"%d"+end+"%d"+end,
+		r.ConsumerScopeFingerprint, r.ConsumerAdditionalPeakBytes, r.ConsumerStagePeakBytes, r.CompletePeakBytes)
+	return fmt.Sprintf("composed-schedule-fnv1a64:%016x", h.Sum64())
+}
+
+func countTrue(flags ...bool) (n int) {
+	for _, f := range flags {
+		if f {
+			n++
+		}
+	}
+	return n
+}
