@@ -9,27 +9,44 @@ import (
 // Record is a projection as it is stored and sent. The four keys of its binding are null together
 // until it has a grant. Anyone can change a record, so pass it through [Verify] before relying on it.
 type Record struct {
-	Schema                      string       `json:"schema" msgpack:"schema"`
-	AttemptID                   *string      `json:"attempt_id" msgpack:"attempt_id"`
-	DeviceOrdinal               *int         `json:"device_ordinal" msgpack:"device_ordinal"`
-	GrantID                     *string      `json:"grant_id" msgpack:"grant_id"`
-	GrantBytes                  *int64       `json:"grant_bytes" msgpack:"grant_bytes"`
-	AttemptWideFixedBytes       int64        `json:"attempt_wide_fixed_bytes" msgpack:"attempt_wide_fixed_bytes"`
-	ProducerOccurrences         []Occurrence `json:"producer_occurrences" msgpack:"producer_occurrences"`
-	ConsumerScopeFingerprint    string       `json:"consumer_scope_fingerprint" msgpack:"consumer_scope_fingerprint"`
-	ConsumerAdditionalPeakBytes int64        `json:"consumer_additional_peak_bytes" msgpack:"consumer_additional_peak_bytes"`
-	ConsumerStagePeakBytes      int64        `json:"consumer_stage_peak_bytes" msgpack:"consumer_stage_peak_bytes"`
-	CompletePeakBytes           int64        `json:"complete_peak_bytes" msgpack:"complete_peak_bytes"`
-	Fingerprint                 string       `json:"fingerprint" msgpack:"fingerprint"`
+	// Schema is always query_engine.composed_schedule_projection.
+	Schema string `json:"schema"`
+	// AttemptID names the job that runs it.
+	AttemptID *string `json:"attempt_id"`
+	// DeviceOrdinal is the granted GPU's index on its node.
+	DeviceOrdinal *int64 `json:"device_ordinal"`
+	// GrantID names the grant that it runs under.
+	GrantID *string `json:"grant_id"`
+	// GrantBytes is the size of that grant.
+	GrantBytes *int64 `json:"grant_bytes"`
+	// AttemptWideFixedBytes is held from the first stage to the last.
+	AttemptWideFixedBytes int64 `json:"attempt_wide_fixed_bytes"`
+	// ProducerOccurrences are the stages before the consumer, in the order that they run.
+	ProducerOccurrences []Occurrence `json:"producer_occurrences"`
+	// ConsumerScopeFingerprint names the code and inputs that the consumer's size holds for.
+	ConsumerScopeFingerprint string `json:"consumer_scope_fingerprint"`
+	// ConsumerAdditionalPeakBytes is the consumer's own peak.
+	ConsumerAdditionalPeakBytes int64 `json:"consumer_additional_peak_bytes"`
+	// ConsumerStagePeakBytes is the fixed bytes, all retained outputs and the consumer's own peak.
+	ConsumerStagePeakBytes int64 `json:"consumer_stage_peak_bytes"`
+	// CompletePeakBytes is the largest stage.
+	CompletePeakBytes int64 `json:"complete_peak_bytes"`
+	// Fingerprint is FNV-1a over the content, without attempt, device and grant.
+	Fingerprint string `json:"fingerprint"`
 }
 
 // Occurrence is a [Producer] with its stage worked out.
 type Occurrence struct {
-	OccurrenceID              string `json:"occurrence_id" msgpack:"occurrence_id"`
-	ExecutionScopeFingerprint string `json:"execution_scope_fingerprint" msgpack:"execution_scope_fingerprint"`
-	IsolatedPeakBytes         int64  `json:"isolated_peak_bytes" msgpack:"isolated_peak_bytes"`
-	RetainedOutputBytes       int64  `json:"retained_output_bytes" msgpack:"retained_output_bytes"`
-	StagePeakBytes            int64  `json:"stage_peak_bytes" msgpack:"stage_peak_bytes"`
+	// OccurrenceID is unique within the schedule.
+	OccurrenceID string `json:"occurrence_id"`
+	// ExecutionScopeFingerprint names the code and inputs that the sizes hold for.
+	ExecutionScopeFingerprint string `json:"execution_scope_fingerprint"`
+	// IsolatedPeakBytes is the peak when the stage runs alone.
+	IsolatedPeakBytes int64 `json:"isolated_peak_bytes"`
+	// RetainedOutputBytes stays in memory afterwards.
+	RetainedOutputBytes int64 `json:"retained_output_bytes"`
+	// StagePeakBytes is the fixed bytes, earlier retained outputs and the isolated peak.
+	StagePeakBytes int64 `json:"stage_peak_bytes"`
 }
 
 // Plan returns the inputs that the record states, without checking them.

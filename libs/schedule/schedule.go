@@ -52,7 +52,7 @@ type Producer struct {
 // Binding ties a projection to the grant that it runs under.
 type Binding struct {
 	AttemptID     string
-	DeviceOrdinal int // the granted GPU's index on its node
+	DeviceOrdinal int64 // the granted GPU's index on its node
 	GrantID       string
 	GrantBytes    int64
 }
