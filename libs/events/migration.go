@@ -1,6 +1,30 @@
 package events
 
-// Migration is a step of one workload's move between GPUs.
+// MigrationStep is a point in the life of a move. Later versions may add steps.
+type MigrationStep string
+
+// The steps of a move. It is proposed, perhaps started, and ends as done, failed or expired. A done move is later measured.
+const (
+	StepProposed MigrationStep = "proposed" // the planner wants the move
+	StepStarted  MigrationStep = "started"  // an executor has claimed it
+	StepDone     MigrationStep = "done"     // the workload runs on the target
+	StepFailed   MigrationStep = "failed"   // the executor gave up
+	StepExpired  MigrationStep = "expired"  // nobody claimed it or reported in time, or the planner withdrew it
+	StepMeasured MigrationStep = "measured" // the outcome is known
+)
+
+// MigrationCause says what a move is for.
+type MigrationCause string
+
+// The causes of a move.
+const (
+	CauseLoad   MigrationCause = "load"   // the source is overloaded
+	CauseMemory MigrationCause = "memory" // the source is running out of memory
+	CauseFault  MigrationCause = "fault"  // the source has a hardware fault
+	CauseDrain  MigrationCause = "drain"  // an operator is draining the source
+)
+
+// Migration is a step of one workload's move between GPUs. Each step repeats all that is known of the move.
 type Migration struct {
 	Envelope
 	// Node is the machine that the workload leaves.
@@ -8,23 +32,43 @@ type Migration struct {
 	// MigrationID is shared by the steps of one move.
 	MigrationID string `json:"migration_id"`
 	// Step is proposed, started, done, failed, expired or measured.
-	Step string `json:"step"`
-	// Workload moves.
+	Step MigrationStep `json:"step"`
+	// Workload is what moves.
 	Workload string `json:"workload"`
 	// FromGPUID is the source.
 	FromGPUID string `json:"from_gpu_id"`
 	// ToGPUID is the target.
 	ToGPUID string `json:"to_gpu_id"`
-	// GrantID reserves the target.
+	// ToNode is the target's machine.
+	ToNode string `json:"to_node"`
+	// Policy is the rule that chose the move: payoff or threshold.
+	Policy string `json:"policy"`
+	// Cause is load, memory, fault or drain.
+	Cause MigrationCause `json:"cause"`
+	// Advice marks a move of a planner that only advises. It reserves nothing, and cannot be claimed.
+	Advice bool `json:"advice"`
+	// GrantID reserves the target. It is null for advice.
 	GrantID *string `json:"grant_id"`
-	// Reason says why, in words.
+	// MemoryBytes is the room that the workload needs on the target.
+	MemoryBytes int64 `json:"memory_bytes"`
+	// Reason says in words why the move was proposed.
 	Reason string `json:"reason"`
-	// PredictedGainPercent is the demand that the move should save, as a share of one GPU.
+	// Executor is the name of whoever claimed the move.
+	Executor *string `json:"executor"`
+	// Detail says in words what happened at this step, such as why the move failed.
+	Detail *string `json:"detail"`
+	// PredictedGainPercent is the expected fall in overload (load above the overload threshold) on both GPUs together, in percent of one GPU.
 	PredictedGainPercent *float64 `json:"predicted_gain_percent"`
 	// PredictedCostSeconds is the expected pause.
 	PredictedCostSeconds *float64 `json:"predicted_cost_seconds"`
-	// MeasuredGainPercent is set on the measured step.
+	// MeasuredCostSeconds is the time from the claim to the executor's report.
+	MeasuredCostSeconds *float64 `json:"measured_cost_seconds"`
+	// MeasuredGainPercent is the overload on both GPUs before the move, less that after it. It is set on the measured step.
 	MeasuredGainPercent *float64 `json:"measured_gain_percent"`
+	// WorkloadBeforePercent is the utilisation that the workload got before the move.
+	WorkloadBeforePercent *float64 `json:"workload_before_percent"`
+	// WorkloadAfterPercent is the utilisation that it got on the target. It is set on the measured step.
+	WorkloadAfterPercent *float64 `json:"workload_after_percent"`
 }
 
 func (m *Migration) route() (Type, string) { return TypeMigration, m.Node }

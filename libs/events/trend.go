@@ -1,13 +1,14 @@
 package events
 
 // Trend sums up one node's measurements over one window, which ends at the event's time.
+// Windows are aligned to 1970, and a sample counts wholly in the window of its time.
 type Trend struct {
 	Envelope
 	// Node is the machine's name.
 	Node string `json:"node"`
 	// WindowMS is the window's length.
 	WindowMS int64 `json:"window_ms"`
-	// Series has an entry for each GPU, and one for each workload on each GPU.
+	// Series has an entry for each GPU, and one for each workload on each GPU. A very large node takes several events, each with whole GPUs.
 	Series []TrendSeries `json:"series"`
 }
 
@@ -41,6 +42,19 @@ type TrendSeries struct {
 	MemoryTotalBytes *int64 `json:"memory_total_bytes"`
 	// MemoryGrowthBytesPerSecond is smoothed over windows.
 	MemoryGrowthBytesPerSecond *float64 `json:"memory_growth_bytes_per_second"`
-	// SecondsUntilFull is null unless memory grows.
+	// SecondsUntilFull is how long the GPU's free memory lasts at that growth. It is null unless memory grows steadily.
 	SecondsUntilFull *float64 `json:"seconds_until_full"`
+
+	// Ended marks a series that was missing from the window's last measurement, such as a workload that has left the GPU.
+	Ended bool `json:"ended,omitempty"`
+	// Vendor made the GPU. It is set on a GPU's own series, as are the keys below.
+	Vendor Vendor `json:"vendor,omitempty"`
+	// Name is the GPU's model.
+	Name *string `json:"name,omitempty"`
+	// ParentGPUID is set on a MIG slice, which is never summed with its parent.
+	ParentGPUID *string `json:"parent_gpu_id,omitempty"`
+	// Health is the GPU's state at the window's last measurement.
+	Health *Health `json:"health,omitempty"`
+	// AllocatedTo lists the workloads that a scheduler had given the GPU at that measurement.
+	AllocatedTo []string `json:"allocated_to,omitempty"`
 }
