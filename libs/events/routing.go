@@ -60,6 +60,22 @@ type Routing struct {
 	TTFTMS *float64 `json:"ttft_ms"`
 	// LatencyMS runs from arrival to the end.
 	LatencyMS *float64 `json:"latency_ms"`
+	// Path is the HTTP path, without its query.
+	Path string `json:"path"`
+	// Streamed says that the client asked for a stream.
+	Streamed bool `json:"streamed"`
+	// HTTPStatus is what the client was sent, and null if it left before that.
+	HTTPStatus *int64 `json:"http_status"`
+	// Error names the cause when the status is not done, such as queue_full or worker_unreachable.
+	Error *string `json:"error"`
+	// QueueReason is what it waited for: prefill, shorter or capacity. It is null when immediate.
+	QueueReason *string `json:"queue_reason"`
+	// FailedWorkers were tried first, and failed before their first byte.
+	FailedWorkers []string `json:"failed_workers,omitempty"`
+	// ExcludedWorkers are a few of those that serve the model and were out of service, each as "name: cause".
+	ExcludedWorkers []string `json:"excluded_workers,omitempty"`
+	// EligibleWorkers is how many engines the policy could choose from.
+	EligibleWorkers *int64 `json:"eligible_workers"`
 	// Candidates are the best few workers, best first.
 	Candidates []RoutingCandidate `json:"candidates"`
 }
@@ -72,4 +88,14 @@ type RoutingCandidate struct {
 	Worker string `json:"worker"`
 	// Score is the policy's cost: the least wins.
 	Score float64 `json:"score"`
+	// DPRank is the data-parallel rank within the worker.
+	DPRank int64 `json:"dp_rank"`
+	// OverlapTokens is the cached tokens that the router expected there, and null when the policy does not look.
+	OverlapTokens *int64 `json:"overlap_tokens"`
+	// Requests were running or waiting there.
+	Requests int64 `json:"requests"`
+	// BacklogTokens is the prefill that it had yet to do.
+	BacklogTokens int64 `json:"backlog_tokens"`
+	// Throttled says that one of its GPUs was slowed by heat or a power brake.
+	Throttled bool `json:"throttled"`
 }
