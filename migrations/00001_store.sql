@@ -40,12 +40,11 @@ END $$;
 -- +goose StatementEnd
 
 -- A series is a group of tables that are partitioned alike and expire together. The recorder
--- makes partitions as events need them. A sealed one has expired and is never made again.
+-- makes partitions as events need them.
 CREATE TABLE gpuyard_store.partitions (
     series text NOT NULL,
     starts timestamptz NOT NULL,
     ends   timestamptz NOT NULL,
-    sealed boolean NOT NULL DEFAULT false,
     PRIMARY KEY (series, starts)
 );
 
@@ -69,7 +68,9 @@ CREATE TABLE gpuyard_store.dirty_hours (
 );
 CREATE INDEX ON gpuyard_store.dirty_hours (hour, imported);
 
--- The recorder calls this for each dirty hour. The migration that adds the rollups replaces it.
+-- The recorder calls refresh_hour for each dirty hour, and seal_hours before it drops raw samples.
+-- The migration that adds the rollups replaces both.
+CREATE FUNCTION gpuyard_store.seal_hours(since timestamptz, until timestamptz, imported boolean) RETURNS void LANGUAGE sql AS '';
 CREATE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean) RETURNS void LANGUAGE sql AS '';
 
 CREATE TABLE gpuyard_store.dead_letters (

@@ -38,7 +38,8 @@ CREATE TABLE gpuyard_store.holdings (
     first_seen        timestamptz NOT NULL,
     last_seen         timestamptz NOT NULL,
     interval_ms       bigint,
-    peak_memory_bytes bigint -- of all the workload's processes on this GPU at one tick
+    peak_memory_bytes bigint, -- of all the workload's processes on this GPU at one tick
+    grant_peak_bytes  bigint  -- likewise, of all the grant's
 ) WITH (fillfactor = 70);
 CREATE INDEX ON gpuyard_store.holdings (gpu_id);
 CREATE INDEX ON gpuyard_store.holdings (workload);
@@ -65,7 +66,7 @@ CREATE TABLE gpuyard_store.gpu_samples (
     health                text
 ) PARTITION BY LIST (imported);
 CREATE INDEX ON gpuyard_store.gpu_samples (device, time);
-CREATE INDEX ON gpuyard_store.gpu_samples USING brin (time) WITH (pages_per_range = 32);
+CREATE INDEX ON gpuyard_store.gpu_samples (time);
 CREATE TABLE gpuyard_store.gpu_samples_live PARTITION OF gpuyard_store.gpu_samples FOR VALUES IN (false) PARTITION BY RANGE (time);
 CREATE TABLE gpuyard_store.gpu_samples_imported PARTITION OF gpuyard_store.gpu_samples FOR VALUES IN (true) PARTITION BY RANGE (time);
 
@@ -79,7 +80,7 @@ CREATE TABLE gpuyard_store.process_samples (
     imported            boolean NOT NULL
 ) PARTITION BY LIST (imported);
 CREATE INDEX ON gpuyard_store.process_samples (holding, time);
-CREATE INDEX ON gpuyard_store.process_samples USING brin (time) WITH (pages_per_range = 32);
+CREATE INDEX ON gpuyard_store.process_samples (time);
 CREATE TABLE gpuyard_store.process_samples_live PARTITION OF gpuyard_store.process_samples FOR VALUES IN (false) PARTITION BY RANGE (time);
 CREATE TABLE gpuyard_store.process_samples_imported PARTITION OF gpuyard_store.process_samples FOR VALUES IN (true) PARTITION BY RANGE (time);
 
@@ -90,7 +91,7 @@ CREATE TABLE gpuyard_store.allocation_samples (
     imported    boolean NOT NULL
 ) PARTITION BY LIST (imported);
 CREATE INDEX ON gpuyard_store.allocation_samples (holding, time);
-CREATE INDEX ON gpuyard_store.allocation_samples USING brin (time) WITH (pages_per_range = 32);
+CREATE INDEX ON gpuyard_store.allocation_samples (time);
 CREATE TABLE gpuyard_store.allocation_samples_live PARTITION OF gpuyard_store.allocation_samples FOR VALUES IN (false) PARTITION BY RANGE (time);
 CREATE TABLE gpuyard_store.allocation_samples_imported PARTITION OF gpuyard_store.allocation_samples FOR VALUES IN (true) PARTITION BY RANGE (time);
 
