@@ -1,0 +1,153 @@
+package access
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// ConfigDir is where a container or a joined machine finds its credentials.
+const ConfigDir = "/etc/gpuyard"
+
+const (
+	clientFile    = "client.env"
+	authorityFile = "ca.pem"
+)
+
+// Deployment says where the servers of a compose or Kubernetes deployment are.
+type Deployment struct {
+	NATS         []string // host names; more than one make a cluster
+	Hosts        []string // further names for the servers' certificates
+	SyncInterval string   // how often JetStream writes through to disk: a span, or "always"
+	DatabaseURL  string   // an outside database, in place of the host "postgres"
+}
+
+// folder is the files of one container, by name.
+type folder map[string]string
+
+// Write makes the secrets that are missing, and gives each container a folder under dir with only its own.
+// The secrets themselves are kept in the folder "admin".
+func (d Deployment) Write(dir string) error {
+	s, err := Ensure(filepath.Join(dir, string(Admin)))
+	if err != nil {
+		return err
+	}
+	folders, err := d.folders(s)
+	if err != nil {
+		return err
+	}
+	for name, files := range folders {
+		mode := fs.FileMode(0o600)
+		if name == "postgres" || name == "grafana" {
+			mode = 0o644 // they run as users of their own; the folder is mounted nowhere else
+		}
+		if err := files.write(filepath.Join(dir, name), mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f folder) write(dir string, mode fs.FileMode) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	for name, text := range f {
+		if err := writeFile(filepath.Join(dir, name), text, mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d Deployment) folders(s *Secrets) (map[string]folder, error) {
+	nats, err := s.ServerCertificate(append(d.Hosts, d.NATS...)...)
+	if err != nil {
+		return nil, err
+	}
+	postgres, err := s.ServerCertificate(append(d.Hosts, "postgres")...)
+	if err != nil {
+		return nil, err
+	}
+	folders := map[string]folder{
+		"nats":     {"nats.conf": d.natsConfig(s).String(), "server.pem": nats.Certificate, "server.key": nats.Key},
+		"postgres": {"roles.sql": rolesSQL(s), "password": s.Get(databaseAdmin), "server.pem": postgres.Certificate, "server.key": postgres.Key},
+		"grafana":  {"reader-password": s.Get(DatabaseReader), "admin-password": s.Get(GrafanaPassword)},
+	}
+	for _, role := range Roles {
+		if role != User && role != Subscriber { // no container runs as these
+			folders[string(role)] = folder{clientFile: d.environment(s, role)}
+		}
+	}
+	for _, files := range folders {
+		files[authorityFile] = s.Authority.Certificate
+	}
+	return folders, nil
+}
+
+func (d Deployment) environment(s *Secrets, role Role) string {
+	lines := []string{
+		"GPUYARD_NATS_URL=" + s.URL(role, "tls", d.servers("4222")...),
+		"GPUYARD_NATS_CA=" + ConfigDir + "/" + authorityFile,
+		fmt.Sprint("GPUYARD_REPLICAS=", min(len(d.NATS), 3)),
+	}
+	switch role {
+	case Recorder, Admin:
+		lines = append(lines, d.database("gpuyard", s.Get(DatabaseOwner)))
+	case Console:
+		lines = append(lines, d.database("gpuyard_reader", s.Get(DatabaseReader)), "GPUYARD_TOKEN="+s.Get(ConsoleToken))
+	case Router:
+		lines = append(lines, "GPUYARD_TOKEN="+s.Get(RouterToken))
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func (d Deployment) database(user, password string) string {
+	own := url.URL{Scheme: "postgres", User: url.UserPassword(user, password), Host: "postgres:5432", Path: "gpuyard",
+		RawQuery: "sslmode=verify-full&sslrootcert=" + ConfigDir + "/" + authorityFile}
+	return "GPUYARD_DATABASE_URL=" + cmp.Or(d.DatabaseURL, own.String())
+}
+
+func (d Deployment) servers(port string) []string {
+	servers := make([]string, len(d.NATS))
+	for i, host := range d.NATS {
+		servers[i] = net.JoinHostPort(host, port)
+	}
+	return servers
+}
+
+func (d Deployment) natsConfig(s *Secrets) natsConfig {
+	forClients := tlsConfig{Cert: ConfigDir + "/server.pem", Key: ConfigDir + "/server.key", Timeout: 10}
+	config := natsConfig{
+		Port: 4222, MonitorPort: 8222, PingInterval: "20s", Accounts: s.accounts(),
+		JetStream: &jetStreamConfig{StoreDir: "/data", SyncInterval: cmp.Or(d.SyncInterval, "2m")},
+		TLS:       &forClients, AllowNonTLS: true, // tools on the host's loopback need no certificate
+	}
+	if len(d.NATS) > 1 {
+		forPeers, login := forClients, natsUser{Name: "cluster", Password: s.Get(clusterPassword)}
+		forPeers.CA = ConfigDir + "/" + authorityFile
+		config.Cluster = &clusterConfig{
+			Name: "gpuyard", Port: 6222, Login: login, TLS: &forPeers,
+			Routes:      strings.Split(serverURLs("nats", login.Name, login.Password, d.servers("6222")), ","),
+			NoAdvertise: true, // a container's address is of no use to other machines
+		}
+	}
+	return config
+}
+
+// rolesSQL runs once, as the superuser, which nothing uses afterwards.
+func rolesSQL(s *Secrets) string {
+	quoted := func(name Name) string { return "'" + strings.ReplaceAll(s.Get(name), "'", "''") + "'" }
+	return fmt.Sprintf(`CREATE ROLE gpuyard LOGIN PASSWORD %s;
+CREATE ROLE gpuyard_reader LOGIN PASSWORD %s;
+ALTER ROLE gpuyard_reader SET default_transaction_read_only = on;
+CREATE DATABASE gpuyard OWNER gpuyard;
+REVOKE ALL ON DATABASE gpuyard FROM PUBLIC;
+GRANT CONNECT ON DATABASE gpuyard TO gpuyard_reader;
+`, quoted(DatabaseOwner), quoted(DatabaseReader))
+}
