@@ -1,0 +1,95 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/gpuyard/gpuyard/internal/bus/spool"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+const (
+	// window is how many events are in flight at once.
+	window = 256
+	// importedHeader lets a live reader pass over an import without decoding it.
+	importedHeader = "Gpuyard-Imported"
+)
+
+// Publish sends events in order, and returns nil once the stream has acknowledged them all.
+// After an error some may be stored; it is safe to publish them all again.
+func (b *Bus) Publish(ctx context.Context, batch ...events.Event) error {
+	for part := range slices.Chunk(batch, window) {
+		records := make([]spool.Record, len(part))
+		for i, e := range part {
+			var err error
+			if records[i], err = encode(e); err != nil {
+				return err
+			}
+		}
+		if _, err := b.send(ctx, records); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func encode(e events.Event) (spool.Record, error) {
+	body, err := events.Marshal(e)
+	head := e.Head()
+	return spool.Record{Subject: events.Subject(e), ID: head.ID, TimeUnixUS: head.TimeUnixUS, Imported: head.Imported, Body: body}, err
+}
+
+// send returns how many leading records the stream acknowledged. If there is no stream, it tries to create it.
+func (b *Bus) send(ctx context.Context, records []spool.Record) (int, error) {
+	sent, err := b.sendOnce(ctx, records)
+	if errors.Is(err, jetstream.ErrNoStreamResponse) {
+		if err = b.EnsureStreams(ctx); err == nil {
+			var more int
+			more, err = b.sendOnce(ctx, records[sent:])
+			sent += more
+		}
+	}
+	if err != nil {
+		return sent, fmt.Errorf("publish: %w", err)
+	}
+	return sent, nil
+}
+
+func (b *Bus) sendOnce(ctx context.Context, records []spool.Record) (int, error) {
+	if err := b.Ready(ctx); err != nil {
+		return 0, err
+	}
+	acks := make([]jetstream.PubAckFuture, 0, len(records))
+	var refused error
+	for _, r := range records {
+		header := nats.Header{jetstream.MsgIDHeader: {r.ID}}
+		if r.Imported {
+			header.Set(importedHeader, "1")
+		}
+		// The client's own retries would reorder the batch.
+		ack, err := b.js.PublishMsgAsync(&nats.Msg{Subject: r.Subject, Header: header, Data: r.Body},
+			jetstream.WithRetryAttempts(0), jetstream.WithStallWait(callTimeout))
+		if refused = err; err != nil {
+			break
+		}
+		acks = append(acks, ack)
+	}
+	for i, ack := range acks {
+		select {
+		case <-ack.Ok():
+		case err := <-ack.Err():
+			return i, err
+		case <-ctx.Done():
+			return i, ctx.Err()
+		}
+	}
+	return len(acks), refused
+}
+
+// tooLarge reports that the server will never take this event, because an operator has lowered its limit.
+func tooLarge(err error) bool { return errors.Is(err, nats.ErrMaxPayload) || hasCode(err, codeTooLarge) }

@@ -1,0 +1,77 @@
+// Package units reads and writes sizes, spans and times as people type them. Its types are command-line flag values.
+package units
+
+import (
+	"fmt"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?$`)
+
+// ParseSize reads 20GiB, 20G, 20Gi, 512 MiB, 1.5GB or a count of bytes, in any letter case.
+// GB is 10^9 bytes. GiB, Gi and a bare G are 2^30, as in Slurm and Docker. A fraction of a unit is rounded up to a byte.
+func ParseSize(text string) (int64, error) {
+	typed := strings.ToLower(strings.Join(strings.Fields(text), " "))
+	if strings.HasPrefix(typed, "-") {
+		return 0, fmt.Errorf("the size %q is negative", text)
+	}
+	match := sizePattern.FindStringSubmatch(typed)
+	if match == nil || len(typed) > 40 {
+		return 0, fmt.Errorf("%.40q is no size: write it like 20GiB, 1.5G or 512 MiB", text)
+	}
+	size, _ := new(big.Rat).SetString(match[1]) // the pattern admits only decimals
+	if prefix := match[2]; prefix != "" {
+		base := int64(1024)
+		if match[3] == "" && match[4] == "b" {
+			base = 1000
+		}
+		for range strings.Index("kmgtp", prefix) + 1 {
+			size.Mul(size, big.NewRat(base, 1))
+		}
+	} else if !size.IsInt() {
+		return 0, fmt.Errorf("the size %q is a fractional number of bytes: add a unit, such as GiB", text)
+	}
+	bytes := new(big.Int).Quo(size.Num(), size.Denom())
+	if !size.IsInt() {
+		bytes.Add(bytes, big.NewInt(1))
+	}
+	if !bytes.IsInt64() {
+		return 0, fmt.Errorf("the size %q is over the limit of 8 EiB", text)
+	}
+	return bytes.Int64(), nil
+}
+
+// FormatSize writes bytes in a binary unit, to one decimal: 512 MiB, 79.6 GiB.
+func FormatSize(bytes int64) string {
+	value, unit := float64(bytes), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"} {
+		if value < 1023.95 && value > -1023.95 {
+			break
+		}
+		value, unit = value/1024, next
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// Size is a flag that holds bytes.
+type Size int64
+
+// Set reads the flag.
+func (s *Size) Set(text string) error {
+	bytes, err := ParseSize(text)
+	*s = Size(bytes)
+	return err
+}
+
+func (s *Size) String() string {
+	if *s == 0 {
+		return "0"
+	}
+	return strings.ReplaceAll(FormatSize(int64(*s)), " ", "")
+}
+
+// Type names the flag's value in help.
+func (*Size) Type() string { return "size" }
