@@ -10,6 +10,7 @@ const (
 	GrantAdopted   = "adopted"   // a moved job took over the reservation that was made for it
 	GrantExceeded  = "exceeded"  // the job's processes hold more than was granted
 	GrantLapsed    = "lapsed"    // renewals stopped; the memory stays reserved while processes live or the node is silent
+	GrantRenewed   = "renewed"   // the holder of a lapsed grant is heard from again
 	GrantReleased  = "released"  // the holder, or an operator, ended the grant
 	GrantExpired   = "expired"   // a lapsed grant has no process left, and ends
 	GrantDrained   = "drained"   // the GPUs take no new grants
@@ -21,7 +22,7 @@ type Grant struct {
 	Envelope
 	// Node is the machine's name. It is empty until a request for any node is granted.
 	Node string `json:"node"`
-	// Action is queued, granted, refused, adopted, exceeded, lapsed, released, expired, drained or undrained.
+	// Action is queued, granted, refused, adopted, exceeded, lapsed, renewed, released, expired, drained or undrained.
 	Action string `json:"action"`
 	// GrantID is shared by the events of one request. It is empty for drained and undrained.
 	GrantID string `json:"grant_id"`

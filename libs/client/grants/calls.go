@@ -10,7 +10,7 @@ const (
 	CallRelease     = "grant.release" // Release, answered by a Decision
 	CallCancel      = "grant.cancel"  // Cancel of the user's own waiter, answered by a Decision
 	CallList        = "grant.list"    // Query, answered by a Listing
-	CallForceCancel = "admin.cancel"  // Cancel of any waiter or grant, answered by a Decision
+	CallForceCancel = "gpu.cancel"    // Cancel of any waiter or grant, answered by a Decision
 	CallDrain       = "gpu.drain"     // DrainRequest, answered by a DrainResult
 	CallUndrain     = "gpu.undrain"   // DrainRequest, answered by a DrainResult
 )

@@ -1,0 +1,87 @@
+// Package client lets Go programs ask for GPU memory and carry out moves, with the calls that `gpuyard run` uses.
+//
+//	c, err := client.Connect(client.Options{})
+//	…
+//	lease, err := c.Acquire(ctx, grants.Request{Node: "gpu-7", Bytes: 20 << 30, Wait: true}, nil)
+//	…
+//	defer lease.Release(context.Background())
+//
+// Every call is safe to repeat. Calls on grants try again while NATS or the service is away, until
+// their context ends, so give them a deadline. A definite no is a [*Refusal].
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/retry"
+)
+
+// attemptTimeout is how long one request waits for its reply before it is sent again.
+const attemptTimeout = 3 * time.Second
+
+// Options says how to reach gpuyard.
+type Options struct {
+	// URL lists NATS servers, with their credentials. The default is GPUYARD_NATS_URL, else nats://127.0.0.1:4222.
+	URL string
+	// Log hears of outages. The default discards.
+	Log *slog.Logger
+}
+
+// Client talks to gpuyard's services. It is safe for concurrent use.
+type Client struct {
+	bus   *bus.Bus
+	log   *slog.Logger
+	owned bool
+}
+
+// Connect opens a connection, which then reconnects for ever.
+func Connect(o Options) (*Client, error) {
+	url := cmp.Or(o.URL, os.Getenv("GPUYARD_NATS_URL"), "nats://127.0.0.1:4222")
+	b, err := bus.Connect(bus.Options{URL: url, Name: "client", Log: o.Log})
+	if err != nil {
+		return nil, err
+	}
+	c := Over(b, o.Log)
+	c.owned = true
+	return c, nil
+}
+
+// Over returns a client on a connection that gpuyard's own commands and services already have. log may be nil.
+func Over(b *bus.Bus, log *slog.Logger) *Client {
+	return &Client{bus: b, log: cmp.Or(log, slog.New(slog.DiscardHandler))}
+}
+
+// Close ends the connection that Connect opened. Leases that were not released lapse.
+func (c *Client) Close() {
+	if c.owned {
+		c.bus.Close()
+	}
+}
+
+// askAdmission sends one request until it is answered or ctx ends. away, if not nil, hears why it is not.
+func askAdmission[Reply, Args any](ctx context.Context, c *Client, call string, args Args, away func(error)) (reply Reply, err error) {
+	var last error
+	ended := retry.Until(ctx, func() error {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
+		reply, err = bus.Request[Reply](attempt, c.bus, call, args)
+		if refusal, ok := errors.AsType[*bus.Error](err); ok && refusal.Code == bus.CodeInvalid || c.bus.Conn().IsClosed() {
+			return nil
+		}
+		if ctx.Err() == nil {
+			last = err
+		}
+		return err
+	}, away)
+	if ended != nil {
+		return reply, fmt.Errorf("admission did not answer (%v): check that `gpuyard admission` or `gpuyard up` runs: %w", cmp.Or(last, err), ended)
+	}
+	return reply, err
+}
