@@ -8,6 +8,8 @@ type Trend struct {
 	Node string `json:"node"`
 	// WindowMS is the window's length.
 	WindowMS int64 `json:"window_ms"`
+	// Untimely marks a window that did not arrive as it was measured: it was spooled, or its node's clock is wrong. It drives no live decision.
+	Untimely bool `json:"untimely,omitempty"`
 	// Series has an entry for each GPU, and one for each workload on each GPU. A very large node takes several events, each with whole GPUs.
 	Series []TrendSeries `json:"series"`
 }

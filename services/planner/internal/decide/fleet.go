@@ -89,9 +89,9 @@ func NewFleet(settings Settings) *Fleet {
 // Window is the length of the latest trend's window, or 0 before the first.
 func (f *Fleet) Window() time.Duration { return f.window }
 
-// Observe takes in a trend. One that is imported, repeated or older than its GPU's latest is ignored.
+// Observe takes in a trend. One that is imported, untimely, repeated or older than its GPU's latest is ignored.
 func (f *Fleet) Observe(t *events.Trend) {
-	if t.Imported || t.WindowMS <= 0 || t.WindowMS > longestTrend.Milliseconds() {
+	if t.Imported || t.Untimely || t.WindowMS <= 0 || t.WindowMS > longestTrend.Milliseconds() {
 		return
 	}
 	f.window = time.Duration(t.WindowMS) * time.Millisecond

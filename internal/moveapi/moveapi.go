@@ -1,0 +1,103 @@
+// Package moveapi holds the planner's requests and replies, as JSON under gpuyard.rpc.v1. Only the leading
+// planner answers them. Executors in Go use libs/client; others send these objects themselves.
+package moveapi
+
+import "github.com/gpuyard/gpuyard/libs/events"
+
+// The planner's calls.
+const (
+	CallList   = "move.list"   // Filter, answered by a Listing
+	CallClaim  = "move.claim"  // Claim, answered by the Move
+	CallReport = "move.report" // Report, answered by the Move
+	CallPlan   = "plan.show"   // Question, answered by a Plan
+)
+
+// CodeGone refuses a claim or a report of a move that is somebody else's, has ended, or never was.
+const CodeGone = "gone"
+
+// Move is a move that an executor can claim. Its target is reserved.
+type Move struct {
+	ID          string                `json:"migration_id"`
+	Workload    string                `json:"workload"`
+	Node        string                `json:"node"`
+	FromGPUID   string                `json:"from_gpu_id"`
+	ToNode      string                `json:"to_node"`
+	ToGPUID     string                `json:"to_gpu_id"`
+	GrantID     string                `json:"grant_id"`                // reserves the target
+	FromGrantID string                `json:"from_grant_id,omitempty"` // the workload's present grant, if it has one
+	MemoryBytes int64                 `json:"memory_bytes"`
+	Cause       events.MigrationCause `json:"cause"`
+	Reason      string                `json:"reason"`
+	Simulated   bool                  `json:"simulated"`
+}
+
+// Filter selects moves. An empty field matches all.
+type Filter struct {
+	Node     string `json:"node,omitempty"` // that the workload leaves
+	Workload string `json:"workload,omitempty"`
+}
+
+// Matches reports whether the filter selects a workload on a node.
+func (f Filter) Matches(node, workload string) bool {
+	return (f.Node == "" || f.Node == node) && (f.Workload == "" || f.Workload == workload)
+}
+
+// Listing holds the moves that nobody has claimed, 200 at most.
+type Listing struct {
+	Moves   []Move `json:"moves"`
+	RetryMS int64  `json:"retry_ms"` // when to ask again
+}
+
+// Claim takes a move. The first one wins.
+type Claim struct {
+	ID       string `json:"migration_id"`
+	Executor string `json:"executor"` // a name for the record
+	// Token is random. It makes the claim safe to repeat, and proves whose report it is.
+	Token string `json:"token"`
+}
+
+// Report ends a claimed move. Repeating it is harmless.
+type Report struct {
+	ID     string `json:"migration_id"`
+	Token  string `json:"token"`
+	Done   bool   `json:"done"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Question asks what would move now.
+type Question struct {
+	Filter
+	// Limit bounds the workloads that stay. The default is 50, and the most is 1,000.
+	Limit int `json:"limit,omitempty"`
+}
+
+// Plan is the planner's view of the present.
+type Plan struct {
+	Policy  string `json:"policy"`
+	Execute bool   `json:"execute"`
+	GPUs    int    `json:"gpus"`           // those with a fresh trend
+	Note    string `json:"note,omitempty"` // what the planner could not take into account
+	// Rows holds the open moves, those that a round would add now, and then what stays, busiest GPU first.
+	Rows    []Row `json:"rows"`
+	Omitted int   `json:"omitted"`
+}
+
+// The verdicts of a Row, besides the steps proposed and started.
+const (
+	VerdictMove = "move"
+	VerdictStay = "stay"
+)
+
+// Row says what happens to one workload.
+type Row struct {
+	Verdict        string   `json:"verdict"`
+	Workload       string   `json:"workload"`
+	GPUID          string   `json:"gpu_id"`
+	ToGPUID        *string  `json:"to_gpu_id"`
+	MigrationID    *string  `json:"migration_id"`
+	LoadPercent    *float64 `json:"load_percent"`     // the workload's, as expected
+	GPULoadPercent *float64 `json:"gpu_load_percent"` // its GPU's
+	GainPercent    *float64 `json:"gain_percent"`
+	Simulated      bool     `json:"simulated"`
+	Reason         string   `json:"reason"`
+}
