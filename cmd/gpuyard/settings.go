@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/gpuyard/gpuyard/internal/envfile"
+)
+
+const (
+	// noEnvFile annotates a command that takes nothing from the default env file.
+	noEnvFile = "no-env-file"
+	// fromVariable annotates a flag whose value did not come from the command line.
+	fromVariable = "from-variable"
+)
+
+// bindSettings gives every flag its variable, and sets up the default logger, before any command runs.
+func bindSettings(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	envFile := flags.String("env-file", "", "read unset GPUYARD_* variables from this `file`, or none (default: that of gpuyard up, else "+envfile.Machine+")")
+	level := flags.String("log-level", "info", "debug, info, warn or error")
+	format := flags.String("log-format", "text", "text or json")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		path := cmp.Or(*envFile, os.Getenv("GPUYARD_ENV_FILE"))
+		if _, refuses := cmd.Annotations[noEnvFile]; refuses && path == "" {
+			path = "none"
+		}
+		file, err := envfile.Load(path)
+		if err != nil {
+			return err
+		}
+		if err := applyVariables(cmd.Flags(), file); err != nil {
+			return err
+		}
+		return setLogger(cmd, *level, *format)
+	}
+}
+
+func variableOf(flag string) string {
+	return "GPUYARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func applyVariables(flags *pflag.FlagSet, file map[string]string) error {
+	var problems []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := variableOf(flag.Name)
+		value := cmp.Or(os.Getenv(name), file[name])
+		if flag.Changed || value == "" || flag.Name == "help" || flag.Name == "version" {
+			return
+		}
+		values := []string{value}
+		if flag.Value.Type() == "stringArray" {
+			values = strings.Split(value, ",")
+		}
+		for _, value := range values {
+			if err := flags.Set(flag.Name, value); err != nil {
+				problems = append(problems, fmt.Errorf("%s: %w", name, err))
+			}
+		}
+		problems = append(problems, flags.SetAnnotation(flag.Name, fromVariable, []string{name}))
+	})
+	return errors.Join(problems...)
+}
+
+// typed reports whether a flag was given on the command line itself.
+func typed(cmd *cobra.Command, name string) bool {
+	flag := cmd.Flags().Lookup(name)
+	return flag.Changed && flag.Annotations[fromVariable] == nil
+}
+
+func setLogger(cmd *cobra.Command, level, format string) error {
+	var least slog.Level
+	if least.UnmarshalText([]byte(level)) != nil {
+		return fmt.Errorf("--log-level is debug, info, warn or error, not %q", level)
+	}
+	switch options := (&slog.HandlerOptions{Level: least}); format {
+	case "text":
+		slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)))
+	case "json":
+		slog.SetDefault(slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options)))
+	default:
+		return fmt.Errorf("--log-format is text or json, not %q", format)
+	}
+	return nil
+}

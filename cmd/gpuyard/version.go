@@ -1,0 +1,40 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuyard/gpuyard/internal/render"
+)
+
+func init() { register("", newVersionCommand) }
+
+// release is set by the linker in packages: -X main.release=1.2.3.
+var release string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" && info.Main.Version != "(devel)" {
+		return cmp.Or(info.Main.Version, "devel")
+	}
+	return cmp.Or(release, "devel")
+}
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Annotations: map[string]string{noEnvFile: ""}}
+	output := bindOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		platform := runtime.GOOS + "/" + runtime.GOARCH
+		if output.format() == render.FormatTable {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "gpuyard", version(), runtime.Version(), platform)
+			return err
+		}
+		table := render.Table{Columns: []string{"version", "go", "platform"}}
+		table.Add(render.Text(version()), render.Text(runtime.Version()), render.Text(platform))
+		return output.print(table)
+	}
+	return cmd
+}
