@@ -31,13 +31,21 @@ CALL gpuyard_store.describe_view('gpu_faults', 'One row for each thing that went
     'process_id', 'The process that the driver named.',
     'workload', 'The owner of that process.');
 
+-- The sequences of each stream that are accounted for: stored, set aside, or reported as a gap.
+-- A sequence is no identity of an event. It serves only to find what never arrived.
+CREATE TABLE gpuyard_store.receipts (
+    stream          text NOT NULL,
+    created_unix_ns bigint NOT NULL,
+    sequences       int8multirange NOT NULL,
+    PRIMARY KEY (stream, created_unix_ns)
+);
+
 -- Messages that a stream dropped before the recorder read them.
 CREATE TABLE gpuyard_store.gaps (
-    time           timestamptz NOT NULL DEFAULT now(),
-    stream         text NOT NULL,
-    first_sequence bigint NOT NULL,
-    lost_events    bigint,
-    detail         text NOT NULL
+    time        timestamptz NOT NULL DEFAULT now(),
+    stream      text NOT NULL,
+    lost_events bigint,
+    detail      text NOT NULL
 );
 
 CREATE VIEW gpuyard.gaps AS
@@ -51,7 +59,7 @@ WHERE kind = 'gap';
 CALL gpuyard_store.describe_view('gaps', 'One row for each run of events that was lost before it could be stored.',
     'time', 'When a spool''s gap ended, or when the recorder found a stream''s.',
     'since', 'When a spool''s gap began. Null for a stream.',
-    'kind', 'stream if a full stream dropped them, or spool if a publisher''s full spool did.',
+    'kind', 'stream if a stream dropped them or was created anew, or spool if a publisher''s full spool did.',
     'source', 'The stream, or the publisher.',
     'node', 'The publisher''s machine. Null for a stream.',
     'lost_events', 'How many events were lost, if that is known.',

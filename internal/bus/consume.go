@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -24,6 +25,8 @@ type Message struct {
 	// Sequence is its place in the stream that was created at StreamCreated. It is no identity of the event.
 	Sequence      uint64
 	StreamCreated time.Time
+	// Redelivered says that this consumer has had it before.
+	Redelivered bool
 
 	raw jetstream.Msg
 }
@@ -34,7 +37,8 @@ func (m Message) Event() (events.Event, error) { return events.Unmarshal(m.Body,
 func newMessage(raw jetstream.Msg, meta *jetstream.MsgMetadata, created time.Time) Message {
 	return Message{
 		Subject: raw.Subject(), ContentType: contentType(raw.Headers()), Body: raw.Data(),
-		Stored: meta.Timestamp, Sequence: meta.Sequence.Stream, StreamCreated: created, raw: raw,
+		Stored: meta.Timestamp, Sequence: meta.Sequence.Stream, StreamCreated: created,
+		Redelivered: meta.NumDelivered > 1, raw: raw,
 	}
 }
 
@@ -53,6 +57,8 @@ type Consumer struct {
 	Since time.Time
 	// Batch and BatchBytes bound what the handler gets at once. The defaults are 256 and 4 MiB.
 	Batch, BatchBytes int
+	// Parallel is how many batches may be handled at once, in no order. The default is 1.
+	Parallel int
 	// Linger is how long a batch may wait to fill. The default is 20 ms.
 	Linger time.Duration
 	// AckWait is how long a dead reader's events wait to be delivered again. The default is 30 s.
@@ -66,7 +72,7 @@ type Consumer struct {
 	Missed func(first, last uint64)
 }
 
-// Consume hands batches to handle, one at a time, until ctx ends. It acknowledges a batch when handle returns nil, and
+// Consume hands batches to handle, by default one at a time, until ctx ends. It acknowledges a batch when handle returns nil, and
 // otherwise hands over the same batch again, for as long as it takes.
 func (b *Bus) Consume(ctx context.Context, c Consumer, handle func(context.Context, []Message) error) {
 	c.Batch, c.BatchBytes = cmp.Or(c.Batch, 256), max(cmp.Or(c.BatchBytes, 4<<20), 2*events.MaxSize)
@@ -142,9 +148,14 @@ func (d *durable) read(ctx context.Context, stream jetstream.Stream) error {
 		return err
 	}
 	defer d.giveBack(messages)
+	var handlers errgroup.Group
+	handlers.SetLimit(max(d.Parallel, 1))
+	defer handlers.Wait()
 	for {
 		batch, failed := d.collect(ctx, messages, stream.CachedInfo().Created)
-		if len(batch) > 0 {
+		if len(batch) > 0 && d.Parallel > 1 {
+			handlers.Go(func() error { d.deliver(ctx, batch); return nil })
+		} else if len(batch) > 0 {
 			d.deliver(ctx, batch)
 		}
 		if err := cmp.Or(failed, ctx.Err()); err != nil {

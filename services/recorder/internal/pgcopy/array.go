@@ -1,0 +1,52 @@
+package pgcopy
+
+import "encoding/binary"
+
+// PostgreSQL's ids for the types of an array's elements.
+const (
+	oidBool   = 16
+	oidInt8   = 20
+	oidText   = 25
+	oidFloat8 = 701
+)
+
+// Strings writes a text[], or null for nil.
+func (b *Buffer) Strings(column string, items []string) {
+	Texts(b, column, items, func(s *string) *string { return s })
+}
+
+// Texts writes one field of each item as a text[], or null for nil.
+func Texts[T any](b *Buffer, column string, items []T, pick func(*T) *string) {
+	b.data = appendArray(b.field(column), oidText, items, pick, appendText)
+}
+
+// Ints writes one field of each item as a bigint[], or null for nil.
+func Ints[T any](b *Buffer, column string, items []T, pick func(*T) *int64) {
+	b.data = appendArray(b.field(column), oidInt8, items, pick, appendInt)
+}
+
+// Floats writes one field of each item as a double precision[], or null for nil.
+func Floats[T any](b *Buffer, column string, items []T, pick func(*T) *float64) {
+	b.data = appendArray(b.field(column), oidFloat8, items, pick, appendFloat)
+}
+
+// Bools writes one field of each item as a boolean[], or null for nil.
+func Bools[T any](b *Buffer, column string, items []T, pick func(*T) *bool) {
+	b.data = appendArray(b.field(column), oidBool, items, pick, appendBool)
+}
+
+func appendArray[T, E any](data []byte, oid uint32, items []T, pick func(*T) *E, appendElement func([]byte, *E) []byte) []byte {
+	if items == nil {
+		return appendNull(data)
+	}
+	start := len(data)
+	// The size (set below), dimensions, a flag for nulls that the server ignores, type, count and lower bound.
+	for _, word := range [...]uint32{0, 1, 0, oid, uint32(len(items)), 1} {
+		data = binary.BigEndian.AppendUint32(data, word)
+	}
+	for i := range items {
+		data = appendElement(data, pick(&items[i]))
+	}
+	binary.BigEndian.PutUint32(data[start:], uint32(len(data)-start-4))
+	return data
+}

@@ -1,0 +1,98 @@
+package rows
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+const (
+	// maxAhead bounds the partitions that a wrong clock can make, which retention would never reach.
+	maxAhead = 366 * 24 * time.Hour
+	// maxName keeps an indexed name inside what a btree entry holds.
+	maxName = 800
+)
+
+// Check says why an event cannot be stored, and fills in the ids of GPUs that a publisher left out.
+func Check(e events.Event, now time.Time) error {
+	if at := e.Head().Time(); at.After(now.Add(maxAhead)) {
+		return fmt.Errorf("its time, %s, is over a year ahead: check the publisher's clock, and that time_unix_us is in microseconds", at.Format(time.RFC3339))
+	}
+	switch e := e.(type) {
+	case *events.Measurement:
+		return checkMeasurement(e)
+	case *events.Fault:
+		return cmp.Or(name("node", e.Node), name("kind", string(e.Kind)))
+	case *events.Trend:
+		return checkTrend(e)
+	case *events.Grant:
+		return name("action", e.Action)
+	case *events.Migration:
+		return cmp.Or(name("migration_id", e.MigrationID), name("step", string(e.Step)))
+	}
+	return nil
+}
+
+func checkMeasurement(m *events.Measurement) error {
+	if err := name("node", m.Node); err != nil {
+		return err
+	}
+	for i := range m.Devices {
+		d := &m.Devices[i]
+		if err := cmp.Or(identify(&d.GPUID, m.Node, d.DeviceIdentifier, d.DeviceIndex), checkInterval(d.IntervalMS)); err != nil {
+			return fmt.Errorf("devices[%d]: %w", i, err)
+		}
+	}
+	for i := range m.Processes {
+		p := &m.Processes[i]
+		if err := cmp.Or(identify(&p.GPUID, m.Node, p.DeviceIdentifier, p.DeviceIndex), checkInterval(p.IntervalMS)); err != nil {
+			return fmt.Errorf("processes[%d]: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func checkTrend(t *events.Trend) error {
+	for i := range t.Series {
+		if err := name("gpu_id", t.Series[i].GPUID); err != nil {
+			return fmt.Errorf("series[%d]: %w", i, err)
+		}
+	}
+	return name("node", t.Node)
+}
+
+// identify derives a gpu_id for a record that has only NeMo Relay's keys.
+func identify(gpuID *string, node, identifier string, index *int64) error {
+	switch {
+	case *gpuID != "":
+	case identifier != "":
+		*gpuID = node + "/" + identifier
+	case index != nil:
+		*gpuID = node + "/index-" + strconv.FormatInt(*index, 10)
+	default:
+		return errors.New("it has no gpu_id, device_identifier or device_index")
+	}
+	return name("gpu_id", *gpuID)
+}
+
+// checkInterval keeps out a weight that would spoil, or overflow, every sum that it entered.
+func checkInterval(ms *int64) error {
+	if ms != nil && (*ms < 0 || *ms > maxAhead.Milliseconds()) {
+		return fmt.Errorf("interval_ms is %d, outside 0 to a year", *ms)
+	}
+	return nil
+}
+
+func name(key, value string) error {
+	if value == "" {
+		return fmt.Errorf("%s is missing", key)
+	}
+	if len(value) > maxName {
+		return fmt.Errorf("%s is %d bytes long, over the limit of %d", key, len(value), maxName)
+	}
+	return nil
+}

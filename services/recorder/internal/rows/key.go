@@ -1,0 +1,43 @@
+package rows
+
+import (
+	"encoding/binary"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
+)
+
+// hasher derives the key of a device or holding from its names. Every recorder therefore agrees
+// on it without asking the database. Stored keys depend on it, so it must not change.
+type hasher struct{ content []byte }
+
+func (h *hasher) sum(index *int64, simulated, imported bool, names ...string) int64 {
+	content := append(h.content[:0], bit(simulated)|bit(imported)<<1|bit(index != nil)<<2)
+	content = binary.AppendVarint(content, value(index))
+	for _, name := range names {
+		content = append(binary.AppendUvarint(content, uint64(len(name))), name...)
+	}
+	h.content = content
+	return int64(xxh3.Hash(content))
+}
+
+func bit(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// value returns what p points to, or the zero value.
+func value[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}
+
+// cleanText is a text in a JSON document that PostgreSQL can hold.
+type cleanText string
+
+func (t cleanText) MarshalText() ([]byte, error) { return []byte(pgcopy.Clean(string(t))), nil }

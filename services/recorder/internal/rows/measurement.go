@@ -1,0 +1,79 @@
+package rows
+
+import (
+	"cmp"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
+)
+
+func (b *Batch) addMeasurement(m *events.Measurement) {
+	tables := b.history(&m.Envelope)
+	owned := len(m.Processes) > 0
+	for i := range m.Devices {
+		d := &m.Devices[i]
+		writeSample(&tables.gpus, m, d, b.deviceKey(m, d))
+		owned = owned || len(d.Allocations) > 0
+	}
+	if owned {
+		b.addOwners(tables, newTick(m))
+	}
+}
+
+func (b *Batch) addOwners(tables *history, t tick) {
+	for i := range t.Processes {
+		p := &t.Processes[i]
+		interval := cmp.Or(p.IntervalMS, t.deviceOf(p).IntervalMS)
+		writeProcess(&tables.processes, t.Measurement, p, b.hold(t.processHolding(p, interval)), interval)
+	}
+	for i := range t.Devices {
+		d := &t.Devices[i]
+		for _, a := range d.Allocations {
+			writeAllocation(&tables.allocations, t.Measurement, d, b.hold(t.allocationHolding(d, a)))
+		}
+	}
+}
+
+func writeSample(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, device int64) {
+	w.Row()
+	w.Time("time", m.TimeUnixUS)
+	w.Int("device", device)
+	w.OptionalInt("interval_ms", d.IntervalMS)
+	w.Float("utilization_percent", (*float64)(d.ComputeUtilization))
+	w.OptionalInt("memory_used_bytes", (*int64)(d.MemoryUsed))
+	w.OptionalInt("memory_total_bytes", d.MemoryTotalBytes)
+	w.Float("memory_copy_percent", d.MemoryCopyPercent)
+	w.Float("sm_active_percent", d.SMActivePercent)
+	w.Float("tensor_active_percent", d.TensorActivePercent)
+	w.Float("power_watts", d.PowerWatts)
+	w.Float("energy_joules", d.EnergyJoules)
+	w.Float("temperature_celsius", d.TemperatureCelsius)
+	w.OptionalInt("sm_clock_mhz", d.SMClockMHz)
+	w.OptionalInt("memory_clock_mhz", d.MemoryClockMHz)
+	if d.Allocations == nil {
+		w.OptionalBool("allocated", nil)
+	} else {
+		w.Bool("allocated", len(d.Allocations) > 0)
+	}
+	w.Bool("imported", m.Imported)
+	w.OptionalText("health", (*string)(d.Health))
+}
+
+func writeProcess(w *pgcopy.Buffer, m *events.Measurement, p *events.Process, holding int64, intervalMS *int64) {
+	w.Row()
+	w.Time("time", m.TimeUnixUS)
+	w.Int("holding", holding)
+	w.OptionalInt("interval_ms", intervalMS)
+	w.Int("process_id", p.ProcessID)
+	w.OptionalInt("memory_used_bytes", (*int64)(p.MemoryUsed))
+	w.Float("utilization_percent", (*float64)(p.ComputeUtilization))
+	w.Bool("imported", m.Imported)
+}
+
+func writeAllocation(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, holding int64) {
+	w.Row()
+	w.Time("time", m.TimeUnixUS)
+	w.Int("holding", holding)
+	w.OptionalInt("interval_ms", d.IntervalMS)
+	w.Bool("imported", m.Imported)
+}

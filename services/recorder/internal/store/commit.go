@@ -1,0 +1,119 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
+)
+
+// commit stores the entries that are new, in one transaction, and counts them in the result.
+func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) error {
+	var won []entry
+	var copied int
+	err := pgx.BeginFunc(ctx, w.store.pool, func(tx pgx.Tx) (err error) {
+		if won, err = w.claim(ctx, tx, entries); err != nil {
+			return err
+		}
+		if copied, err = w.copyRows(ctx, tx, won); err != nil {
+			return err
+		}
+		return w.noteSamples(ctx, tx, won)
+	})
+	if err == nil {
+		result.Stored += len(won)
+		result.Rows += copied
+		result.SpoolGaps = append(result.SpoolGaps, spoolGaps(won)...)
+	}
+	return err
+}
+
+func spoolGaps(won []entry) (lost []int64) {
+	for _, e := range won {
+		if f, ok := e.event.(*events.Fault); ok && f.Kind == events.FaultGap {
+			lost = append(lost, max(0, *cmp.Or(f.Code, new(int64))))
+		}
+	}
+	return lost
+}
+
+func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx, won []entry) (copied int, err error) {
+	w.rows.Reset()
+	for _, e := range won {
+		w.rows.Add(e.event)
+	}
+	for table, buffer := range w.rows.Tables() {
+		if err := copyInto(ctx, tx, table, buffer); err != nil {
+			return 0, err
+		}
+		copied += buffer.Rows()
+	}
+	return copied, nil
+}
+
+func copyInto(ctx context.Context, tx pgx.Tx, table string, buffer *pgcopy.Buffer) error {
+	if buffer.Rows() == 0 {
+		return nil
+	}
+	statement := fmt.Sprintf(`COPY %s ("%s") FROM STDIN (FORMAT binary)`, qualified(table), strings.Join(buffer.Columns(), `", "`))
+	_, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(buffer.Bytes()), statement)
+	return err
+}
+
+const (
+	insertDevices = `INSERT INTO gpuyard_store.devices
+		SELECT * FROM json_populate_recordset(NULL::gpuyard_store.devices, $1) ON CONFLICT DO NOTHING`
+
+	mergeHoldings = `INSERT INTO gpuyard_store.holdings AS h
+		SELECT * FROM json_populate_recordset(NULL::gpuyard_store.holdings, $1)
+		ON CONFLICT (key) DO UPDATE SET
+			controller = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.controller, h.controller) ELSE coalesce(h.controller, excluded.controller) END,
+			labels = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.labels, h.labels) ELSE coalesce(h.labels, excluded.labels) END,
+			interval_ms = CASE WHEN excluded.last_seen >= h.last_seen THEN excluded.interval_ms ELSE h.interval_ms END,
+			first_seen = least(h.first_seen, excluded.first_seen),
+			last_seen = greatest(h.last_seen, excluded.last_seen),
+			peak_memory_bytes = greatest(h.peak_memory_bytes, excluded.peak_memory_bytes),
+			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes)`
+
+	markHours = `INSERT INTO gpuyard_store.dirty_hours (hour, imported) SELECT * FROM unnest($1::timestamptz[], $2::boolean[])`
+)
+
+// noteSamples stores what the samples refer to, and marks their hours dirty. It comes last, and in
+// the order of the keys, so that writers hold the rows that they share briefly and cannot deadlock.
+func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error {
+	hours, imported := sampleHours(won)
+	if len(hours) == 0 {
+		return nil
+	}
+	var batch pgx.Batch
+	batch.Queue(markHours, hours, imported)
+	if devices := w.rows.NewDevices(); len(devices) > 0 {
+		batch.Queue(insertDevices, devices)
+	}
+	if holdings := w.rows.Holdings(); len(holdings) > 0 {
+		batch.Queue(mergeHoldings, holdings)
+	}
+	return tx.SendBatch(ctx, &batch).Close()
+}
+
+// sampleHours lists the distinct hours of sorted entries' measurements.
+func sampleHours(won []entry) (hours []time.Time, imported []bool) {
+	for _, e := range won {
+		m, ok := e.event.(*events.Measurement)
+		if !ok {
+			continue
+		}
+		hour, last := m.Time().Truncate(time.Hour), len(hours)-1
+		if last < 0 || !hours[last].Equal(hour) || imported[last] != m.Imported {
+			hours, imported = append(hours, hour), append(imported, m.Imported)
+		}
+	}
+	return hours, imported
+}

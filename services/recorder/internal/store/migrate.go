@@ -1,0 +1,78 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+
+	"github.com/gpuyard/gpuyard/migrations"
+)
+
+// ErrNewerSchema means that a later release has migrated the database.
+var ErrNewerSchema = errors.New("the database's schema is newer than this gpuyard")
+
+// Versions are the schema's version before and after Migrate.
+type Versions struct{ From, To int64 }
+
+// Migrate applies the migrations that the database lacks. Callers take turns under a lock.
+func (s *Store) Migrate(ctx context.Context) (Versions, error) {
+	config := s.pool.Config().ConnConfig
+	// The lock lasts as long as this connection, so a killed caller releases it.
+	guard, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return Versions{}, err
+	}
+	defer guard.Close(context.WithoutCancel(ctx))
+	if err := prepareDatabase(ctx, guard); err != nil {
+		return Versions{}, err
+	}
+	db := stdlib.OpenDB(*config)
+	defer db.Close()
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.Files,
+		goose.WithTableName("gpuyard_store.schema_versions"), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return Versions{}, err
+	}
+	return applyMigrations(ctx, provider)
+}
+
+// prepareDatabase takes the migration lock and makes the schema that holds goose's own table.
+func prepareDatabase(ctx context.Context, conn *pgx.Conn) error {
+	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1, $2)`, lockSpace, lockMigrate); err != nil {
+		return err
+	}
+	// CREATE SCHEMA IF NOT EXISTS needs the CREATE privilege even when the schema is there.
+	var exists bool
+	if err := conn.QueryRow(ctx, `SELECT to_regnamespace('gpuyard_store') IS NOT NULL`).Scan(&exists); err != nil || exists {
+		return err
+	}
+	if _, err := conn.Exec(ctx, `CREATE SCHEMA gpuyard_store`); err != nil {
+		return fmt.Errorf("create schema gpuyard_store: %w; connect as the database's owner", err)
+	}
+	return nil
+}
+
+func applyMigrations(ctx context.Context, provider *goose.Provider) (Versions, error) {
+	have, want, err := provider.GetVersions(ctx)
+	if err != nil {
+		return Versions{}, fmt.Errorf("read the schema's version: %w", err)
+	}
+	if have > want {
+		return Versions{}, fmt.Errorf("%w: it is at version %d, and this binary knows up to %d; "+
+			"upgrade gpuyard, or restore a backup from before the upgrade", ErrNewerSchema, have, want)
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return Versions{}, fmt.Errorf("migrate the schema from version %d: %w", have, err)
+	}
+	return Versions{From: have, To: want}, nil
+}
+
+// IsSchemaMismatch says that a statement failed for want of a schema, table, column or function.
+func IsSchemaMismatch(err error) bool {
+	return slices.Contains([]string{"3F000", "42P01", "42703", "42883"}, sqlState(err))
+}

@@ -1,0 +1,98 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// An Hour is one UTC hour of live or of imported samples: the unit in which rollups are refreshed.
+type Hour struct {
+	StartUnix int64
+	Imported  bool
+}
+
+// Start is when the hour begins.
+func (h Hour) Start() time.Time { return time.Unix(h.StartUnix, 0).UTC() }
+
+// A DirtyHour has samples that its rollups do not count yet.
+type DirtyHour struct {
+	Hour
+	Waiting time.Duration // since the first such sample was stored
+	Quiet   time.Duration // since the last
+}
+
+// ErrBusy means that another recorder is doing the same upkeep.
+var ErrBusy = errors.New("another recorder is doing this")
+
+// DirtyHours lists up to limit dirty hours, longest waiting first.
+func (s *Store) DirtyHours(ctx context.Context, limit int) ([]DirtyHour, error) {
+	rows, _ := s.pool.Query(ctx, `
+		SELECT extract(epoch FROM hour)::bigint, imported, now() - min(marked_at), now() - max(marked_at)
+		FROM gpuyard_store.dirty_hours GROUP BY hour, imported ORDER BY min(marked_at), hour LIMIT $1`, limit)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (h DirtyHour, err error) {
+		err = row.Scan(&h.StartUnix, &h.Imported, &h.Waiting, &h.Quiet)
+		return h, err
+	})
+}
+
+// Refresh recomputes one dirty hour's rollups, or returns ErrBusy.
+func (s *Store) Refresh(ctx context.Context, hour Hour) error {
+	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		var mine bool
+		if err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep).Scan(&mine); err != nil {
+			return err
+		}
+		if !mine {
+			return ErrBusy
+		}
+		return refresh(ctx, tx, hour)
+	})
+}
+
+// refresh cannot miss a sample. A mark commits with its samples, and the function reads after the
+// marks are deleted, so it sees the samples of every deleted mark. A later mark stays for next time.
+func refresh(ctx context.Context, tx pgx.Tx, hour Hour) error {
+	marks, err := tx.Exec(ctx, `DELETE FROM gpuyard_store.dirty_hours WHERE hour = $1 AND imported = $2`, hour.Start(), hour.Imported)
+	if err != nil || marks.RowsAffected() == 0 {
+		return err
+	}
+	if _, err := tx.Exec(ctx, `SELECT gpuyard_store.refresh_hour($1, $2)`, hour.Start(), hour.Imported); err != nil {
+		return fmt.Errorf("roll up %s: %w", hour.Start().Format(time.RFC3339), err)
+	}
+	return nil
+}
+
+// RollUp refreshes every hour that is dirty now, taking turns with the recorders.
+func (s *Store) RollUp(ctx context.Context) error {
+	return s.rollUp(ctx, `true`)
+}
+
+// rollUp refreshes the dirty hours that match a condition, each in its own transaction.
+func (s *Store) rollUp(ctx context.Context, where string, args ...any) error {
+	rows, _ := s.pool.Query(ctx, `SELECT DISTINCT extract(epoch FROM hour)::bigint, imported
+		FROM gpuyard_store.dirty_hours WHERE `+where+` ORDER BY 1`, args...)
+	hours, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Hour])
+	if err != nil {
+		return err
+	}
+	for _, hour := range hours {
+		if err := s.inTurn(ctx, func(tx pgx.Tx) error { return refresh(ctx, tx, hour) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inTurn runs a transaction that no other upkeep overlaps.
+func (s *Store) inTurn(ctx context.Context, work func(pgx.Tx) error) error {
+	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep); err != nil {
+			return err
+		}
+		return work(tx)
+	})
+}

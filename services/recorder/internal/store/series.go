@@ -1,0 +1,80 @@
+package store
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// A series is a group of tables that are partitioned alike and expire together, with the ledger
+// of the events in them. A row and its event's id are therefore either both there or both gone.
+type series struct {
+	name    string
+	tables  []string // besides the ledger
+	monthly bool     // a partition holds a UTC month, not a day
+	rolled  bool     // its samples feed the hourly rollups
+}
+
+var (
+	liveSamples = &series{name: "samples", rolled: true,
+		tables: []string{"gpu_samples_live", "process_samples_live", "allocation_samples_live"}}
+	imports = &series{name: "imports", rolled: true, monthly: true,
+		tables: []string{"gpu_samples_imported", "process_samples_imported", "allocation_samples_imported", "trends_imported"}}
+	liveTrends = &series{name: "trends", tables: []string{"trends_live"}}
+	routing    = &series{name: "routing", tables: []string{"routing_records"}}
+	control    = &series{name: "control", monthly: true, tables: []string{"gpu_faults", "grants", "migrations"}}
+)
+
+// allSeries is in the order in which writers lock the ledgers.
+var allSeries = []*series{liveSamples, imports, liveTrends, routing, control}
+
+func seriesOf(e *events.Envelope) *series {
+	switch {
+	case e.Imported && (e.Type == events.TypeMeasurement || e.Type == events.TypeTrend):
+		return imports
+	case e.Type == events.TypeMeasurement:
+		return liveSamples
+	case e.Type == events.TypeTrend:
+		return liveTrends
+	case e.Type == events.TypeRouting:
+		return routing
+	}
+	return control
+}
+
+func (s *series) ledger() string { return s.name + "_ids" }
+
+// allTables lists the ledger first, which is the order in which writers lock them.
+func (s *series) allTables() []string { return append([]string{s.ledger()}, s.tables...) }
+
+// A partition is one day or month of every table of a series.
+type partition struct {
+	series *series
+	startS int64 // Unix seconds
+}
+
+func (s *series) partitionAt(t time.Time) partition {
+	if !s.monthly {
+		return partition{s, t.Truncate(24 * time.Hour).Unix()}
+	}
+	year, month, _ := t.UTC().Date()
+	return partition{s, time.Date(year, month, 1, 0, 0, 0, 0, time.UTC).Unix()}
+}
+
+func (p partition) start() time.Time { return time.Unix(p.startS, 0).UTC() }
+
+func (p partition) end() time.Time {
+	if p.series.monthly {
+		return p.start().AddDate(0, 1, 0)
+	}
+	return p.start().AddDate(0, 0, 1)
+}
+
+// of names the partition's share of a table.
+func (p partition) of(table string) string {
+	return qualified(table + "_" + p.start().Format("20060102"))
+}
+
+func qualified(table string) string { return pgx.Identifier{"gpuyard_store", table}.Sanitize() }

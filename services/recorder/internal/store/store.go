@@ -1,0 +1,72 @@
+// Package store writes events to PostgreSQL exactly once, and keeps the tables in order.
+//
+// A batch is one transaction. It enters each event's time and id in a ledger, and copies the rows
+// of the events that were not there yet. Any number of writers may do so at once: they enter ids
+// in one order, so the second to bring an event waits for the first, and then skips it.
+//
+// Upkeep (rollups and expiry) takes turns across all recorders under an advisory lock. It needs no
+// right beyond owning the database.
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// The keys of the advisory locks.
+const (
+	lockSpace   = 0x67707579 // "gpuy"
+	lockMigrate = 1
+	lockUpkeep  = 2
+	lockGaps    = 3
+)
+
+// sessionSettings overrides the defaults that would break a promise. The ledger and the dirty
+// marks rely on READ COMMITTED, an acknowledgement on a durable commit, and the other recorders
+// on a frozen one losing its locks.
+const sessionSettings = `SET default_transaction_isolation = 'read committed';
+	SET idle_in_transaction_session_timeout = '60s';
+	SET jit = off;
+	SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`
+
+// Store is a database. It is safe for concurrent use.
+type Store struct{ pool *pgxpool.Pool }
+
+// Open prepares up to connections connections. It makes none, so it works while the database is down.
+func Open(ctx context.Context, url string, connections int) (*Store, error) {
+	if url == "" {
+		return nil, errors.New("no database is named: set --database-url, or start one with `gpuyard up`")
+	}
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's own error can quote a password.
+		return nil, errors.New("the database URL is not valid: write it as postgres://user:password@host:5432/database")
+	}
+	config.MaxConns = int32(connections)
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = 10 * time.Second
+	}
+	if params := config.ConnConfig.RuntimeParams; params["application_name"] == "" {
+		params["application_name"] = "gpuyard recorder"
+	}
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sessionSettings)
+		return err
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{pool}, nil
+}
+
+// Ping checks that the database answers.
+func (s *Store) Ping(ctx context.Context) error { return s.pool.Ping(ctx) }
+
+// Close closes the connections.
+func (s *Store) Close() { s.pool.Close() }

@@ -1,0 +1,135 @@
+// Package recorder stores every event of the streams in PostgreSQL, exactly once.
+//
+// It is the only writer of the database. A batch is acknowledged after it commits, and a ledger of
+// ids makes a second delivery harmless, so any number of recorders may share the streams and be
+// killed at any moment. What cannot be stored goes to gpuyard.dead_letters. While PostgreSQL is
+// away the recorder holds a few batches, is not ready, and leaves the rest in the streams.
+//
+// It also keeps the database: it migrates the schema, refreshes the hourly rollups, drops what is
+// past its retention, and reports in gpuyard.gaps what a full stream dropped.
+package recorder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/retry"
+	"github.com/gpuyard/gpuyard/services/recorder/internal/store"
+)
+
+const (
+	day        = 24 * time.Hour
+	maxWriters = 64
+)
+
+// Config configures Run. Only Bus and DatabaseURL are required.
+type Config struct {
+	Bus *bus.Bus
+	Log *slog.Logger
+	Ops *ops.Service
+	// DatabaseURL names a database of PostgreSQL 14 or later that its user owns.
+	DatabaseURL string
+	// Writers is how many batches of measurements are stored at once. The default is 2.
+	Writers int
+	// KeepSamples is how long live raw samples and trends are kept. The default is 30 days.
+	KeepSamples time.Duration
+	// KeepRequests is how long routing records are kept. The default is 30 days.
+	KeepRequests time.Duration
+	// KeepEvents is how long faults, grants, moves, gaps and past workloads are kept. The default is 400 days.
+	KeepEvents time.Duration
+	// UpkeepInterval is how often it looks for hours to roll up and for gaps. The default is 5 s.
+	// It looks for what has expired every 120 intervals.
+	UpkeepInterval time.Duration
+	// AckWait is how long a dead recorder's events wait for another. The default is 15 s.
+	// It is set when the first recorder creates the consumers.
+	AckWait time.Duration
+}
+
+func (c Config) withDefaults() (Config, error) {
+	c.Log, c.Ops = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Ops, ops.New("recorder"))
+	c.Writers, c.UpkeepInterval, c.AckWait = cmp.Or(c.Writers, 2), cmp.Or(c.UpkeepInterval, 5*time.Second), cmp.Or(c.AckWait, 15*time.Second)
+	c.KeepSamples, c.KeepRequests, c.KeepEvents = cmp.Or(c.KeepSamples, 30*day), cmp.Or(c.KeepRequests, 30*day), cmp.Or(c.KeepEvents, 400*day)
+	switch {
+	case c.Bus == nil:
+		return c, errors.New("the recorder needs a connection to NATS")
+	case c.Writers < 1 || c.Writers > maxWriters:
+		return c, fmt.Errorf("%d writers: give 1 to %d", c.Writers, maxWriters)
+	case min(c.KeepSamples, c.KeepRequests, c.KeepEvents, c.UpkeepInterval, c.AckWait) < 0:
+		return c, errors.New("a retention or an interval is negative")
+	}
+	return c, nil
+}
+
+// recorder is one run of the service.
+type recorder struct {
+	Config
+	store   *store.Store
+	metrics *metrics
+	// fail ends Run with an error that waiting cannot cure.
+	fail context.CancelCauseFunc
+}
+
+// Run records until ctx ends. It waits for PostgreSQL and NATS for as long as they are away, and
+// fails only on a wrong Config or on a schema that a newer release has migrated.
+func Run(ctx context.Context, config Config) error {
+	config, err := config.withDefaults()
+	if err != nil {
+		return err
+	}
+	// Beside the writers: one for each other stream, and one each for upkeep, gaps and readiness.
+	db, err := store.Open(ctx, config.DatabaseURL, config.Writers+len(bus.Streams())-1+3)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	r := &recorder{Config: config, store: db, metrics: newMetrics(config.Ops.Registry), fail: fail}
+	r.run(ctx)
+	if err := context.Cause(ctx); errors.Is(err, store.ErrNewerSchema) {
+		return err
+	}
+	return nil
+}
+
+func (r *recorder) run(ctx context.Context) {
+	r.Ops.Set("database", errors.New("migrating"))
+	r.Ops.Set("nats", errors.New("creating the streams"))
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	// The streams come first and their gauges keep moving, so that events are kept and seen to pile up while the database is away.
+	tasks.Go(func() { r.watchStreams(ctx) })
+	if r.awaitSchema(ctx) != nil {
+		return
+	}
+	r.Ops.Check("database", r.store.Ping)
+	for _, stream := range bus.Streams() {
+		tasks.Go(func() { r.consume(ctx, stream) })
+	}
+	tasks.Go(func() { r.audit(ctx) })
+	tasks.Go(func() { r.upkeep(ctx) })
+}
+
+func (r *recorder) awaitSchema(ctx context.Context) error {
+	return retry.Until(ctx, func() error { return r.migrate(ctx) }, func(err error) {
+		r.Ops.Set("database", err)
+		r.Log.Warn("waiting for the database", "error", err)
+	})
+}
+
+func (r *recorder) migrate(ctx context.Context) error {
+	versions, err := r.store.Migrate(ctx)
+	if errors.Is(err, store.ErrNewerSchema) {
+		r.fail(err)
+	} else if err == nil && versions.From != versions.To {
+		r.Log.Info("migrated the database", "from", versions.From, "to", versions.To)
+	}
+	return err
+}
