@@ -34,6 +34,13 @@ func Unmarshal(body []byte, contentType string) (Event, error) {
 }
 
 func fromMsgpack(body []byte) (Event, error) {
+	if m, ok := quickMeasurement(body); ok {
+		return m, nil
+	}
+	return fromAnyMsgpack(body)
+}
+
+func fromAnyMsgpack(body []byte) (Event, error) {
 	t, err := scanMsgpack(body)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,114 @@
+package events
+
+// quickMeasurement decodes a measurement as Marshal writes it, with no reflection: known keys in the
+// order of the fields, and quantities in bytes and percent. It gives up on any other body, valid or
+// not, and leaves that to the general decoder. Where it succeeds, the two agree.
+func quickMeasurement(body []byte) (*Measurement, bool) {
+	r := quickReader{rest: body}
+	o := r.object()
+	var head Envelope
+	if o.envelope(&head); r.failed || head.Type != TypeMeasurement {
+		return nil, false
+	}
+	m := &Measurement{Envelope: head}
+	m.Node = o.text("node", "")
+	m.Addresses = o.texts("addresses")
+	m.Devices = list[Device](&o, "devices")
+	for i := range m.Devices {
+		r.device(&m.Devices[i], &m.Devices[max(i-1, 0)])
+	}
+	m.Processes = list[Process](&o, "processes")
+	for i := range m.Processes {
+		r.process(&m.Processes[i], &m.Processes[max(i-1, 0)])
+	}
+	m.Workloads = list[Workload](&o, "workloads")
+	for i := range m.Workloads {
+		r.workload(&m.Workloads[i])
+	}
+	o.end()
+	return m, !r.failed && len(r.rest) == 0
+}
+
+func (o *quickObject) envelope(e *Envelope) {
+	e.ID = o.text("id", "")
+	if e.Type = Type(o.text("type", string(TypeMeasurement))); e.Type != TypeMeasurement {
+		return
+	}
+	e.TimeUnixUS = o.integer("time_unix_us")
+	e.Source = o.text("source", "")
+	e.SourceRun = o.text("source_run", "")
+	e.Sequence = o.optionalInt("sequence")
+	e.Simulated = o.boolean("simulated")
+	e.Imported = o.boolean("imported")
+}
+
+// device reads one device. Its neighbour, which may be itself, lends the texts that they share.
+func (r *quickReader) device(d, neighbour *Device) {
+	o := r.object()
+	d.Vendor = Vendor(o.text("vendor", string(neighbour.Vendor)))
+	d.DeviceIdentifier = o.text("device_identifier", "")
+	d.DeviceIndex = o.optionalInt("device_index")
+	d.MemoryUsed = o.bytes("memory_used")
+	d.ComputeUtilization = o.percent("compute_utilization")
+	d.GPUID = o.text("gpu_id", "")
+	d.ParentGPUID = o.optionalText("parent_gpu_id", neighbour.ParentGPUID)
+	d.Name = o.optionalText("name", neighbour.Name)
+	d.PCIAddress = o.optionalText("pci_address", nil)
+	d.IntervalMS = o.optionalInt("interval_ms")
+	d.Health = (*Health)(o.optionalText("health", (*string)(neighbour.Health)))
+	d.MemoryTotalBytes = o.optionalInt("memory_total_bytes")
+	d.MemoryCopyPercent = o.optionalFloat("memory_copy_percent")
+	d.SMActivePercent = o.optionalFloat("sm_active_percent")
+	d.TensorActivePercent = o.optionalFloat("tensor_active_percent")
+	d.PowerWatts = o.optionalFloat("power_watts")
+	d.EnergyJoules = o.optionalFloat("energy_joules")
+	d.TemperatureCelsius = o.optionalFloat("temperature_celsius")
+	d.SMClockMHz = o.optionalInt("sm_clock_mhz")
+	d.MemoryClockMHz = o.optionalInt("memory_clock_mhz")
+	d.Allocations = list[Allocation](&o, "allocations")
+	for i := range d.Allocations {
+		r.allocation(&d.Allocations[i])
+	}
+	o.end()
+}
+
+func (r *quickReader) allocation(a *Allocation) {
+	o := r.object()
+	a.Workload = o.text("workload", "")
+	a.Source = o.text("source", "kubernetes")
+	o.end()
+}
+
+func (r *quickReader) process(p, neighbour *Process) {
+	o := r.object()
+	p.Vendor = Vendor(o.text("vendor", string(neighbour.Vendor)))
+	p.DeviceIdentifier = o.text("device_identifier", neighbour.DeviceIdentifier)
+	p.DeviceIndex = o.optionalInt("device_index")
+	p.ProcessID = o.integer("process_id")
+	p.MemoryUsed = o.bytes("memory_used")
+	p.ComputeUtilization = o.percent("compute_utilization")
+	p.GPUID = o.text("gpu_id", neighbour.GPUID)
+	p.IntervalMS = o.optionalInt("interval_ms")
+	p.Workload = o.optionalText("workload", neighbour.Workload)
+	p.UserName = o.optionalText("user_name", neighbour.UserName)
+	p.Program = o.optionalText("program", neighbour.Program)
+	p.GrantID = o.optionalText("grant_id", neighbour.GrantID)
+	o.end()
+}
+
+func (r *quickReader) workload(w *Workload) {
+	o := r.object()
+	w.Workload = o.text("workload", "")
+	w.UserName = o.optionalText("user_name", nil)
+	w.Controller = o.optionalText("controller", nil)
+	if o.has("labels") {
+		labels := r.object()
+		w.Labels = map[string]string{}
+		for ; labels.left > 0 && !r.failed; labels.left-- {
+			key := r.text("")
+			w.Labels[key] = r.text("")
+		}
+	}
+	w.Listens = o.texts("listens")
+	o.end()
+}
