@@ -36,7 +36,7 @@ FROM gpuyard_store.grants g;
 CALL gpuyard_store.describe_view('grants', 'One row for each step in the life of a grant, and for each drain. allocations has one row for each grant and GPU.',
     'time', 'When the step happened.',
     'grant_id', 'Shared by the steps of one request. Null for drained and undrained.',
-    'action', 'queued, granted, refused, adopted, exceeded, lapsed, released, expired, drained or undrained.',
+    'action', 'queued, granted, refused, adopted, exceeded, lapsed, renewed, released, expired, drained or undrained.',
     'node', 'The machine. Null until a request for any node is granted.',
     'gpu_ids', 'The granted or drained GPUs. Before a grant, those that the request named.',
     'gpu_count', 'The number of GPUs asked for.',

@@ -200,7 +200,9 @@ func (d *durable) deliver(ctx context.Context, batch []Message) {
 				}
 			}
 			return d.handle(ctx, batch)
-		}, func(err error) { d.bus.log.Warn("cannot handle events; trying again", "consumer", d.Name, "stream", d.Stream, "error", err) })
+		}, func(err error) {
+			d.bus.log.Warn("cannot handle events; trying again", "consumer", d.Name, "stream", d.Stream, "error", err)
+		})
 	}
 	for _, m := range batch {
 		if err == nil {

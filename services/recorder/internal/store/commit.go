@@ -45,6 +45,10 @@ func spoolGaps(won []entry) (lost []int64) {
 }
 
 func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx, won []entry) (copied int, err error) {
+	if connected := w.store.connected.Load(); connected != w.connected {
+		w.connected = connected
+		w.rows.Forget()
+	}
 	w.rows.Reset()
 	for _, e := range won {
 		w.rows.Add(e.event)

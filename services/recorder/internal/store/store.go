@@ -11,6 +11,7 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,7 +35,11 @@ const sessionSettings = `SET default_transaction_isolation = 'read committed';
 	SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`
 
 // Store is a database. It is safe for concurrent use.
-type Store struct{ pool *pgxpool.Pool }
+type Store struct {
+	pool *pgxpool.Pool
+	// connected counts the connections made. A new one may reach a database that was restored or failed over.
+	connected atomic.Int64
+}
 
 // Open prepares up to connections connections. It makes none, so it works while the database is down.
 func Open(ctx context.Context, url string, connections int) (*Store, error) {
@@ -54,15 +59,14 @@ func Open(ctx context.Context, url string, connections int) (*Store, error) {
 		params["application_name"] = "gpuyard recorder"
 	}
 	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	s := new(Store)
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		s.connected.Add(1)
 		_, err := conn.Exec(ctx, sessionSettings)
 		return err
 	}
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	return &Store{pool}, nil
+	s.pool, err = pgxpool.NewWithConfig(ctx, config)
+	return s, err
 }
 
 // Ping checks that the database answers.

@@ -42,6 +42,7 @@ type Writer struct {
 	entries    []entry
 	rows       rows.Batch
 	ids        pgcopy.Buffer
+	connected  int64     // the store's count when the writer last forgot its devices
 	waryUntil  time.Time // until then, duplicates are expected
 }
 
