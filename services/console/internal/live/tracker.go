@@ -1,0 +1,59 @@
+package live
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// Memory is how long a silent node stays in the fleet.
+const Memory = 7 * 24 * time.Hour
+
+// Tracker follows the stream. It is safe for concurrent use.
+type Tracker struct {
+	caughtUp chan struct{}
+
+	mu    sync.Mutex
+	fleet *fleet.Fleet
+}
+
+// NewTracker returns a tracker that knows no GPU yet.
+func NewTracker() *Tracker { return &Tracker{fleet: fleet.New(), caughtUp: make(chan struct{})} }
+
+// Follow reads the events of one node, or of all if node is empty, until ctx ends. Call it once.
+func (t *Tracker) Follow(ctx context.Context, b *bus.Bus, node string) {
+	view := bus.View{Types: fleet.Types(), Key: node, Since: time.Now().Add(-fleet.WarmUp), Live: true, CaughtUp: func() { close(t.caughtUp) }}
+	b.Follow(ctx, view, func(e events.Event) { t.Apply(e, time.Now()) })
+}
+
+// Apply takes in one event.
+func (t *Tracker) Apply(e events.Event, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fleet.Apply(e, now)
+}
+
+// CaughtUp is closed once the tracker has read what the stream held when it began.
+func (t *Tracker) CaughtUp() <-chan struct{} { return t.caughtUp }
+
+// GPUs returns every GPU heard of, ordered ByPlace. The caller may keep and change them.
+func (t *Tracker) GPUs(now time.Time) []*GPU {
+	t.mu.Lock()
+	t.fleet.Forget(now.Add(-Memory))
+	nodes := t.fleet.Nodes()
+	t.mu.Unlock()
+
+	var gpus []*GPU
+	for _, node := range nodes {
+		for _, g := range node.GPUs {
+			gpus = append(gpus, describe(g, now))
+		}
+	}
+	slices.SortFunc(gpus, ByPlace)
+	return gpus
+}
