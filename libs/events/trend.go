@@ -57,6 +57,6 @@ type TrendSeries struct {
 	ParentGPUID *string `json:"parent_gpu_id,omitempty"`
 	// Health is the GPU's state at the window's last measurement.
 	Health *Health `json:"health,omitempty"`
-	// AllocatedTo lists the workloads that a scheduler had given the GPU at that measurement.
+	// AllocatedTo lists the workloads that Kubernetes or Slurm had given the GPU at that measurement.
 	AllocatedTo []string `json:"allocated_to,omitempty"`
 }

@@ -85,7 +85,7 @@ func (b *board) seat(s *slot, g *gpu) {
 	// The rest counts at its present size. Its peak would be inflated by each process that was seen late.
 	*s = slot{gpu: g, demand: g.rest.demand, peaks: g.rest.bytes, room: math.MaxInt64, jobs: make([]*job, len(g.tenants))}
 	s.stale = b.now.Sub(g.end) > StaleAfter(g.window) || g.coverage < leastCoverage
-	s.closed = s.stale || g.slice || g.total == 0 || math.IsNaN(g.load())
+	s.closed = s.stale || g.slice || g.allocated || g.total == 0 || math.IsNaN(g.load())
 	b.byID[g.id], b.byNode[g.node] = s, append(b.byNode[g.node], s)
 	jobs := make([]job, len(g.tenants))
 	for i, t := range g.tenants {

@@ -48,7 +48,7 @@ type gpu struct {
 	kind        kind
 	slice       bool
 	health      events.Health
-	allocatedTo []string
+	allocated   bool      // a scheduler has given it to somebody
 	end         time.Time // of its latest window
 	window      time.Duration
 	coverage    float64
@@ -173,7 +173,7 @@ func (f *Fleet) describe(g *gpu, t *events.Trend, s *events.TrendSeries) {
 	if !f.settings.AllowMixedModels {
 		g.kind.model = value(s.Name)
 	}
-	g.slice, g.health, g.allocatedTo = s.ParentGPUID != nil, value(s.Health), s.AllocatedTo
+	g.slice, g.health, g.allocated = s.ParentGPUID != nil, value(s.Health), len(s.AllocatedTo) > 0
 	g.total, g.used, g.growth = 0, bytesOf(s.MemoryUsedBytes), steadyGrowth(s)
 	if s.MemoryUsedBytes != nil && !s.Ended {
 		g.total = bytesOf(s.MemoryTotalBytes)

@@ -62,14 +62,8 @@ func (b *board) backingOff(j *job) bool {
 
 // accepts reports whether a GPU may take the job, and would hold it with everyone at their peak.
 func (b *board) accepts(to *slot, j *job) bool {
-	switch {
-	case to == j.on || to.closed || to.kind != j.on.kind || j.need() > to.free() || b.busy(to) != "":
-		return false
-	case j.grant != nil:
-		return !j.grant.Whole || to.vacant()
-	}
-	// A GPU that a scheduler gave to others takes only a workload that already shares one that way.
-	return len(to.allocatedTo) == 0 || len(j.on.allocatedTo) > 1 || slices.Contains(to.allocatedTo, j.name)
+	return to != j.on && !to.closed && to.kind == j.on.kind && j.need() <= to.free() && b.busy(to) == "" &&
+		(j.grant == nil || !j.grant.Whole || to.vacant())
 }
 
 // welcomes is accepts for a move that is not forced: it leaves headroom, and is no move back.
@@ -95,15 +89,10 @@ func (b *board) rankTargets() map[kind]*pool {
 	}
 	for _, p := range pools {
 		p.roomiest = slices.Clone(p.lightest)
-		slices.SortFunc(p.roomiest, func(x, y *slot) int { return byAllocation(x, y, cmp.Compare(y.free(), x.free())) })
+		slices.SortFunc(p.roomiest, func(x, y *slot) int { return orByID(x, y, cmp.Compare(y.free(), x.free())) })
 		slices.SortFunc(p.lightest, func(x, y *slot) int { return orByID(x, y, cmp.Compare(b.rank(x), b.rank(y))) })
 	}
 	return pools
-}
-
-// byAllocation puts first the GPUs that no scheduler has given away, as every workload may go there.
-func byAllocation(x, y *slot, order int) int {
-	return orByID(x, y, cmp.Or(cmp.Compare(min(len(x.allocatedTo), 1), min(len(y.allocatedTo), 1)), order))
 }
 
 func orByID(x, y *slot, order int) int {
@@ -143,4 +132,17 @@ func (b *board) firstFew(ranked []*slot, yield func(*slot) bool) bool {
 		}
 	}
 	return true
+}
+
+// Unfit says why a GPU that was chosen as a target should no longer take its move, or returns "".
+func (f *Fleet) Unfit(gpuID string, now time.Time) string {
+	g := f.byID[gpuID]
+	if g == nil || now.Sub(g.end) > StaleAfter(g.window) {
+		return "has no fresh trend"
+	}
+	s := slot{gpu: g}
+	if s.checkHealth(f.faults); s.closed {
+		return cmp.Or(s.evictWhy, "is not healthy")
+	}
+	return ""
 }

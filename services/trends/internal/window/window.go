@@ -184,7 +184,9 @@ func factsOf(d *events.Device) facts {
 		f.vendor = d.Vendor
 	}
 	for _, a := range d.Allocations[:min(len(d.Allocations), maxAllocations)] {
-		f.allocatedTo = append(f.allocatedTo, *short(&a.Workload))
+		if a.Source == "kubernetes" || a.Source == "slurm" { // a container merely sees its GPUs
+			f.allocatedTo = append(f.allocatedTo, *short(&a.Workload))
+		}
 	}
 	return f
 }
