@@ -43,7 +43,7 @@ type rights struct {
 func (r Role) rights() rights {
 	switch r {
 	case Producer:
-		return rights{outside: true, publish: publishes("measurement", "fault")}
+		return rights{outside: true, publish: slices.Concat(publishes("measurement", "fault"), watchesBacklog())}
 	case User:
 		return rights{outside: true, publish: slices.Concat(reads(), asks("grant", "move"))}
 	case Subscriber:
@@ -84,6 +84,11 @@ func asks(topics ...string) []string     { return surround(rpc, topics, ".>") }
 func reads() []string {
 	return slices.Concat([]string{api + "INFO"}, surround(api+"STREAM.INFO.", streams, ""),
 		surround(api+"STREAM.MSG.GET.", streams, ""), consumerCalls(streams, ">"))
+}
+
+// watchesBacklog lets an import wait for the recorder.
+func watchesBacklog() []string {
+	return slices.Concat([]string{api + "INFO"}, surround(api+"STREAM.INFO.", streams, ""), surround(api+"CONSUMER.INFO.", streams, "."+string(Recorder)))
 }
 
 // browses is what the nats command asks before it reads.
