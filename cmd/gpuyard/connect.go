@@ -17,6 +17,11 @@ type natsFlags struct{ bus.Options }
 func bindNATS(cmd *cobra.Command) *natsFlags {
 	f := &natsFlags{}
 	cmd.Flags().StringVar(&f.URL, "nats-url", "", "NATS servers, with commas between (default: from the env file, else "+defaultNATSURL+")")
+	cmd.Flags().StringVar(&f.CA, "nats-ca", "", "PEM `file` of the authority that signs NATS's certificate; it demands TLS")
+	cmd.Flags().StringVar(&f.TLSName, "nats-tls-name", "", "`name` that NATS's certificate must have (default: the host in its URL)")
+	cmd.Flags().StringVar(&f.Cert, "nats-cert", "", "PEM `file` of a client certificate for NATS")
+	cmd.Flags().StringVar(&f.Key, "nats-key", "", "PEM `file` of that certificate's key")
+	cmd.Flags().StringVar(&f.Creds, "nats-creds", "", "NATS credentials `file`, with a user's JWT and seed")
 	return f
 }
 

@@ -14,7 +14,8 @@ import (
 	"strings"
 )
 
-const invitationPrefix = "gpuyard-invitation-1."
+// InvitationPrefix begins every invitation.
+const InvitationPrefix = "gpuyard-invitation-1."
 
 // Invitation is what a GPU machine needs to join: where NATS is, how to recognise it, and two passwords.
 type Invitation struct {
@@ -59,12 +60,12 @@ func (in Invitation) checkServers() error {
 // Encode returns the invitation as one word. It holds passwords.
 func (in Invitation) Encode() string {
 	text, _ := json.Marshal(in) // a plain struct always encodes
-	return invitationPrefix + base64.RawURLEncoding.EncodeToString(text)
+	return InvitationPrefix + base64.RawURLEncoding.EncodeToString(text)
 }
 
 // ParseInvitation reads an invitation, also one that a terminal or a mail program has wrapped or quoted.
 func ParseInvitation(text string) (Invitation, error) {
-	_, body, found := strings.Cut(strings.Join(strings.Fields(text), ""), invitationPrefix)
+	_, body, found := strings.Cut(strings.Join(strings.Fields(text), ""), InvitationPrefix)
 	if !found {
 		return Invitation{}, errors.New("this is no invitation: make one with `gpuyard invite` on the server")
 	}

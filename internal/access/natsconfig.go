@@ -52,7 +52,6 @@ type (
 	permissions struct {
 		Publish   subjectRule `json:"publish"`
 		Subscribe subjectRule `json:"subscribe"`
-		Responses bool        `json:"allow_responses,omitempty"`
 	}
 	subjectRule struct {
 		Allow []string `json:"allow"`
@@ -91,7 +90,7 @@ func (s *Secrets) accounts() map[string]account {
 	for _, role := range Roles {
 		user := natsUser{Name: string(role), Password: s.Get(Name(role)), Permissions: role.permissions()}
 		if role.rights().outside {
-			accounts[strings.ToUpper(string(role))] = account{Users: []natsUser{user}, Imports: role.imports()}
+			accounts[role.account()] = account{Users: []natsUser{user}, Imports: role.imports(), Exports: role.exports()}
 		} else {
 			shared.Users = append(shared.Users, user)
 		}
@@ -111,6 +110,16 @@ func exports() []export {
 	return all
 }
 
+func (r Role) account() string { return strings.ToUpper(string(r)) }
+
+// exports lets subscribers hear producers directly, since NATS does not export again what an account has imported.
+func (r Role) exports() []export {
+	if r != Producer {
+		return nil
+	}
+	return []export{{Stream: event + ">"}}
+}
+
 func (r Role) imports() (all []imported) {
 	for _, subject := range r.rights().publish {
 		if !strings.HasPrefix(subject, "$JS.ACK.") {
@@ -118,7 +127,7 @@ func (r Role) imports() (all []imported) {
 		}
 	}
 	for _, subject := range r.rights().listen {
-		all = append(all, imported{Stream: &origin{home, subject}})
+		all = append(all, imported{Stream: &origin{home, subject}}, imported{Stream: &origin{Producer.account(), subject}})
 	}
 	// Imports may not overlap, as the two forms of an acknowledgement do. Permissions narrow this one.
 	return append(all, imported{Service: &origin{home, "$JS.ACK.>"}})
@@ -128,13 +137,12 @@ func (r Role) permissions() *permissions {
 	if r == Admin {
 		return nil
 	}
-	rights, inbox := r.rights(), "_INBOX"
-	if own := Inbox(string(r)); own != "" {
-		inbox = own
+	rights := r.rights()
+	if rights.outside {
+		rights.listen = append(rights.listen, "_INBOX.>")
+	} else {
+		rights.listen = append(rights.listen, Inbox(string(r))+".>", status)
+		rights.publish = append(rights.publish, inboxes()...)
 	}
-	return &permissions{
-		Publish:   subjectRule{Allow: rights.publish, Deny: r.denied()},
-		Subscribe: subjectRule{Allow: append(rights.listen, inbox+".>")},
-		Responses: !rights.outside && len(rights.listen) > 0,
-	}
+	return &permissions{Publish: subjectRule{Allow: rights.publish, Deny: r.denied()}, Subscribe: subjectRule{Allow: rights.listen}}
 }

@@ -23,9 +23,10 @@ const (
 var Roles = []Role{Producer, Router, Admission, Trends, Planner, Recorder, Console, Subscriber, User, Admin}
 
 const (
-	event = "gpuyard.v1."
-	rpc   = "gpuyard.rpc.v1."
-	api   = "$JS.API."
+	event  = "gpuyard.v1."
+	rpc    = "gpuyard.rpc.v1."
+	api    = "$JS.API."
+	status = rpc + "status"
 )
 
 var streams = []string{"GPUYARD_MEASUREMENTS", "GPUYARD_TRENDS", "GPUYARD_ROUTING", "GPUYARD_CONTROL"}
@@ -33,7 +34,7 @@ var streams = []string{"GPUYARD_MEASUREMENTS", "GPUYARD_TRENDS", "GPUYARD_ROUTIN
 // durables are the services' own consumers. A reader that could use one would take its events away.
 var durables = []Role{Recorder, Trends, Planner, Admission}
 
-// rights are what one role may do. Each may also listen on its own inbox.
+// rights are what one role may do. Each may also listen on its own inbox, and each service answer a request for its status.
 type rights struct {
 	outside bool     // it has an account of its own
 	publish []string // events, requests and JetStream calls
@@ -49,15 +50,18 @@ func (r Role) rights() rights {
 	case Subscriber:
 		return rights{outside: true, publish: slices.Concat(reads(), browses(), acknowledges()), listen: []string{event + ">"}}
 	case Router:
-		return rights{publish: slices.Concat(reads(), publishes("routing"))}
+		return rights{publish: slices.Concat(reads(), publishes("routing", "fault"))} // a fault reports what its spool dropped
 	case Console:
-		return rights{publish: slices.Concat(reads(), asks("grant", "gpu", "move", "plan"))}
+		return rights{publish: slices.Concat(reads(), []string{status, rpc + "grant.list", rpc + "move.list", rpc + "plan.>"})}
 	case Recorder:
 		return rights{publish: consumes()}
 	case Trends:
 		return rights{publish: slices.Concat(consumes(), publishes("trend"), owns("GPUYARD_TREND_STATE"), leads(r))}
 	case Admission:
-		return rights{publish: slices.Concat(consumes(), publishes("grant"), owns("GPUYARD_LEDGER"), leads(r)), listen: asks("grant", "gpu")}
+		return rights{
+			publish: slices.Concat(consumes(), publishes("grant"), owns("GPUYARD_LEDGER"), leads(r), []string{rpc + "grant.list"}),
+			listen:  asks("grant", "gpu"),
+		}
 	case Planner:
 		return rights{
 			publish: slices.Concat(consumes(), publishes("migration"), owns("GPUYARD_MOVES"), leads(r), asks("grant", "gpu")),
@@ -75,6 +79,16 @@ func Inbox(user string) string {
 		return "_INBOX_" + user
 	}
 	return ""
+}
+
+// inboxes are where a service may send its answers. NATS's own allow_responses would let it write to any subject,
+// by sending itself a request with that reply.
+func inboxes() []string {
+	subjects := []string{"_INBOX.>", "_R_.>"} // the administrator's, and those of other accounts
+	for _, caller := range []Role{Admission, Planner, Console} {
+		subjects = append(subjects, Inbox(string(caller))+".>")
+	}
+	return subjects
 }
 
 func publishes(types ...string) []string { return surround(event, types, ".*") }

@@ -29,6 +29,27 @@ const (
 	clusterPassword Name = "cluster"
 )
 
+// Use says what a secret is for.
+func (n Name) Use() string {
+	switch n {
+	case RouterToken:
+		return "the router's API key"
+	case ConsoleToken:
+		return "signing in to the console"
+	case GrafanaPassword:
+		return "Grafana's user admin"
+	case DatabaseReader:
+		return "PostgreSQL's user gpuyard_reader"
+	case DatabaseOwner:
+		return "PostgreSQL's user gpuyard"
+	case databaseAdmin:
+		return "PostgreSQL's user postgres"
+	case clusterPassword:
+		return "NATS servers among themselves"
+	}
+	return "NATS's user " + string(n)
+}
+
 // Secrets are one deployment's passwords and its certificate authority.
 type Secrets struct {
 	Passwords map[Name]string `json:"passwords"`

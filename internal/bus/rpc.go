@@ -85,7 +85,8 @@ func serve[Args, Reply any](ctx context.Context, b *Bus, method, queue string, h
 	slots := make(chan struct{}, maxHandlers)
 	subscription, err := b.conn.QueueSubscribe(rpcPrefix+method, queue, func(m *nats.Msg) {
 		// A reply goes out under our rights, so it must not go to a subject of the caller's choosing.
-		if !strings.HasPrefix(m.Reply, "_INBOX") || !running.TryRLock() {
+		// The server puts _R_ in place of the inbox of a caller from another account.
+		if !strings.HasPrefix(m.Reply, "_INBOX") && !strings.HasPrefix(m.Reply, "_R_.") || !running.TryRLock() {
 			return
 		}
 		select {

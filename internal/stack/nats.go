@@ -3,10 +3,12 @@ package stack
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -22,7 +24,7 @@ type NATSConfig struct {
 	Dir string
 	// Listen is host:port. The default is a free port on loopback.
 	Listen string
-	// Secrets gives each role its password. With none, anyone may do anything.
+	// Secrets gives each role its password. With none, anyone may do anything, so the server must stay on loopback.
 	Secrets *access.Secrets
 	// SyncAlways writes each event through to the disk before acknowledging it. Otherwise that happens every two minutes.
 	SyncAlways bool
@@ -37,13 +39,16 @@ type NATS struct{ server *server.Server }
 func StartNATS(c NATSConfig) (*NATS, error) {
 	options := &server.Options{}
 	if c.Secrets != nil {
-		if err := options.ProcessConfigString(c.Secrets.Accounts()); err != nil {
+		if err := secure(options, c.Secrets); err != nil {
 			return nil, fmt.Errorf("set up NATS roles: %w", err)
 		}
 	}
 	address, err := net.ResolveTCPAddr("tcp", cmp.Or(c.Listen, "127.0.0.1:0"))
 	if err != nil {
 		return nil, fmt.Errorf("the NATS address must be host:port: %w", err)
+	}
+	if c.Secrets == nil && !address.IP.IsLoopback() {
+		return nil, fmt.Errorf("NATS has no passwords, so it may not listen on %s", c.Listen)
 	}
 	options.Host, options.Port = "0.0.0.0", cmp.Or(address.Port, server.RANDOM_PORT)
 	if address.IP != nil {
@@ -64,6 +69,22 @@ func StartNATS(c NATSConfig) (*NATS, error) {
 	}
 	s.Shutdown()
 	return nil, errors.New("start NATS: " + *cmp.Or(log.fatal.Load(), new("it was not ready after a minute")))
+}
+
+// secure adds the roles, and offers TLS. Joined machines demand it; tools on loopback need no certificate.
+func secure(options *server.Options, secrets *access.Secrets) error {
+	host, _ := os.Hostname() // joined machines check access.ServerName instead
+	pair, err := secrets.ServerCertificate(host)
+	if err != nil {
+		return err
+	}
+	certificate, err := pair.TLS()
+	if err != nil {
+		return err
+	}
+	options.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	options.AllowNonTLS, options.TLSTimeout = true, 10
+	return options.ProcessConfigString(secrets.Accounts())
 }
 
 // Address is host:port, as this machine reaches the server.

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuyard/gpuyard/internal/access"
+	"github.com/gpuyard/gpuyard/internal/envfile"
+	"github.com/gpuyard/gpuyard/internal/render"
+)
+
+func init() { register("", newSecretsCommand) }
+
+func newSecretsCommand() *cobra.Command {
+	return newGroup("secrets", "Make, show and replace a deployment's passwords",
+		newSecretsInitCommand(), newSecretsShowCommand(), newSecretsRotateCommand())
+}
+
+func newSecretsInitCommand() *cobra.Command {
+	var d access.Deployment
+	cmd := &cobra.Command{
+		Use: "init DIR", Short: "Write a folder of credentials for each container",
+		Long: `Makes the passwords and the certificate authority that DIR lacks, and keeps those that it has.
+It then writes a folder for each container, to be mounted at ` + access.ConfigDir + `. Compose runs this at each start.`,
+		Args: cobra.ExactArgs(1), Annotations: map[string]string{noEnvFile: ""},
+	}
+	cmd.Flags().StringSliceVar(&d.NATS, "nats-host", []string{"nats"}, "`names` of the NATS servers; several make a cluster")
+	cmd.Flags().StringSliceVar(&d.Hosts, "host", nil, "further `names` or addresses for the servers' certificates")
+	cmd.Flags().StringVar(&d.SyncInterval, "sync-interval", "2m", "how often NATS writes through to disk, or always")
+	cmd.Flags().StringVar(&d.DatabaseURL, "outside-database", "", "`URL` of a PostgreSQL to use in place of the host postgres")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if span, err := time.ParseDuration(d.SyncInterval); d.SyncInterval != "always" && (err != nil || span <= 0) {
+			return usagef("--sync-interval is a span such as 10s, or always")
+		}
+		if len(d.NATS) == 0 {
+			return usagef("--nats-host needs a name")
+		}
+		if err := d.Write(args[0]); err != nil {
+			return err
+		}
+		cmd.PrintErrf("The credentials in %s are ready.\n", args[0])
+		return nil
+	}
+	return cmd
+}
+
+func newSecretsShowCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "show [NAME]", Short: "List the secrets' names, or print one secret", Args: cobra.MaximumNArgs(1)}
+	dir, output := bindSecretsDir(cmd), bindOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		secrets, err := dir.read()
+		if err != nil {
+			return err
+		}
+		if len(args) == 0 {
+			table := render.Table{Columns: []string{"name", "for"}}
+			for _, name := range slices.Sorted(maps.Keys(secrets.Passwords)) {
+				table.Add(render.Text(string(name)), render.Text(name.Use()))
+			}
+			return output.print(table)
+		}
+		secret := secrets.Get(access.Name(args[0]))
+		if secret == "" {
+			return usagef("no secret is called %q: `gpuyard secrets show` lists them", args[0])
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), secret)
+		return err
+	}
+	return cmd
+}
+
+func newSecretsRotateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "rotate NAME", Short: "Replace one NATS password or token, from the next start on", Args: cobra.ExactArgs(1)}
+	dir := bindSecretsDir(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := dir.read(); err != nil {
+			return err
+		}
+		if err := access.Rotate(dir.path, access.Name(args[0])); err != nil {
+			return err
+		}
+		cmd.PrintErrln("Replaced. The old secret works until the deployment is restarted.")
+		return nil
+	}
+	return cmd
+}
+
+// secretsDir is the folder that holds a deployment's secrets.
+type secretsDir struct{ path string }
+
+func bindSecretsDir(cmd *cobra.Command) *secretsDir {
+	d := &secretsDir{}
+	cmd.Annotations = map[string]string{noEnvFile: ""}
+	cmd.Flags().StringVar(&d.path, "dir", "", "`folder` of "+access.SecretsFile+" (default: that of gpuyard up, else "+access.ConfigDir+", else "+serviceDir+")")
+	return d
+}
+
+// serviceDir is where the systemd unit has `gpuyard up` keep its data.
+const serviceDir = "/var/lib/gpuyard"
+
+// read also settles path.
+func (d *secretsDir) read() (*access.Secrets, error) {
+	for _, dir := range []string{envfile.DefaultDir(), access.ConfigDir, serviceDir} {
+		if _, err := os.Stat(filepath.Join(dir, access.SecretsFile)); d.path == "" && err == nil {
+			d.path = dir
+		}
+	}
+	secrets, err := access.Read(d.path)
+	if d.path == "" || errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("found no deployment's secrets: run this as the user of `gpuyard up`, with its --dir, or as `docker compose run --rm cli …`")
+	}
+	return secrets, err
+}

@@ -1,0 +1,239 @@
+package access_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/gpuyard/gpuyard/internal/access"
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/stack"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// server is a NATS with the roles and the streams.
+type server struct {
+	t       *testing.T
+	secrets *Secrets
+	address string
+	admin   *bus.Bus
+}
+
+func newServer(t *testing.T) *server {
+	t.Parallel()
+	secrets, err := Ensure(t.TempDir())
+	require.NoError(t, err)
+	n, err := stack.StartNATS(stack.NATSConfig{Dir: t.TempDir(), Secrets: secrets})
+	require.NoError(t, err)
+	t.Cleanup(n.Stop)
+	s := &server{t: t, secrets: secrets, address: n.Address()}
+	s.admin = s.as(Admin)
+	require.NoError(t, s.as(Recorder).EnsureStreams(t.Context()))
+	return s
+}
+
+func (s *server) as(role Role) *bus.Bus {
+	return testkit.Connect(s.t, s.secrets.URL(role, "nats", s.address))
+}
+
+// permits reports whether the server lets a role do something. A refusal comes before the answer to a ping.
+func (s *server) permits(role Role, act func(*nats.Conn) error) bool {
+	conn := s.as(role).Conn()
+	defer conn.Close()
+	require.NoError(s.t, act(conn))
+	require.NoError(s.t, conn.Flush())
+	return !errors.Is(conn.LastError(), nats.ErrPermissionViolation)
+}
+
+func (s *server) stored(stream string) uint64 {
+	opened, err := s.admin.JetStream().Stream(s.t.Context(), stream)
+	require.NoError(s.t, err)
+	return opened.CachedInfo().State.Msgs
+}
+
+func fault() *events.Fault {
+	return &events.Fault{Envelope: events.NewSource("test").Next(events.TypeFault, time.Now()), Node: "n1", Kind: events.FaultGap, Class: events.ClassInfo}
+}
+
+func TestWhoMayPublish(t *testing.T) {
+	s := newServer(t)
+	for subject, allowed := range map[string][]Role{
+		"gpuyard.v1.measurement.n1":                                {Producer},
+		"gpuyard.v1.fault.n1":                                      {Producer, Router},
+		"gpuyard.v1.routing.m":                                     {Router},
+		"gpuyard.v1.trend.n1":                                      {Trends},
+		"gpuyard.v1.grant.n1":                                      {Admission},
+		"gpuyard.v1.migration.n1":                                  {Planner},
+		"gpuyard.rpc.v1.grant.acquire":                             {User, Planner},
+		"gpuyard.rpc.v1.move.claim":                                {User},
+		"gpuyard.rpc.v1.gpu.drain":                                 {Planner},
+		"$KV.GPUYARD_LEDGER.n1":                                    {Admission},
+		"$KV.GPUYARD_MOVES.m1":                                     {Planner},
+		"$KV.GPUYARD_LEADERS.planner":                              {Planner},
+		"$JS.API.DIRECT.GET.KV_GPUYARD_LEDGER":                     {Admission},
+		"$JS.API.CONSUMER.MSG.NEXT.GPUYARD_CONTROL.recorder":       {Recorder},
+		"$JS.API.CONSUMER.DELETE.GPUYARD_CONTROL.recorder":         {Recorder},
+		"$JS.API.CONSUMER.CREATE.GPUYARD_CONTROL.recorder.x":       {Recorder},
+		"$JS.API.CONSUMER.DURABLE.CREATE.GPUYARD_CONTROL.recorder": {Recorder},
+		"$JS.ACK.GPUYARD_CONTROL.recorder.1.1.1.1.0":               {Recorder},
+		"$JS.ACK._.hash.GPUYARD_CONTROL.recorder.1.1.1.1.0":        {Recorder},
+		"$JS.API.CONSUMER.CREATE.GPUYARD_CONTROL":                  nil,
+		"$JS.API.STREAM.CREATE.MINE":                               nil,
+		"$JS.API.STREAM.UPDATE.GPUYARD_CONTROL":                    nil,
+		"$JS.API.STREAM.PURGE.GPUYARD_CONTROL":                     nil,
+		"$JS.API.STREAM.DELETE.GPUYARD_CONTROL":                    nil,
+		"$JS.API.STREAM.MSG.DELETE.GPUYARD_CONTROL":                nil,
+	} {
+		for _, role := range Roles[:len(Roles)-1] {
+			got := s.permits(role, func(c *nats.Conn) error { return c.Publish(subject, nil) })
+			assert.Equal(t, slices.Contains(allowed, role), got, "%s on %s", role, subject)
+		}
+	}
+}
+
+func TestWhoMayListen(t *testing.T) {
+	s := newServer(t)
+	for subject, allowed := range map[string][]Role{
+		"gpuyard.v1.>":                 {Subscriber, Admin},
+		"gpuyard.rpc.v1.grant.acquire": {Admission, Admin},
+		"gpuyard.rpc.v1.move.claim":    {Planner, Admin},
+		"_INBOX_planner.>":             {Planner, Admin},
+		"$KV.>":                        {Admin},
+	} {
+		for _, role := range Roles {
+			got := s.permits(role, func(c *nats.Conn) error { _, err := c.SubscribeSync(subject); return err })
+			assert.Equal(t, slices.Contains(allowed, role), got, "%s on %s", role, subject)
+		}
+	}
+}
+
+func TestAProducersEventReachesEveryReader(t *testing.T) {
+	s, sent := newServer(t), fault()
+	live := s.as(Subscriber).Conn()
+	plain, err := live.SubscribeSync("gpuyard.v1.fault.*")
+	require.NoError(t, err)
+	require.NoError(t, live.Flush())
+	producer := s.as(Producer)
+	require.NoError(t, producer.Publish(t.Context(), sent))
+	state, err := producer.State(t.Context(), bus.Control)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, state.Unrecorded)
+
+	_, err = plain.NextMsg(testkit.Patience)
+	require.NoError(t, err)
+	for _, role := range Roles[1:] {
+		assert.Equal(t, sent.ID, testkit.Receive(t, testkit.Events[*events.Fault](t, s.as(role), events.TypeFault)).ID, role)
+	}
+}
+
+func TestASubscriberKeepsItsPlace(t *testing.T) {
+	s := newServer(t)
+	require.NoError(t, s.admin.Publish(t.Context(), fault(), fault(), fault()))
+	subscriber := s.as(Subscriber)
+	testkit.Go(t, func(ctx context.Context) error {
+		subscriber.Consume(ctx, bus.Consumer{Name: "billing", Stream: bus.Control}, func(context.Context, []bus.Message) error { return nil })
+		return nil
+	})
+	require.Eventually(t, func() bool {
+		c, err := s.admin.JetStream().Consumer(t.Context(), string(bus.Control), "billing")
+		return err == nil && c.CachedInfo().AckFloor.Stream == 3
+	}, testkit.Patience, 20*time.Millisecond)
+}
+
+func TestServicesLeadAndAnswer(t *testing.T) {
+	s := newServer(t)
+	admission, leading := s.as(Admission), make(chan error, 1)
+	testkit.Go(t, func(ctx context.Context) error {
+		return admission.Lead(ctx, "admission", func(ctx context.Context, _ uint64) error {
+			_, err := bus.Serve(ctx, admission, "grant.list", func(_ context.Context, n int) (int, error) { return n + 1, nil })
+			leading <- err
+			<-ctx.Done()
+			return nil
+		})
+	})
+	require.NoError(t, testkit.Receive(t, leading))
+	for _, caller := range []Role{User, Planner, Console, Admission, Admin} {
+		got, err := bus.Request[int](t.Context(), s.as(caller), "grant.list", 1)
+		require.NoError(t, err, caller)
+		assert.Equal(t, 2, got)
+	}
+	_, err := bus.Request[int](t.Context(), s.as(User), "move.claim", 1)
+	require.ErrorIs(t, err, bus.ErrNoService)
+
+	_, err = ops.Announce(t.Context(), s.as(Router), ops.New("router"), "test")
+	require.NoError(t, err)
+	_, err = s.as(Console).Conn().Request("gpuyard.rpc.v1.status", nil, testkit.Patience)
+	require.NoError(t, err)
+}
+
+// A reply subject, and a consumer's delivery subject, are the two ways to make the server publish for a client.
+func TestOutsideRolesCannotMakeTheServerWriteForThem(t *testing.T) {
+	s := newServer(t)
+	_, err := s.admin.KV(t.Context(), jetstream.KeyValueConfig{Bucket: "GPUYARD_LEDGER"})
+	require.NoError(t, err)
+	require.NoError(t, s.admin.Conn().Publish("gpuyard.v1.measurement.n1", []byte("x")))
+	const info = "$JS.API.STREAM.INFO.GPUYARD_MEASUREMENTS"
+	for _, role := range []Role{Producer, User, Subscriber} {
+		conn := s.as(role).Conn()
+		for _, target := range []string{"gpuyard.v1.grant.n1", "$KV.GPUYARD_LEDGER.n1"} {
+			require.NoError(t, conn.PublishRequest(info, target, nil))
+			require.NoError(t, conn.PublishRequest("gpuyard.v1.measurement.n1", target, nil))
+			require.NoError(t, conn.PublishRequest("$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher", "_INBOX.x", pushTo(t, target)))
+		}
+		_, err = conn.Request(info, nil, testkit.Patience)
+		require.NoError(t, err)
+	}
+	// The same request does write when it comes from the streams' own account.
+	require.NoError(t, s.admin.Conn().PublishRequest(info, "gpuyard.v1.trend.n1", nil))
+	require.Eventually(t, func() bool { return s.stored("GPUYARD_TRENDS") == 1 }, testkit.Patience, 20*time.Millisecond)
+	assert.Never(t, func() bool { return s.stored("GPUYARD_CONTROL")+s.stored("KV_GPUYARD_LEDGER") > 0 }, 300*time.Millisecond, 50*time.Millisecond)
+}
+
+func pushTo(t *testing.T, subject string) []byte {
+	request, err := json.Marshal(struct {
+		Stream string                   `json:"stream_name"`
+		Config jetstream.ConsumerConfig `json:"config"`
+	}{"GPUYARD_MEASUREMENTS", jetstream.ConsumerConfig{Name: "pusher", DeliverSubject: subject, DeliverGroup: "gpuyard", AckPolicy: jetstream.AckNonePolicy}})
+	require.NoError(t, err)
+	return request
+}
+
+func TestAPushedEventIsNoRequest(t *testing.T) {
+	s, calls := newServer(t), make(chan int, 8)
+	_, err := bus.Serve(t.Context(), s.as(Admission), "gpu.drain", func(_ context.Context, n int) (int, error) { calls <- n; return n, nil })
+	require.NoError(t, err)
+	_, err = s.as(Producer).Conn().Request("gpuyard.v1.measurement.n1", []byte("1"), testkit.Patience)
+	require.NoError(t, err)
+	_, err = s.as(User).Conn().Request("$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher", pushTo(t, "gpuyard.rpc.v1.gpu.drain"), testkit.Patience)
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		c, err := s.admin.JetStream().PushConsumer(t.Context(), "GPUYARD_MEASUREMENTS", "pusher")
+		return err == nil && c.CachedInfo().Delivered.Stream == 1
+	}, testkit.Patience, 20*time.Millisecond)
+
+	_, err = bus.Request[int](t.Context(), s.admin, "gpu.drain", 2)
+	require.NoError(t, err)
+	assert.Equal(t, 2, <-calls)
+	assert.Empty(t, calls)
+}
+
+func TestAGrantOnAFaultsSubjectIsNoGrant(t *testing.T) {
+	s, real := newServer(t), fault()
+	forged, err := events.Marshal(&events.Grant{Envelope: events.NewSource("test").Next(events.TypeGrant, time.Now()), Node: "n1"})
+	require.NoError(t, err)
+	producer := s.as(Producer)
+	_, err = producer.Conn().Request("gpuyard.v1.fault.n1", forged, testkit.Patience)
+	require.NoError(t, err)
+	require.NoError(t, producer.Publish(t.Context(), real))
+	assert.Equal(t, real.ID, testkit.Receive(t, testkit.Events[events.Event](t, s.as(Planner), events.TypeFault)).Head().ID)
+}
