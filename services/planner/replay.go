@@ -17,6 +17,8 @@ type (
 	ReplayGPU = replay.GPU
 	// ReplaySample is a workload's demand in a frame.
 	ReplaySample = replay.Sample
+	// Recording builds frames from recorded trends.
+	Recording = replay.Recording
 	// ReplayMove is a move that a replay made.
 	ReplayMove = replay.Move
 )

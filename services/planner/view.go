@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner/internal/decide"
@@ -16,7 +17,6 @@ import (
 
 const (
 	defaultWindow = time.Minute
-	mostAhead     = 30 * time.Second // an event dated later than this is from a wrong clock
 	// oldestFault is the age at which a fault is history. One that lasts shows in the GPU's health and in admission's drains.
 	oldestFault = 5 * time.Minute
 	// longestGather is how long a round waits, after a window's first trend, for those of the other nodes.
@@ -87,12 +87,12 @@ func (v *view) observe(e events.Event, now time.Time) {
 	defer v.mu.Unlock()
 	switch e := e.(type) {
 	case *events.Trend:
-		if age >= -mostAhead {
+		if age >= -fleet.MaxSkew {
 			v.fleet.Observe(e)
 			v.afterTrend(now)
 		}
 	case *events.Fault:
-		if e.Kind == events.FaultRecovered || e.Class == events.ClassHardware && age >= -mostAhead && age <= oldestFault {
+		if e.Kind == events.FaultRecovered || e.Class == events.ClassHardware && age >= -fleet.MaxSkew && age <= oldestFault {
 			v.fleet.ObserveFault(e)
 			v.wakeBy(now)
 		}

@@ -41,6 +41,7 @@ type slot struct {
 	incoming  bool    // a move is on its way here
 	stale     bool
 	closed    bool // it takes no workload
+	admits    bool // admission grants on it, so an operator has undrained it if its health is still faulty
 	evict     events.MigrationCause
 	evictWhy  string
 	pending   int
@@ -69,11 +70,12 @@ func newBoard(f *Fleet, r Round) *board {
 		byID: make(map[string]*slot, len(gpus)), byNode: map[string][]*slot{}, jobs: make(map[string]*job, len(f.workloads)),
 	}
 	for i, g := range gpus {
-		s := &b.slots[i]
-		b.seat(s, g)
-		s.checkHealth(f.faults)
+		b.seat(&b.slots[i], g)
 	}
 	b.applyLedger(&r.Ledger)
+	for i := range b.slots {
+		b.slots[i].checkHealth(f.faults)
+	}
 	for _, past := range r.Moves {
 		b.applyPast(past, f.window)
 	}
@@ -127,7 +129,7 @@ func (s *slot) checkHealth(faults map[string]fault) {
 	switch {
 	case reported && f.kind != events.FaultStalled:
 		s.empty(events.CauseFault, "has a hardware fault ("+cmp.Or(f.detail, string(f.kind))+")")
-	case s.health == events.HealthFaulty || s.health == events.HealthLost:
+	case s.health == events.HealthFaulty && !s.admits || s.health == events.HealthLost:
 		s.empty(events.CauseFault, "is "+string(s.health))
 	case reported || s.health != events.HealthOK && s.health != "":
 		s.closed = true
@@ -150,7 +152,8 @@ func (b *board) applyLedger(ledger *grants.Listing) {
 	}
 	for _, r := range ledger.Rooms {
 		if s := b.byID[r.GPUID]; s != nil {
-			s.room, s.closed = value(r.FreeBytes), s.closed || r.Closed != ""
+			s.room, s.admits = value(r.FreeBytes), r.Closed == ""
+			s.closed = s.closed || !s.admits
 		}
 	}
 	for i := range ledger.Grants {
