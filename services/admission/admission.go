@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/ops"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -34,8 +35,6 @@ const (
 	sweepPeriod = 250 * time.Millisecond
 	// deafAfter is the pause between two sweeps that shows the process itself to have been stopped.
 	deafAfter = 3 * time.Second
-	// lookBack is how much of the streams a new leader reads to learn the fleet.
-	lookBack = 2 * time.Minute
 )
 
 // Config sets up the service. Only Bus is required.
@@ -131,7 +130,7 @@ func (s *service) open(ctx context.Context) (*ledger.Ledger, error) {
 }
 
 func (s *service) follow(ctx context.Context, l *ledger.Ledger, caughtUp func()) {
-	view := bus.View{Types: []events.Type{events.TypeMeasurement, events.TypeFault}, Since: time.Now().Add(-lookBack), Live: true, CaughtUp: caughtUp}
+	view := bus.View{Types: []events.Type{events.TypeMeasurement, events.TypeFault}, Since: time.Now().Add(-fleet.WarmUp), Live: true, CaughtUp: caughtUp}
 	s.Bus.Follow(ctx, view, func(e events.Event) {
 		l.Note(func(b *decide.Book, now time.Time) { b.Observe(e, now) })
 	})

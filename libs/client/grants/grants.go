@@ -23,7 +23,7 @@ type Request struct {
 	Workload string `json:"workload,omitempty"`
 	// Node limits the choice to one machine.
 	Node string `json:"node,omitempty"`
-	// GPUIDs asks for exactly these GPUs, each as <node>/<UUID>.
+	// GPUIDs asks for exactly these GPUs, each as <node>/<UUID> or <node>/<index>.
 	GPUIDs []string `json:"gpu_ids,omitempty"`
 	// GPUCount is the number of GPUs. The default is one, or the length of GPUIDs.
 	GPUCount int `json:"gpu_count,omitempty"`
@@ -140,7 +140,8 @@ type GPU struct {
 type Room struct {
 	GPUID      string   `json:"gpu_id"`
 	TotalBytes *int64   `json:"total_bytes"`
-	FreeBytes  *int64   `json:"free_bytes"`       // null if it is unknown
+	FreeBytes  *int64   `json:"free_bytes"` // null if it is unknown
+	Simulated  bool     `json:"simulated"`
 	Closed     string   `json:"closed,omitempty"` // why the GPU takes no grants
 	Holders    []Holder `json:"holders"`          // the largest first
 }

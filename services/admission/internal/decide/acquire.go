@@ -79,10 +79,10 @@ func (a attempt) grant(p *placement, unbound *schedule.Record) grants.Decision {
 	c.State, c.Node, c.Bytes, c.Simulated, c.GrantedUnixUS = grants.Granted, n.name, p.bytesFor(c), n.simulated(), new(a.now.UnixMicro())
 	c.GPUs = nil
 	for _, g := range p.gpus {
-		c.GPUs = append(c.GPUs, n.address(g.device))
+		c.GPUs = append(c.GPUs, n.address(g.GPU))
 	}
 	c.bind(unbound)
-	reason := fmt.Sprintf("%s was free on %s, at a load of %.0f%%", size(p.gpus[0].free), p.gpus[0].device.GPUID, p.gpus[0].load)
+	reason := fmt.Sprintf("%s was free on %s, at a load of %.0f%%", size(p.gpus[0].free), p.gpus[0].GPUID, p.gpus[0].load)
 	b.edit(n, func() {
 		n.forget(c.GrantID)
 		n.Grants = append(n.Grants, c)

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -48,6 +49,7 @@ type Book struct {
 	opened      time.Time
 	lastEventUS int64
 
+	fleet  *fleet.Fleet
 	nodes  map[string]*node
 	sorted []*node // by name
 	bounds []bound // bounds[i] belongs to sorted[i]
@@ -61,7 +63,7 @@ type Book struct {
 // NewBook returns an empty book whose events come from source.
 func NewBook(settings Settings, source *events.Source, now time.Time) *Book {
 	b := &Book{
-		settings: settings, source: source, opened: now,
+		settings: settings, source: source, opened: now, fleet: fleet.New(),
 		nodes: map[string]*node{}, homes: map[string]*node{}, held: map[string]int64{}, waiting: map[*node]bool{},
 	}
 	b.node(AnyNode)
@@ -114,7 +116,7 @@ func (b *Book) touch(n *node) {
 func (b *Book) edit(n *node, change func()) {
 	b.reindex(n, change)
 	n.version++
-	n.Measured = n.Measured || n.measurement != nil
+	n.Measured = n.Measured || n.seen != nil
 	b.touch(n)
 }
 
@@ -128,6 +130,9 @@ func (b *Book) Load(name string, stored Entry, now time.Time) {
 		}
 	}
 	b.reindex(n, func() { n.Entry = stored })
+	for _, l := range n.Lifts {
+		b.lift(n, l, now)
+	}
 }
 
 func (b *Book) reindex(n *node, change func()) {

@@ -1,11 +1,9 @@
 package decide
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/gpuyard/gpuyard/libs/client/grants"
@@ -15,37 +13,45 @@ import (
 // Drain stops new grants on GPUs. Grants that they have stay.
 func (b *Book) Drain(r grants.DrainRequest, now time.Time) grants.DrainResult {
 	return b.onGPUs(r, now, func(n *node, gpuID string) {
-		if old := n.drain(gpuID); old == nil || old.Fault {
-			b.close(n, grants.Drain{GPUID: gpuID, UserName: r.UserName, Reason: tidy(r.Reason)}, now)
+		if n.drain(gpuID) != nil {
+			return
 		}
+		b.edit(n, func() {
+			n.Drains = append(n.Drains, grants.Drain{GPUID: gpuID, Node: n.name, UserName: r.UserName, Reason: tidy(r.Reason), SinceUnixUS: now.UnixMicro()})
+			b.recordGPU(n, gpuID, events.GrantDrained, r, now)
+		})
 	})
 }
 
 // Undrain lets GPUs take grants again, after a drain or a fault.
 func (b *Book) Undrain(r grants.DrainRequest, now time.Time) grants.DrainResult {
 	return b.onGPUs(r, now, func(n *node, gpuID string) {
-		if n.drain(gpuID) == nil && (!n.faulty(gpuID) || n.masked(gpuID)) {
+		g := n.gpu(gpuID)
+		faulty := g != nil && (g.State == events.HealthFaulty || g.Fault != nil)
+		if n.drain(gpuID) == nil && !faulty {
 			return
 		}
+		l := Lift{GPUID: gpuID, UnixUS: now.UnixMicro()}
 		b.edit(n, func() {
 			n.Drains = slices.DeleteFunc(n.Drains, func(d grants.Drain) bool { return d.GPUID == gpuID })
-			n.Lifts = slices.DeleteFunc(n.Lifts, func(l Lift) bool { return l.GPUID == gpuID })
-			n.Lifts = append(n.Lifts, Lift{GPUID: gpuID, UnixUS: now.UnixMicro(), Masks: true})
-			b.recordGPU(n, gpuID, events.GrantUndrained, r.UserName, tidy(r.Reason), now)
+			n.Lifts = append(slices.DeleteFunc(n.Lifts, func(old Lift) bool { return old.GPUID == gpuID }), l)
+			b.recordGPU(n, gpuID, events.GrantUndrained, r, now)
 		})
+		b.lift(n, l, now)
 	})
 }
 
-func (b *Book) close(n *node, d grants.Drain, now time.Time) {
-	d.Node, d.SinceUnixUS = n.name, now.UnixMicro()
-	b.edit(n, func() {
-		n.Drains = append(slices.DeleteFunc(n.Drains, func(old grants.Drain) bool { return old.GPUID == d.GPUID }), d)
-		b.recordGPU(n, d.GPUID, events.GrantDrained, d.UserName, d.Reason, now)
-	})
+// lift tells the fleet of an undrain.
+func (b *Book) lift(n *node, l Lift, now time.Time) {
+	e := &events.Grant{Envelope: events.Envelope{TimeUnixUS: l.UnixUS}, Node: n.name, Action: events.GrantUndrained, GPUIDs: []string{l.GPUID}}
+	if seen := b.fleet.Apply(e, now); seen != nil {
+		n.seen = seen
+		b.account(n)
+	}
 }
 
-func (b *Book) recordGPU(n *node, gpuID, action, user, reason string, now time.Time) {
-	b.record(n, &Claim{Grant: grants.Grant{Node: n.name, GPUCount: 1, UserName: user}, Named: []string{gpuID}}, action, reason, now)
+func (b *Book) recordGPU(n *node, gpuID, action string, r grants.DrainRequest, now time.Time) {
+	b.record(n, &Claim{Grant: grants.Grant{Node: n.name, GPUCount: 1, UserName: r.UserName}, Named: []string{gpuID}}, action, tidy(r.Reason), now)
 }
 
 func (b *Book) onGPUs(r grants.DrainRequest, now time.Time, change func(*node, string)) (result grants.DrainResult) {
@@ -83,10 +89,8 @@ func (b *Book) resolve(name string) (found *node, ids []string, err error) {
 
 func (n *node) matching(name string) (ids []string) {
 	for _, g := range n.gpus {
-		d := g.device
-		byIndex := d.DeviceIndex != nil && d.ParentGPUID == nil && name == n.name+"/"+strconv.FormatInt(*d.DeviceIndex, 10)
-		if name == d.GPUID || name == d.DeviceIdentifier || byIndex || name == n.name && d.ParentGPUID == nil {
-			ids = append(ids, d.GPUID)
+		if n.calls(g.GPU, name) || name == g.DeviceIdentifier || name == n.name && g.ParentGPUID == nil {
+			ids = append(ids, g.GPUID)
 		}
 	}
 	for _, d := range n.Drains { // a drained GPU may have been taken out, or its node switched off
@@ -102,31 +106,4 @@ func (e *Entry) drain(gpuID string) *grants.Drain {
 		return &e.Drains[i]
 	}
 	return nil
-}
-
-func (e *Entry) lift(gpuID string) *Lift {
-	if i := slices.IndexFunc(e.Lifts, func(l Lift) bool { return l.GPUID == gpuID }); i >= 0 {
-		return &e.Lifts[i]
-	}
-	return nil
-}
-
-func (e *Entry) masked(gpuID string) bool {
-	l := e.lift(gpuID)
-	return l != nil && l.Masks
-}
-
-func (n *node) faulty(gpuID string) bool {
-	if n.measurement == nil {
-		return false
-	}
-	d := n.device(gpuID)
-	return d != nil && d.Health != nil && *d.Health == events.HealthFaulty
-}
-
-func describeDrain(d *grants.Drain) string {
-	if d.Fault {
-		return "faulty (" + d.Reason + ")"
-	}
-	return "drained by " + d.UserName + " (" + cmp.Or(d.Reason, "no reason given") + ")"
 }

@@ -75,12 +75,10 @@ func (e Ending) decision() grants.Decision {
 	return d
 }
 
-// Lift records an undrain, which overrides the GPU's faults up to that time.
+// Lift records the undrain of a faulty GPU, for as long as its measurements still carry that fault.
 type Lift struct {
 	GPUID  string `json:"gpu_id"`
 	UnixUS int64  `json:"unix_us"`
-	// Masks is true while measurements still carry the fault that was lifted.
-	Masks bool `json:"masks,omitempty"`
 }
 
 // While a request passes from one entry to another it can be in both. The higher rank is the later state.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
-	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 const (
@@ -59,7 +59,7 @@ func (b *Book) neverFits(c *Claim, now time.Time) string {
 	from, to := b.span(c.Node)
 	var s survey
 	for _, n := range b.sorted[from:to] {
-		if n.measurement == nil && n.Measured || s.add(n, c, limit) >= c.GPUCount {
+		if n.seen == nil && n.Measured || s.add(n, c, limit) >= c.GPUCount {
 			return ""
 		}
 	}
@@ -78,15 +78,14 @@ type survey struct {
 
 // add returns how many of n's GPUs might one day suit c.
 func (s *survey) add(n *node, c *Claim, limit int64) (suit int) {
-	s.measured = s.measured || n.measurement != nil
+	s.measured = s.measured || n.seen != nil
 	s.simulated = s.simulated || n.simulated() && !c.AllowSimulated
 	for _, g := range n.gpus {
-		if !n.eligible(c, g.device) || n.sliced(g.device) {
+		if !n.eligible(c, g.GPU) || g.HasSlices {
 			continue
 		}
 		s.gpus, s.largest = s.gpus+1, max(s.largest, g.capacity)
-		h := g.device.Health
-		silent := g.device.MemoryTotalBytes == nil && h != nil && (*h == events.HealthLost || *h == events.HealthStalled)
+		silent := g.MemoryTotalBytes == nil && !g.Healthy()
 		if c.Whole && limit > 0 && g.capacity*int64(c.GPUCount) > limit {
 			s.overCap = true
 		} else if silent || g.capacity >= max(c.Bytes, 1) {
@@ -156,7 +155,7 @@ func (b *Book) roomiest(c *Claim, now time.Time) (rooms []grants.Room) {
 			if s.gpu.closed != "" || !n.fresh(now) {
 				s.free = -1
 			}
-			if n.eligible(c, s.gpu.device) {
+			if n.eligible(c, s.gpu.GPU) {
 				top = append(top, s)
 			}
 		}
@@ -164,22 +163,21 @@ func (b *Book) roomiest(c *Claim, now time.Time) (rooms []grants.Room) {
 		top = top[:min(len(top), shownGPUs)]
 	}
 	for _, s := range top {
-		rooms = append(rooms, s.node.room(s.gpu.device.GPUID, now))
+		rooms = append(rooms, s.node.room(s.gpu.GPUID, now))
 	}
 	return rooms
 }
 
 func (n *node) room(gpuID string, now time.Time) grants.Room {
-	room := grants.Room{GPUID: gpuID, Holders: []grants.Holder{}}
-	i := slices.IndexFunc(n.gpus, func(g gpu) bool { return g.device.GPUID == gpuID })
-	if i < 0 {
+	room := grants.Room{GPUID: gpuID, Simulated: n.simulated(), Holders: []grants.Holder{}}
+	g := n.gpu(gpuID)
+	if g == nil {
 		room.Closed = "not measured"
 		return room
 	}
-	g := &n.gpus[i]
-	room.TotalBytes, room.Closed, room.Holders = g.device.MemoryTotalBytes, g.closed, n.holders(g.device)
+	room.TotalBytes, room.Closed, room.Holders = g.MemoryTotalBytes, g.closed, n.holders(g.GPU)
 	if room.Closed == "" && !n.fresh(now) {
-		room.Closed = fmt.Sprintf("last measured %v ago", now.Sub(n.measurement.Time()).Round(time.Second))
+		room.Closed = fmt.Sprintf("last measured %v ago", now.Sub(n.seen.Measurement.Time()).Round(time.Second))
 	}
 	if room.Closed == "" {
 		room.FreeBytes = new(g.free)
@@ -188,21 +186,18 @@ func (n *node) room(gpuID string, now time.Time) grants.Room {
 }
 
 // holders lists a device's grants, then its other processes by workload, then use that no process accounts for.
-func (n *node) holders(d *events.Device) []grants.Holder {
+func (n *node) holders(d *fleet.GPU) []grants.Holder {
 	holders, granted := []grants.Holder{}, map[string]bool{}
 	for _, c := range n.Grants {
 		if c.holds(d.GPUID) {
-			used, _ := n.use(c.GrantID, d.GPUID)
+			used, _ := use(d, c.GrantID)
 			holders, granted[c.GrantID] = append(holders, grants.Holder{GrantID: c.GrantID, UserName: c.UserName, Workload: c.Workload, Bytes: max(c.Bytes, used)}), true
 		}
 	}
 	var listed int64
-	for _, p := range n.measurement.Processes {
-		if p.GPUID != d.GPUID {
-			continue
-		}
-		if listed += memoryOf(&p); !granted[text(p.GrantID)] {
-			holders = addUse(holders, grants.Holder{UserName: text(p.UserName), Workload: text(p.Workload), Bytes: memoryOf(&p)})
+	for _, p := range d.Processes {
+		if listed += memoryOf(p); !granted[text(p.GrantID)] {
+			holders = addUse(holders, grants.Holder{UserName: text(p.UserName), Workload: text(p.Workload), Bytes: memoryOf(p)})
 		}
 	}
 	if d.MemoryUsed != nil && int64(*d.MemoryUsed) > listed {

@@ -62,11 +62,11 @@ func (b *Book) resume(r grants.Renewal, id string, now time.Time) grants.Decisio
 	}
 	c.GrantID, c.GPUs, c.Adopted = id, nil, old.Adopted
 	for _, gpuID := range c.Named {
-		i := slices.IndexFunc(n.gpus, func(g gpu) bool { return g.device.GPUID == gpuID })
-		if i < 0 || !n.retakes(c, &n.gpus[i]) {
+		g := n.gpu(gpuID)
+		if g == nil || !n.retakes(c, g) {
 			return refusal(grants.NoRoom, "%s no longer has %s free", gpuID, size(c.Bytes))
 		}
-		c.GPUs = append(c.GPUs, n.address(n.gpus[i].device))
+		c.GPUs = append(c.GPUs, n.address(g.GPU))
 	}
 	c.State, c.Simulated, c.GrantedUnixUS = grants.Granted, n.simulated(), new(now.UnixMicro())
 	if old.Schedule != nil {
@@ -85,9 +85,9 @@ func (b *Book) resume(r grants.Renewal, id string, now time.Time) grants.Decisio
 }
 
 func (n *node) retakes(c *Claim, g *gpu) bool {
-	used, _ := n.use(c.GrantID, g.device.GPUID)
-	shared := slices.ContainsFunc(n.Grants, func(other *Claim) bool { return other.holds(g.device.GPUID) && (c.Whole || other.Whole) })
-	return g.closed == "" && !shared && n.eligible(c, g.device) && g.free+used >= c.Bytes
+	used, _ := use(g.GPU, c.GrantID)
+	shared := slices.ContainsFunc(n.Grants, func(other *Claim) bool { return other.holds(g.GPUID) && (c.Whole || other.Whole) })
+	return g.closed == "" && !shared && n.eligible(c, g.GPU) && g.free+used >= c.Bytes
 }
 
 // Adopt hands a move's reservation to the job that moves.

@@ -26,7 +26,7 @@ func (b *Book) List(q grants.Query, now time.Time) grants.Listing {
 		l.Waiters = append(l.Waiters, b.waitersOf(n)...)
 		l.Drains = append(l.Drains, n.Drains...)
 		for i := 0; q.Rooms && i < len(n.gpus); i++ {
-			l.Rooms = append(l.Rooms, n.room(n.gpus[i].device.GPUID, now))
+			l.Rooms = append(l.Rooms, n.room(n.gpus[i].GPUID, now))
 		}
 	}
 	return l

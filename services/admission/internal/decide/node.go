@@ -2,11 +2,14 @@ package decide
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -24,17 +27,17 @@ const (
 // node is an entry, with what the node's latest measurement makes of it.
 type node struct {
 	Entry
-	name        string
-	version     uint64
-	measurement *events.Measurement
-	staleAt     time.Time
-	lastEnd     time.Time // when a grant last ended
-	gpus        []gpu
+	name    string
+	version uint64
+	seen    *fleet.Node // nil until it is measured
+	arrived time.Time   // when that measurement came, by our clock
+	lastEnd time.Time   // when a grant last ended
+	gpus    []gpu
 }
 
 type gpu struct {
+	*fleet.GPU
 	offer
-	device   *events.Device
 	closed   string // why it takes no grants; empty if it does
 	capacity int64  // the total less headroom; 0 if it is unknown
 	// reachable is what would be free if every grant ended. Other use may stay for ever.
@@ -56,9 +59,9 @@ type bound struct {
 	staleAtUS                          int64
 }
 
-func (n *node) fresh(now time.Time) bool { return now.Before(n.staleAt) }
+func (n *node) fresh(now time.Time) bool { return n.seen != nil && n.seen.Fresh(now) }
 
-func (n *node) simulated() bool { return n.measurement != nil && n.measurement.Simulated }
+func (n *node) simulated() bool { return n.seen != nil && n.seen.Measurement.Simulated }
 
 func (b *Book) search(name string) int {
 	at, _ := slices.BinarySearchFunc(b.sorted, name, func(n *node, name string) int { return cmp.Compare(n.name, name) })
@@ -67,13 +70,13 @@ func (b *Book) search(name string) int {
 
 // account works out what each of n's GPUs offers.
 func (b *Book) account(n *node) {
-	if n.measurement == nil {
+	if n.seen == nil {
 		return
 	}
-	best := bound{leastFree: math.MaxInt64, leastLoad: math.Inf(1), staleAtUS: n.staleAt.UnixMicro()}
+	best := bound{leastFree: math.MaxInt64, leastLoad: math.Inf(1), staleAtUS: n.seen.FreshUntil.UnixMicro()}
 	n.gpus = n.gpus[:0]
-	for i := range n.measurement.Devices {
-		g := n.weigh(&n.measurement.Devices[i], b.settings.HeadroomBytes)
+	for _, d := range n.seen.GPUs {
+		g := n.weigh(d, b.settings.HeadroomBytes)
 		n.gpus = append(n.gpus, g)
 		if g.closed == "" {
 			best.mostFree, best.leastFree = max(best.mostFree, g.free), min(best.leastFree, g.free)
@@ -85,9 +88,9 @@ func (b *Book) account(n *node) {
 
 // weigh applies the rule: free memory is the total, less headroom, less the device's use outside
 // grants, less the greater of granted and used for each grant.
-func (n *node) weigh(d *events.Device, headroom int64) gpu {
-	g := gpu{device: d, closed: n.closure(d), offer: offer{load: startingLoad}}
-	if t := d.MemoryTotalBytes; t != nil && *t <= maxDeviceBytes && !n.sliced(d) {
+func (n *node) weigh(d *fleet.GPU, headroom int64) gpu {
+	g := gpu{GPU: d, closed: n.closure(d), offer: offer{load: startingLoad}}
+	if t := d.MemoryTotalBytes; t != nil && *t <= maxDeviceBytes && !d.HasSlices {
 		g.capacity = max(0, *t-headroom)
 	}
 	if g.closed != "" {
@@ -101,7 +104,7 @@ func (n *node) weigh(d *events.Device, headroom int64) gpu {
 		if !c.holds(d.GPUID) {
 			continue
 		}
-		used, seen := n.use(c.GrantID, d.GPUID)
+		used, seen := use(d, c.GrantID)
 		outside, reserved, whole = outside-used, reserved+max(c.Bytes, used), whole || c.Whole
 		if !seen {
 			g.load, unseen = g.load+startingLoad, unseen+c.Bytes
@@ -112,25 +115,25 @@ func (n *node) weigh(d *events.Device, headroom int64) gpu {
 	}
 	g.unshared = reserved == 0 && outside <= idleBytes
 	g.reachable = g.capacity
-	if n.measurement.Time().After(n.lastEnd) { // else the use that it shows may have ended since
-		g.reachable -= max(0, int64(*d.MemoryUsed)-n.useUnderGrants(d.GPUID)-unseen)
+	if n.seen.Measurement.Time().After(n.lastEnd) { // else the use that it shows may have ended since
+		g.reachable -= max(0, int64(*d.MemoryUsed)-useUnderGrants(d)-unseen)
 	}
 	return g
 }
 
 // use returns the memory that a grant's processes hold on a GPU, and whether it has any there.
-func (n *node) use(grantID, gpuID string) (bytes int64, seen bool) {
-	for i := range n.measurement.Processes {
-		if p := &n.measurement.Processes[i]; p.GrantID != nil && *p.GrantID == grantID && p.GPUID == gpuID {
+func use(d *fleet.GPU, grantID string) (bytes int64, seen bool) {
+	for _, p := range d.Processes {
+		if p.GrantID != nil && *p.GrantID == grantID {
 			bytes, seen = min(bytes+memoryOf(p), maxDeviceBytes), true
 		}
 	}
 	return bytes, seen
 }
 
-func (n *node) useUnderGrants(gpuID string) (bytes int64) {
-	for i := range n.measurement.Processes {
-		if p := &n.measurement.Processes[i]; p.GrantID != nil && p.GPUID == gpuID {
+func useUnderGrants(d *fleet.GPU) (bytes int64) {
+	for _, p := range d.Processes {
+		if p.GrantID != nil {
 			bytes = min(bytes+memoryOf(p), maxDeviceBytes)
 		}
 	}
@@ -146,17 +149,22 @@ func memoryOf(p *events.Process) int64 {
 }
 
 // closure says why a device takes no grants, or nothing if it does.
-func (n *node) closure(d *events.Device) string {
-	if why := n.outOfService(d); why != "" {
+func (n *node) closure(d *fleet.GPU) string {
+	if why := n.withheld(d); why != "" {
 		return why
 	}
 	if d.ParentGPUID != nil {
-		if parent := n.device(*d.ParentGPUID); parent != nil && n.outOfService(parent) != "" {
-			return "its GPU is " + n.outOfService(parent)
+		i := slices.IndexFunc(n.seen.GPUs, func(g *fleet.GPU) bool { return g.GPUID == *d.ParentGPUID })
+		if i >= 0 && n.withheld(n.seen.GPUs[i]) != "" {
+			return "its GPU is " + n.withheld(n.seen.GPUs[i])
 		}
 	}
 	switch {
-	case n.sliced(d):
+	case !d.Healthy() && d.Fault != nil && d.Fault.Code != nil:
+		return fmt.Sprintf("%s (%s %d)", d.State, d.Fault.Kind, *d.Fault.Code)
+	case !d.Healthy():
+		return string(d.State)
+	case d.HasSlices:
 		return "split into MIG slices"
 	case d.MemoryUsed == nil || d.MemoryTotalBytes == nil || *d.MemoryTotalBytes > maxDeviceBytes:
 		return "its memory is unknown"
@@ -164,48 +172,42 @@ func (n *node) closure(d *events.Device) string {
 	return ""
 }
 
-func (n *node) outOfService(d *events.Device) string {
+// withheld says whether an operator or another scheduler has taken the device.
+func (n *node) withheld(d *fleet.GPU) string {
 	if drain := n.drain(d.GPUID); drain != nil {
-		return describeDrain(drain)
-	}
-	switch {
-	case d.Health == nil:
-		return "of unknown health"
-	case *d.Health == events.HealthFaulty && n.masked(d.GPUID):
-	case *d.Health != events.HealthOK && *d.Health != events.HealthThrottled:
-		return string(*d.Health)
+		return "drained by " + drain.UserName + " (" + cmp.Or(drain.Reason, "no reason given") + ")"
 	}
 	for _, a := range d.Allocations {
 		if a.Source == "kubernetes" || a.Source == "slurm" {
 			return "given to " + a.Workload
 		}
 	}
+	for _, p := range d.Processes { // where allocations cannot be read, a process gives them away
+		if w := p.Workload; d.Allocations == nil && w != nil && (strings.HasPrefix(*w, "k8s:") || strings.HasPrefix(*w, "slurm:")) {
+			return "given to " + *w
+		}
+	}
 	return ""
 }
 
-func (n *node) device(gpuID string) *events.Device {
-	for i := range n.measurement.Devices {
-		if d := &n.measurement.Devices[i]; d.GPUID == gpuID {
-			return d
-		}
+// gpu returns one of the node's measured GPUs, or nil.
+func (n *node) gpu(gpuID string) *gpu {
+	if i := slices.IndexFunc(n.gpus, func(g gpu) bool { return g.GPUID == gpuID }); i >= 0 {
+		return &n.gpus[i]
 	}
 	return nil
 }
 
-func (n *node) sliced(d *events.Device) bool {
-	for i := range n.measurement.Devices {
-		if parent := n.measurement.Devices[i].ParentGPUID; parent != nil && *parent == d.GPUID {
-			return true
-		}
-	}
-	return false
+// calls says whether name is the device's id, or <node>/<index>.
+func (n *node) calls(d *fleet.GPU, name string) bool {
+	return name == d.GPUID || d.DeviceIndex != nil && d.ParentGPUID == nil && name == n.name+"/"+strconv.FormatInt(*d.DeviceIndex, 10)
 }
 
 // address says how a job reaches the device.
-func (n *node) address(d *events.Device) grants.GPU {
+func (n *node) address(d *fleet.GPU) grants.GPU {
 	g := grants.GPU{GPUID: d.GPUID, Vendor: d.Vendor, DeviceIdentifier: d.DeviceIdentifier, DeviceIndex: d.DeviceIndex}
-	for i := range n.measurement.Devices {
-		if other := &n.measurement.Devices[i]; other.Vendor == d.Vendor && other.ParentGPUID == nil && busOrder(other, d) < 0 {
+	for _, other := range n.seen.GPUs {
+		if other.Vendor == d.Vendor && other.ParentGPUID == nil && busOrder(other.Device, d.Device) < 0 {
 			g.VendorIndex++
 		}
 	}

@@ -2,53 +2,42 @@ package decide
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Observe takes in a measurement or a fault. It ignores other events, imports and events from the future.
+// Observe takes in a measurement or a fault, under the fleet's rules for what is live.
 func (b *Book) Observe(e events.Event, now time.Time) {
-	if head := e.Head(); head.Imported || head.Time().After(now.Add(5*time.Second)) {
+	seen := b.fleet.Apply(e, now)
+	if seen == nil || seen.Name == AnyNode || len(seen.Name) > maxNameBytes {
 		return
 	}
-	switch e := e.(type) {
-	case *events.Measurement:
-		b.measure(e, now)
-	case *events.Fault:
-		b.fault(e, now)
+	n := b.node(seen.Name)
+	if n.seen == nil || n.seen.Measurement != seen.Measurement {
+		n.arrived = now
 	}
-}
-
-func (b *Book) measure(m *events.Measurement, now time.Time) {
-	if m.Node == AnyNode || len(m.Node) > maxNameBytes {
-		return
-	}
-	n := b.node(m.Node)
-	if n.measurement != nil && m.TimeUnixUS <= n.measurement.TimeUnixUS {
-		return
-	}
-	n.measurement, n.staleAt = m, m.Time().Add(freshFor(m))
+	n.seen = seen
 	b.account(n)
-	for i, l := range n.Lifts {
-		if d := n.device(l.GPUID); l.Masks && m.TimeUnixUS > l.UnixUS && d != nil && d.Health != nil && *d.Health == events.HealthOK {
-			b.edit(n, func() { n.Lifts[i].Masks = false })
-		}
+	if spent := n.spentLift(); slices.ContainsFunc(n.Lifts, spent) {
+		b.edit(n, func() { n.Lifts = slices.DeleteFunc(n.Lifts, spent) })
 	}
 	for _, c := range n.Grants {
 		b.watchUse(n, c, now)
 	}
 }
 
-func freshFor(m *events.Measurement) time.Duration {
-	interval := 5 * time.Second
-	for i := range m.Devices {
-		if ms := m.Devices[i].IntervalMS; ms != nil {
-			interval = max(interval, time.Duration(min(*ms, 600_000))*time.Millisecond)
+// spentLift tells a lift that must not outlive this replica: its GPU is well again, or has a new fault.
+func (n *node) spentLift() func(Lift) bool {
+	return func(l Lift) bool {
+		g := n.gpu(l.GPUID)
+		if g == nil {
+			return false
 		}
+		well := g.Health != nil && *g.Health == events.HealthOK && n.seen.Measurement.TimeUnixUS > l.UnixUS
+		return well || g.State == events.HealthFaulty && g.ParentGPUID == nil
 	}
-	return 3 * interval
 }
 
 // watchUse keeps c's peak, and reports use above the grant: at first, and again each time that it grows by a quarter.
@@ -56,8 +45,10 @@ func (b *Book) watchUse(n *node, c *Claim, now time.Time) {
 	var most int64
 	var on string
 	for _, g := range c.GPUs {
-		if used, _ := n.use(c.GrantID, g.GPUID); used > most {
-			most, on = used, g.GPUID
+		if d := n.gpu(g.GPUID); d != nil {
+			if used, _ := use(d.GPU, c.GrantID); used > most {
+				most, on = used, g.GPUID
+			}
 		}
 	}
 	if most > 0 && (c.PeakUsedBytes == nil || most > *c.PeakUsedBytes) {
@@ -70,21 +61,4 @@ func (b *Book) watchUse(n *node, c *Claim, now time.Time) {
 			b.record(n, c, events.GrantExceeded, fmt.Sprintf("it uses %s on %s, and was granted %s", size(most), on, size(c.Bytes)), now)
 		})
 	}
-}
-
-// fault closes a GPU with a hardware fault until it is undrained. The ledger keeps that, because a
-// producer that restarts may have forgotten the fault. Lost and stalled devices follow their health.
-func (b *Book) fault(f *events.Fault, now time.Time) {
-	if f.Class != events.ClassHardware || f.GPUID == nil || f.Kind == events.FaultLost || f.Kind == events.FaultStalled || f.Node == AnyNode {
-		return
-	}
-	n := b.node(f.Node)
-	if l := n.lift(*f.GPUID); l != nil && f.TimeUnixUS <= l.UnixUS || n.drain(*f.GPUID) != nil || len(n.Drains) >= maxGrantsPerNode {
-		return
-	}
-	reason := string(f.Kind)
-	if f.Code != nil {
-		reason = fmt.Sprint(f.Kind, " ", *f.Code)
-	}
-	b.close(n, grants.Drain{GPUID: *f.GPUID, Fault: true, Reason: tidy(reason + ": " + f.Detail)}, now)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -92,7 +93,7 @@ func (b *Book) span(name string) (from, to int) {
 // choose appends n's best GPUs for c to into: as many as c wants, or fewer if n has too few.
 func (n *node) choose(c *Claim, goal goal, into []*gpu) []*gpu {
 	for i := range n.gpus {
-		if g := &n.gpus[i]; g.closed == "" && !g.heldBack && goal.suits(g) && n.eligible(c, g.device) {
+		if g := &n.gpus[i]; g.closed == "" && !g.heldBack && goal.suits(g) && n.eligible(c, g.GPU) {
 			into = append(into, g)
 		}
 	}
@@ -107,18 +108,18 @@ func (n *node) choose(c *Claim, goal goal, into []*gpu) []*gpu {
 func oneVendor(gpus []*gpu, want int) []*gpu {
 	counts := map[events.Vendor]int{}
 	for _, g := range gpus {
-		vendor := g.device.Vendor
+		vendor := g.Vendor
 		if counts[vendor]++; counts[vendor] == want {
-			return slices.DeleteFunc(gpus, func(g *gpu) bool { return g.device.Vendor != vendor })
+			return slices.DeleteFunc(gpus, func(g *gpu) bool { return g.Vendor != vendor })
 		}
 	}
 	return gpus[:0]
 }
 
 // eligible says whether c could ever use the device. A process reaches only one MIG slice.
-func (n *node) eligible(c *Claim, d *events.Device) bool {
+func (n *node) eligible(c *Claim, d *fleet.GPU) bool {
 	return (c.AllowSimulated || !n.simulated()) &&
-		(len(c.Named) == 0 || slices.Contains(c.Named, d.GPUID)) &&
+		(len(c.Named) == 0 || slices.ContainsFunc(c.Named, func(name string) bool { return n.calls(d, name) })) &&
 		(c.GPUCount == 1 || d.ParentGPUID == nil)
 }
 

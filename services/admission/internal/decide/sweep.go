@@ -39,19 +39,19 @@ func (b *Book) age(n *node, c *Claim, now time.Time) {
 			c.State, c.LapsedUnixUS = grants.Lapsed, now.UnixMicro()
 			b.record(n, c, events.GrantLapsed, fmt.Sprintf("no renewal for %v", time.Duration(c.LeaseMS)*time.Millisecond), now)
 		})
-	case c.State == grants.Lapsed && n.fresh(now) && n.measurement.TimeUnixUS > c.LapsedUnixUS && !n.mayRun(c):
+	case c.State == grants.Lapsed && n.fresh(now) && min(n.seen.Measurement.TimeUnixUS, n.arrived.UnixMicro()) > c.LapsedUnixUS && !n.mayRun(c):
 		b.end(n, c, Ending{Cause: grants.Expired}, "its lease lapsed, and its node shows no process of it", now)
 	}
 }
 
 // mayRun says whether the node's measurement shows a process of c, or cannot rule one out.
 func (n *node) mayRun(c *Claim) bool {
-	m := n.measurement
+	m := n.seen.Measurement
 	if slices.ContainsFunc(m.Processes, func(p events.Process) bool { return p.GrantID != nil && *p.GrantID == c.GrantID }) {
 		return true
 	}
 	return slices.ContainsFunc(c.GPUs, func(g grants.GPU) bool {
-		d := n.device(g.GPUID)
+		d := n.gpu(g.GPUID)
 		return d != nil && (d.MemoryUsed == nil || m.Processes == nil && *d.MemoryUsed > idleBytes)
 	})
 }

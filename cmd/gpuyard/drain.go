@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuyard/gpuyard/internal/grantview"
+	"github.com/gpuyard/gpuyard/libs/client"
+	"github.com/gpuyard/gpuyard/libs/client/grants"
+)
+
+func init() {
+	register("", newDrainCommand)
+	register("", newUndrainCommand)
+}
+
+func newDrainCommand() *cobra.Command {
+	return newSteerCommand("drain", "Stop new grants on a GPU, and have the planner empty it", (*client.Client).Drain)
+}
+
+func newUndrainCommand() *cobra.Command {
+	return newSteerCommand("undrain", "Put a drained or faulty GPU back in service", (*client.Client).Undrain)
+}
+
+func newSteerCommand(name, short string, call func(*client.Client, context.Context, grants.DrainRequest) ([]grants.Room, error)) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name + " GPU",
+		Short: short,
+		Long:  short + ".\n\nGPU is <node>/<UUID>, <node>/<index>, a UUID, or a node's name for all of its GPUs. It needs an operator's credentials.",
+		Args:  cobra.ExactArgs(1),
+	}
+	reason := cmd.Flags().String("reason", "", "why, for the record and for those who are refused")
+	nats, output := bindNATS(cmd), bindOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return withAdmission(cmd, nats, func(ctx context.Context, c *client.Client) error {
+			rooms, err := call(c, ctx, grants.DrainRequest{GPU: args[0], Reason: *reason})
+			if err != nil {
+				return err
+			}
+			return output.print(grantview.Rooms(rooms))
+		})
+	}
+	return cmd
+}

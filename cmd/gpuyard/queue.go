@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuyard/gpuyard/internal/grantview"
+	"github.com/gpuyard/gpuyard/libs/client"
+	"github.com/gpuyard/gpuyard/libs/client/grants"
+)
+
+func init() { register("", newQueueCommand) }
+
+// admissionPatience covers a standby's takeover from a replica that crashed.
+const admissionPatience = 15 * time.Second
+
+// withAdmission runs a command's calls to the admission service.
+func withAdmission(cmd *cobra.Command, nats *natsFlags, calls func(context.Context, *client.Client) error) error {
+	b, err := nats.connect(cmd.Name())
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), admissionPatience)
+	defer cancel()
+	return calls(ctx, client.Over(b, nil))
+}
+
+func newQueueCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "queue", Short: "List grants, waiters and drained GPUs", Args: cobra.NoArgs}
+	var query grants.Query
+	cmd.Flags().StringVar(&query.Node, "node", "", "list only this node")
+	cmd.Flags().BoolVar(&query.Rooms, "free", false, "list GPUs instead: what each has free, and who holds the rest")
+	nats, output := bindNATS(cmd), bindOutput(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withAdmission(cmd, nats, func(ctx context.Context, c *client.Client) error {
+			listing, err := c.List(ctx, query)
+			if err != nil {
+				return err
+			}
+			if query.Rooms {
+				return output.print(grantview.Rooms(listing.Rooms))
+			}
+			return output.print(grantview.Queue(listing, time.Now()))
+		})
+	}
+	cmd.AddCommand(newCancelCommand())
+	return cmd
+}
+
+func newCancelCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cancel GRANT...",
+		Short: "Take your requests out of the queue",
+		Long:  "GRANT is a grant id, or its first 6 digits or more.",
+		Args:  cobra.MinimumNArgs(1),
+	}
+	force := cmd.Flags().Bool("force", false, "as an operator, cancel anybody's request or grant; gpuyard run then stops its job")
+	nats := bindNATS(cmd)
+	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
+		return withAdmission(cmd, nats, func(ctx context.Context, c *client.Client) (problems error) {
+			for _, id := range ids {
+				err := c.Cancel(ctx, id, *force && typed(cmd, "force"))
+				if problems = errors.Join(problems, err); err == nil {
+					fmt.Fprintln(cmd.OutOrStdout(), "cancelled", id)
+				}
+			}
+			return problems
+		})
+	}
+	return cmd
+}
