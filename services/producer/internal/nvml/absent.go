@@ -1,0 +1,9 @@
+//go:build !linux || !cgo
+
+package nvml
+
+import "syscall"
+
+const built = false
+
+var childAttributes *syscall.SysProcAttr
