@@ -1,0 +1,130 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Pod is what the API server knows of a pod.
+type Pod struct {
+	Namespace, Name string
+	Controller      string // such as Deployment/chat
+	Labels          map[string]string
+	Containers      map[string]string // names by id
+}
+
+// API lists the pods of one node.
+type API struct {
+	URL     string
+	Account string // the folder of a service account's token and ca.crt
+	Node    string
+}
+
+// InCluster returns the API server of the pod that this process runs in, or nil.
+func InCluster(node string) *API {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return nil
+	}
+	return &API{URL: "https://" + net.JoinHostPort(host, port), Account: "/var/run/secrets/kubernetes.io/serviceaccount", Node: node}
+}
+
+// Pods returns the node's pods by UID. It reads from the server's cache, and the token anew, since that rotates.
+func (a *API) Pods(ctx context.Context) (map[string]Pod, error) {
+	query := url.Values{"fieldSelector": {"spec.nodeName=" + a.Node}, "resourceVersion": {"0"}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.URL+"/api/v1/pods?"+query.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	transport, err := a.authorize(request)
+	if err != nil {
+		return nil, err
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the API server answered %s", response.Status)
+	}
+	return parsePods(io.LimitReader(response.Body, maxResponse))
+}
+
+func (a *API) authorize(request *http.Request) (*http.Transport, error) {
+	token, err := os.ReadFile(a.Account + "/token")
+	if err != nil {
+		return nil, err
+	}
+	authority, err := os.ReadFile(a.Account + "/ca.crt")
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authority)
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}, nil
+}
+
+type podJSON struct {
+	Metadata struct {
+		UID, Name, Namespace string
+		Labels               map[string]string
+		Annotations          struct {
+			Static string `json:"kubernetes.io/config.hash"`
+		}
+		OwnerReferences []struct {
+			Kind, Name string
+			Controller bool
+		}
+	}
+	Status struct {
+		ContainerStatuses, InitContainerStatuses []struct{ Name, ContainerID string }
+	}
+}
+
+func parsePods(r io.Reader) (map[string]Pod, error) {
+	var list struct{ Items []podJSON }
+	if err := json.NewDecoder(r).Decode(&list); err != nil {
+		return nil, fmt.Errorf("read the list of pods, of at most 16 MiB: %w", err)
+	}
+	pods := make(map[string]Pod, len(list.Items))
+	for _, item := range list.Items {
+		pod := Pod{item.Metadata.Namespace, item.Metadata.Name, item.controller(), item.Metadata.Labels, map[string]string{}}
+		for _, status := range slices.Concat(item.Status.ContainerStatuses, item.Status.InitContainerStatuses) {
+			_, id, _ := strings.Cut(status.ContainerID, "://")
+			pod.Containers[id] = status.Name
+		}
+		uid := item.Metadata.UID
+		if static := item.Metadata.Annotations.Static; static != "" {
+			uid = static // a static pod's cgroup has this, and not its mirror's UID
+		}
+		pods[uid] = pod
+	}
+	return pods, nil
+}
+
+// controller looks through a ReplicaSet to the Deployment whose name it extends.
+func (p podJSON) controller() string {
+	for _, owner := range p.Metadata.OwnerReferences {
+		if !owner.Controller {
+			continue
+		}
+		hash := p.Metadata.Labels["pod-template-hash"]
+		if name, found := strings.CutSuffix(owner.Name, "-"+hash); found && owner.Kind == "ReplicaSet" {
+			return "Deployment/" + name
+		}
+		return owner.Kind + "/" + owner.Name
+	}
+	return ""
+}
