@@ -1,0 +1,132 @@
+# docker compose up -d --wait                   NATS, PostgreSQL and the services
+# docker compose --profile demo up -d --wait    with a simulated fleet
+# docker compose run --rm cli secrets show      passwords and tokens, made at the first start
+#
+# Overlays for GPUs and high availability are in deployments/compose. See docs/deploying.md.
+name: gpuyard
+
+x-service: &service
+  extends: {file: deployments/compose/common.yaml, service: service}
+  depends_on: &after-secrets
+    secrets: {condition: service_completed_successfully}
+
+services:
+  # Runs once at each start. Every other container mounts only its own folder of what this writes.
+  secrets:
+    extends: {file: deployments/compose/common.yaml, service: image}
+    build:
+      context: .
+      dockerfile: deployments/Dockerfile
+      args:
+        GO_IMAGE: ${GPUYARD_GO_IMAGE:-golang:1.26-bookworm}
+        BASE_IMAGE: ${GPUYARD_BASE_IMAGE:-debian:bookworm-slim}
+    command: [secrets, init, /secrets]
+    environment:
+      GPUYARD_HOST: ${GPUYARD_HOST:-localhost}
+      GPUYARD_SYNC_INTERVAL: ${GPUYARD_SYNC_INTERVAL:-2m}
+    restart: "no"
+    network_mode: none
+    volumes:
+      - admin-secrets:/secrets/admin
+      - admission-secrets:/secrets/admission
+      - console-secrets:/secrets/console
+      - grafana-secrets:/secrets/grafana
+      - nats-secrets:/secrets/nats
+      - planner-secrets:/secrets/planner
+      - postgres-secrets:/secrets/postgres
+      - producer-secrets:/secrets/producer
+      - recorder-secrets:/secrets/recorder
+      - router-secrets:/secrets/router
+      - trends-secrets:/secrets/trends
+      - nats-data:/volumes/1 # gives the volume its owner
+
+  nats:
+    extends: {file: deployments/compose/common.yaml, service: nats}
+    depends_on: *after-secrets
+    command: [--config, /etc/gpuyard/nats.conf, --name, nats]
+    ports: ["${GPUYARD_NATS_BIND:-127.0.0.1}:${GPUYARD_NATS_PORT-4222}:4222"]
+    volumes: ["nats-secrets:/etc/gpuyard:ro", "nats-data:/data"]
+
+  postgres:
+    extends: {file: deployments/compose/common.yaml, service: confined}
+    image: ${GPUYARD_POSTGRES_IMAGE:-postgres:15-bookworm}
+    depends_on: *after-secrets
+    user: postgres
+    # PostgreSQL takes only a key that is its own.
+    entrypoint: [sh, -c, 'install -m 600 /etc/gpuyard/server.key /tmp && exec docker-entrypoint.sh "$$@"', sh]
+    command: >-
+      postgres -c ssl=on -c ssl_cert_file=/etc/gpuyard/server.pem -c ssl_key_file=/tmp/server.key
+      -c shared_buffers=${GPUYARD_POSTGRES_BUFFERS:-512MB} -c max_wal_size=4GB -c jit=off
+    environment:
+      PGDATA: /var/lib/postgresql/data
+      POSTGRES_PASSWORD_FILE: /etc/gpuyard/password
+      POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256
+    healthcheck:
+      test: [CMD, pg_isready, --quiet, --host, 127.0.0.1]
+      interval: 10s
+      timeout: 10s
+      start_period: 3m
+    shm_size: 256m
+    stop_grace_period: 1m
+    tmpfs: ["/var/run/postgresql:mode=1777"]
+    ports: ["127.0.0.1:${GPUYARD_POSTGRES_PORT-5432}:5432"]
+    volumes:
+      - postgres-secrets:/etc/gpuyard:ro
+      - {type: volume, source: postgres-secrets, target: /docker-entrypoint-initdb.d, read_only: true, volume: {nocopy: true}}
+      - postgres-data:/var/lib/postgresql/data
+
+  recorder:
+    <<: *service
+    command: [recorder]
+    volumes: ["recorder-secrets:/etc/gpuyard:ro"]
+
+  trends:
+    <<: *service
+    command: [trends]
+    volumes: ["trends-secrets:/etc/gpuyard:ro"]
+
+  admission:
+    <<: *service
+    command: [admission]
+    volumes: ["admission-secrets:/etc/gpuyard:ro"]
+
+  planner:
+    <<: *service
+    command: [planner]
+    volumes: ["planner-secrets:/etc/gpuyard:ro"]
+
+  router:
+    <<: *service
+    command: [router, --listen, "0.0.0.0:8000"]
+    ports: ["${GPUYARD_ROUTER_BIND:-127.0.0.1}:${GPUYARD_ROUTER_PORT-8000}:8000"]
+    volumes: ["router-secrets:/etc/gpuyard:ro", "router-spool:/var/lib/gpuyard"]
+
+  console:
+    <<: *service
+    command: [console, --listen, "0.0.0.0:8080"]
+    ports: ["${GPUYARD_CONSOLE_BIND:-127.0.0.1}:${GPUYARD_CONSOLE_PORT-8080}:8080"]
+    volumes: ["console-secrets:/etc/gpuyard:ro"]
+
+  # Any gpuyard command, as the administrator: docker compose run --rm cli status
+  cli:
+    extends: {file: deployments/compose/common.yaml, service: image}
+    profiles: [cli]
+    restart: "no"
+    logging: {driver: none, options: !reset null}
+    volumes: ["admin-secrets:/etc/gpuyard:ro"]
+
+volumes:
+  nats-data:
+  postgres-data:
+  router-spool:
+  admin-secrets:
+  admission-secrets:
+  console-secrets:
+  grafana-secrets:
+  nats-secrets:
+  planner-secrets:
+  postgres-secrets:
+  producer-secrets:
+  recorder-secrets:
+  router-secrets:
+  trends-secrets:
