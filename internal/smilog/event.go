@@ -1,0 +1,73 @@
+package smilog
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// troubleReasons are NVML's clock reasons for heat and power brakes. The power cap is ordinary under load.
+const troubleReasons = 0x8 | 0x20 | 0x40 | 0x80
+
+// Event returns the row as an imported measurement of the node. Run names the import, and stays out of the id.
+func (r *Row) Event(node, run string) *events.Measurement {
+	m := &events.Measurement{Node: node, Envelope: events.Envelope{
+		Type: events.TypeMeasurement, TimeUnixUS: r.Time.UnixMicro(), Source: "import/" + node, SourceRun: run, Imported: true,
+	}}
+	identity := []string{"import", node, r.Identifier(), strconv.FormatInt(m.TimeUnixUS, 10)}
+	if r.ProcessID == nil {
+		m.Devices = []events.Device{r.device(node)}
+	} else {
+		m.Processes = []events.Process{r.process(node)}
+		m.Workloads = []events.Workload{{Workload: *m.Processes[0].Workload}}
+		identity = append(identity, strconv.FormatInt(*r.ProcessID, 10))
+	}
+	m.ID = events.ContentID(identity...)
+	return m
+}
+
+func (r *Row) device(node string) events.Device {
+	return events.Device{
+		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: node + "/" + r.Identifier(),
+		Name: optional(r.Model), PCIAddress: optional(r.BusID), IntervalMS: r.intervalMS(), Health: r.health(),
+		ComputeUtilization: (*events.Percent)(r.UtilizationPercent), MemoryCopyPercent: r.MemoryCopyPercent,
+		MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), MemoryTotalBytes: r.MemoryTotalBytes,
+		PowerWatts: r.PowerWatts, TemperatureCelsius: r.TemperatureCelsius, SMClockMHz: r.SMClockMHz, MemoryClockMHz: r.MemoryClockMHz,
+	}
+}
+
+// process names the workload after the node, program and PID, since a log knows no user or job.
+func (r *Row) process(node string) events.Process {
+	return events.Process{
+		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: node + "/" + r.Identifier(),
+		ProcessID: *r.ProcessID, MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), IntervalMS: r.intervalMS(), Program: optional(r.Program),
+		Workload: new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
+	}
+}
+
+func (r *Row) intervalMS() *int64 {
+	if r.Interval == 0 {
+		return nil
+	}
+	return new(max(1, (r.Interval.Microseconds()+500)/1000))
+}
+
+// health is known only where the log has clock reasons.
+func (r *Row) health() *events.Health {
+	switch {
+	case r.ClockReasons == nil:
+		return nil
+	case *r.ClockReasons&troubleReasons != 0:
+		return new(events.HealthThrottled)
+	}
+	return new(events.HealthOK)
+}
+
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}

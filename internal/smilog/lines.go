@@ -1,0 +1,124 @@
+package smilog
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// maxLineBytes bounds a line. A row with every column that nvidia-smi knows takes about 8 KiB.
+const maxLineBytes = 1 << 20
+
+// line is one line of the log that holds more than separators and spaces.
+type line struct {
+	number int
+	text   string
+	// unended marks a last line with no line end, which may have been cut short.
+	unended bool
+}
+
+// lineReader yields a log's lines, whichever of LF, CRLF and CR ends them.
+type lineReader struct {
+	scanner *bufio.Scanner
+	number  int
+	// unended is set by a last line with no line end, and ended once next has returned io.EOF.
+	unended, ended bool
+}
+
+func newLineReader(r io.Reader) *lineReader {
+	l := &lineReader{scanner: bufio.NewScanner(r)}
+	l.scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
+	l.scanner.Split(l.split)
+	return l
+}
+
+func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
+	// A crash leaves runs of NUL of any length where the file system lost writes.
+	if zeros := len(data) - len(bytes.TrimLeft(data, "\x00")); zeros > 0 && !atEOF {
+		return zeros, nil, nil
+	}
+	end := bytes.IndexAny(data, "\r\n")
+	switch {
+	case end < 0 && atEOF && len(data) > 0:
+		l.unended = true
+		return len(data), data, nil
+	case end < 0, data[end] == '\r' && end+1 == len(data) && !atEOF:
+		return 0, nil, nil
+	case bytes.HasPrefix(data[end:], []byte("\r\n")):
+		return end + 2, data[:end], nil
+	}
+	return end + 1, data[:end], nil
+}
+
+// next returns the next line with content, or io.EOF.
+func (l *lineReader) next() (line, error) {
+	for l.scanner.Scan() {
+		l.number++
+		if text := clean(l.scanner.Text()); strings.Trim(text, " \t,;|\"") != "" {
+			return line{number: l.number, text: text, unended: l.unended}, nil
+		}
+	}
+	err := l.scanner.Err()
+	if errors.Is(err, bufio.ErrTooLong) {
+		return line{}, fmt.Errorf("line %d is longer than 1 MiB, so this is no nvidia-smi log", l.number+1)
+	}
+	if err == nil {
+		l.ended, err = true, io.EOF
+	}
+	return line{}, err
+}
+
+var (
+	colourCodes = regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]")
+	invisibles  = strings.NewReplacer("\x00", "", "\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ")
+)
+
+// clean removes what terminals, web pages and concatenated files leave in a line.
+func clean(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == 0 || r == 0x1b }) {
+		return text
+	}
+	text = colourCodes.ReplaceAllString(strings.ToValidUTF8(text, "\ufffd"), "")
+	return norm.NFC.String(invisibles.Replace(text))
+}
+
+// splitCells splits a line and trims each cell. Quoting never spans lines, so
+// that one stray quote costs one row and not the rest of the log.
+func splitCells(text string, separator rune) []string {
+	cells := strings.Split(text, string(separator))
+	if strings.Contains(text, `"`) {
+		cells = splitQuoted(text, separator, cells)
+	}
+	for i, cell := range cells {
+		cells[i] = strings.TrimSpace(cell)
+	}
+	return cells
+}
+
+func splitQuoted(text string, separator rune, fallback []string) []string {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.LazyQuotes, reader.TrimLeadingSpace = separator, true, separator != '\t'
+	cells, err := reader.Read()
+	if err != nil {
+		return fallback
+	}
+	// A spreadsheet that did not split the log keeps each line whole in its first column.
+	if len(withoutEmptyTail(cells)) == 1 && strings.ContainsRune(cells[0], separator) {
+		return strings.Split(cells[0], string(separator))
+	}
+	return cells
+}
+
+func withoutEmptyTail(cells []string) []string {
+	for len(cells) > 0 && cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
+	}
+	return cells
+}
