@@ -67,8 +67,8 @@ func sameTick(r *Row, other time.Time) bool {
 func (c *cadence) assign(r *Row) error {
 	p := c.gpus[keyOf(r)]
 	switch {
-	case p == nil && len(c.gpus) >= maxGPUs:
-		return ambiguous("the log names more than %d GPUs: import each node's log on its own", maxGPUs)
+	case p == nil && len(c.gpus) >= MaxGPUs:
+		return ambiguous("the log names more than %d GPUs: import each node's log on its own", MaxGPUs)
 	case p == nil:
 		p = &pulse{time: r.Time, interval: c.usual, gaps: slices.Repeat([]time.Duration{c.usual}, 9)}
 		c.gpus[keyOf(r)] = p

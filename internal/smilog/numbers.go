@@ -27,7 +27,7 @@ var (
 	celsius = quantity{units: map[string]float64{"": 1, "c": 1, "°c": 1, "℃": 1}, min: -60, max: 199}
 	clock   = quantity{units: map[string]float64{"": 1, "mhz": 1, "ghz": 1e3}, max: 99_999}
 	count   = quantity{units: map[string]float64{"": 1}, max: 1<<32 - 1}
-	ordinal = quantity{units: map[string]float64{"": 1}, max: maxGPUs - 1}
+	ordinal = quantity{units: map[string]float64{"": 1}, max: MaxGPUs - 1}
 	size    = quantity{max: 1 << 44, units: map[string]float64{
 		"": 1 << 20, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "mb": 1e6, "gb": 1e9,
 	}}

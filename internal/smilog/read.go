@@ -54,8 +54,8 @@ type Summary struct {
 // Read calls onRow for each row of a UTF-8 log, and onSkip for each line that it leaves out.
 // It stops at the first error of onRow. The summary holds even with an error.
 func Read(r io.Reader, o Options, onRow func(*Row) error, onSkip func(Skip)) (Summary, error) {
-	if o.GPUs < 0 || o.GPUs > maxGPUs {
-		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", o.GPUs, maxGPUs)
+	if o.GPUs < 0 || o.GPUs > MaxGPUs {
+		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", o.GPUs, MaxGPUs)
 	}
 	log := &reading{lines: newLineReader(r), onRow: onRow, onSkip: onSkip}
 	err := log.run(o)

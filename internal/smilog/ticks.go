@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// maxGPUs bounds the GPUs of one log.
-const maxGPUs = 1024
+// MaxGPUs bounds the GPUs of one log.
+const MaxGPUs = 1024
 
 // entry is a parsed line. One with an error still holds its GPU's place in a tick.
 type entry struct {
@@ -125,7 +125,7 @@ func (n *numberer) add(e entry) error {
 		}
 		n.tick = append(n.tick, e)
 	}
-	if n.pause == 0 && timed(n.tick) == n.gpus || len(n.tick) >= 16*n.gpus && timed(n.tick)%n.gpus == 0 || len(n.tick) > 4*maxGPUs {
+	if n.pause == 0 && timed(n.tick) == n.gpus || len(n.tick) >= 16*n.gpus && timed(n.tick)%n.gpus == 0 || len(n.tick) > 4*MaxGPUs {
 		return n.closeTick(false)
 	}
 	return nil
