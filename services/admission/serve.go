@@ -53,6 +53,9 @@ func route[Args, Reply any](ctx context.Context, s *server, call string, method 
 		began := time.Now()
 		reply, err := ledger.Decide(ctx, s.ledger, func(b *decide.Book, now time.Time) Reply { return method(b, args, now) })
 		took.Observe(time.Since(began).Seconds())
+		if d, ok := any(reply).(grants.Decision); ok && d.Cause == decide.Busy {
+			err = errors.New(d.Reason)
+		}
 		if err != nil {
 			return reply, &bus.Error{Code: bus.CodeBusy, Message: err.Error() + "; send the same request again"}
 		}

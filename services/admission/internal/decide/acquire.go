@@ -9,9 +9,6 @@ import (
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
-// maxEntryWeight keeps an entry, with the events that ending all of its claims would add, within one NATS message.
-const maxEntryWeight = 640 << 10
-
 // Acquire grants, queues or refuses a request. Sent again, a request gets the grant or the place that it has.
 func (b *Book) Acquire(r grants.Request, now time.Time) grants.Decision {
 	asked, err := b.newClaim(r, now)
@@ -55,10 +52,12 @@ func (a attempt) decide(wait bool, unbound *schedule.Record) grants.Decision {
 	b, c := a.book, a.claim
 	t := b.rehearse(c, a.now)
 	if p := t.placement; p != nil {
-		if why := p.node.full(c, unbound, len(p.node.Grants), maxGrantsPerNode); why == "" {
+		no := p.node.admits(c, unbound, len(p.node.Grants), maxGrantsPerNode)
+		if no == nil {
 			return a.grant(p, unbound)
-		} else if !wait {
-			return refusal(grants.OverLimit, "%s", why)
+		}
+		if !wait || no.Cause == Busy {
+			return *no
 		}
 	}
 	if why := b.neverFits(c, a.now); why != "" {
@@ -114,8 +113,8 @@ func (a attempt) refuse(d grants.Decision) grants.Decision {
 		return d // a repeated request is one refusal
 	}
 	n := a.entry()
-	if why := n.full(a.claim, a.claim.Schedule, 0, 1); why != "" && !a.queued {
-		return refusal(grants.OverLimit, "%s", why)
+	if n.backlogged() {
+		return n.busy()
 	}
 	a.book.end(n, a.claim, Ending{Cause: d.Cause}, d.Reason, a.now)
 	return d
@@ -126,8 +125,8 @@ func (a attempt) enqueue(d grants.Decision) grants.Decision {
 		return d
 	}
 	n, c := a.entry(), a.claim
-	if why := n.full(c, c.Schedule, len(n.Waiters), maxWaitersPerNode); why != "" {
-		return refusal(grants.OverLimit, "%s", why)
+	if no := n.admits(c, c.Schedule, len(n.Waiters), maxWaitersPerNode); no != nil {
+		return *no
 	}
 	a.book.edit(n, func() {
 		n.forget(c.GrantID)
@@ -135,39 +134,4 @@ func (a attempt) enqueue(d grants.Decision) grants.Decision {
 		a.book.record(n, c, events.GrantQueued, d.Reason, a.now)
 	})
 	return d
-}
-
-// full says why n's entry cannot take one more claim, given how many of its kind it has and may have.
-func (n *node) full(c *Claim, r *schedule.Record, have, limit int) string {
-	weight := 2 * (c.weight() + scheduleWeight(r))
-	for _, claims := range [][]*Claim{n.Grants, n.Waiters} {
-		for _, other := range claims {
-			weight += other.weight() + scheduleWeight(other.Schedule)
-		}
-	}
-	for _, e := range n.Unpublished {
-		weight += 1024 + len(e.Reason) + scheduleWeight(e.Schedule)
-	}
-	switch {
-	case have >= limit:
-		return fmt.Sprintf("%s already has %d such requests, which is the limit: try again when some have ended", where(n.name), have)
-	case len(n.Unpublished) >= maxUnpublished || weight > maxEntryWeight:
-		return fmt.Sprintf("the ledger entry of %s is full, with %d events that the stream has not taken: try again shortly", where(n.name), len(n.Unpublished))
-	}
-	return ""
-}
-
-// weight estimates, from above, the bytes that c takes in an entry.
-func (c *Claim) weight() int {
-	return 600 + len(c.UserName) + len(c.Workload) + len(c.MigrationID) + len(c.Node) + (len(c.GPUs)+len(c.Named))*(256+len(c.Node))
-}
-
-func scheduleWeight(r *schedule.Record) (weight int) {
-	if r == nil {
-		return 0
-	}
-	for _, o := range r.ProducerOccurrences {
-		weight += 180 + len(o.OccurrenceID) + len(o.ExecutionScopeFingerprint)
-	}
-	return weight + 1024
 }

@@ -24,11 +24,8 @@ import (
 const AnyNode = ""
 
 const (
-	maxGrantsPerNode  = 256
-	maxWaitersPerNode = 500
-	maxUnpublished    = 256 // events in one entry
-	maxEndings        = 64  // ended requests that one entry remembers
-	endingsLast       = 10 * time.Minute
+	maxEndings  = 64 // ended requests that one entry remembers
+	endingsLast = 10 * time.Minute
 
 	// meetFleet is how long a new book waits for a node's first measurement before it calls the node unknown.
 	meetFleet = 10 * time.Second

@@ -59,8 +59,8 @@ func (b *Book) onGPUs(r grants.DrainRequest, now time.Time, change func(*node, s
 	if err = errors.Join(required("user_name", r.UserName), err); err != nil {
 		return grants.DrainResult{Refusal: err.Error()}
 	}
-	if why := n.full(&Claim{}, nil, 0, 1); why != "" {
-		return grants.DrainResult{Refusal: why}
+	if n.backlogged() {
+		return grants.DrainResult{Refusal: n.busy().Reason}
 	}
 	b.touch(n)
 	for _, id := range ids {

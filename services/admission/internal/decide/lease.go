@@ -57,7 +57,7 @@ func (b *Book) resume(r grants.Renewal, id string, now time.Time) grants.Decisio
 		return refusal(grants.Invalid, "resume must be the grant as it was given: %v", cmp.Or(err, errors.New("its id or its GPUs are missing")))
 	}
 	n := b.nodes[c.Node]
-	if n == nil || !n.fresh(now) || n.full(c, nil, len(n.Grants), maxGrantsPerNode) != "" {
+	if n == nil || !n.fresh(now) || n.admits(c, old.Schedule, len(n.Grants), maxGrantsPerNode) != nil {
 		return refusal(grants.NoRoom, "%s cannot take the grant back now", where(c.Node))
 	}
 	c.GrantID, c.GPUs, c.Adopted = id, nil, old.Adopted
@@ -110,8 +110,8 @@ func (b *Book) Adopt(r grants.Adoption, now time.Time) grants.Decision {
 	if err := checkSchedule(r.Schedule, c.Bytes); err != nil {
 		return refusal(grants.Invalid, "%v", err)
 	}
-	if why := n.full(c, r.Schedule, 0, 1); why != "" {
-		return refusal(grants.OverLimit, "%s", why)
+	if no := n.admits(c, r.Schedule, 0, 1); no != nil {
+		return *no
 	}
 	b.edit(n, func() {
 		c.State, c.Holder, c.Adopted, c.LapsedUnixUS, c.LeaseMS, c.heard = grants.Granted, holder, true, 0, b.settings.Lease.Milliseconds(), now
@@ -133,6 +133,8 @@ func (b *Book) Release(r grants.Release, now time.Time) grants.Decision {
 		return unknownGrant(id)
 	case c.Holder != holder:
 		return notHolder(c)
+	case n.backlogged():
+		return n.busy()
 	}
 	reason := cmp.Or(tidy(r.Reason), "released by its holder")
 	if c.State == grants.Queued {
@@ -161,6 +163,8 @@ func (b *Book) Cancel(r grants.Cancel, force bool, now time.Time) grants.Decisio
 		return refusal(grants.NotHolder, "%s belongs to %s: an operator can cancel it with --force", id, c.UserName)
 	case !force && c.State != grants.Queued:
 		return refusal(grants.NotHolder, "%s is running: stop the job, or have an operator cancel it with --force", id)
+	case n.backlogged():
+		return n.busy()
 	}
 	b.end(n, c, Ending{Cause: grants.Cancelled, By: r.UserName}, "cancelled by "+r.UserName, now)
 	return n.Endings[len(n.Endings)-1].decision()

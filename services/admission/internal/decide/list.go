@@ -12,14 +12,16 @@ const pageItems = 200
 // List returns one page of the ledger, in the order of the nodes' names.
 func (b *Book) List(q grants.Query, now time.Time) grants.Listing {
 	l := grants.Listing{Grants: []grants.Grant{}, Waiters: []grants.Grant{}, Drains: []grants.Drain{}}
+	weight := 0
 	for _, n := range b.sorted[b.search(q.From):] {
 		if q.Node != AnyNode && n.name != q.Node && n.name != AnyNode {
 			continue
 		}
-		if len(l.Grants)+len(l.Waiters)+len(l.Drains)+len(l.Rooms) >= pageItems {
+		if len(l.Grants)+len(l.Waiters)+len(l.Drains)+len(l.Rooms) >= pageItems || weight > maxEventsWeight {
 			l.Next = n.name
 			break
 		}
+		weight += n.claimsWeight()
 		for _, c := range n.Grants {
 			l.Grants = append(l.Grants, c.listed(0))
 		}

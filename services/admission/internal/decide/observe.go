@@ -55,7 +55,7 @@ func (b *Book) watchUse(n *node, c *Claim, now time.Time) {
 		c.PeakUsedBytes = &most
 		n.version++
 	}
-	if most > c.Bytes && !c.Whole && most > c.ExceededBytes+c.ExceededBytes/4 && len(n.Unpublished) < sweepBatch {
+	if most > c.Bytes && !c.Whole && most > c.ExceededBytes+c.ExceededBytes/4 && !n.backlogged() {
 		b.edit(n, func() {
 			c.ExceededBytes = most
 			b.record(n, c, events.GrantExceeded, fmt.Sprintf("it uses %s on %s, and was granted %s", size(most), on, size(c.Bytes)), now)

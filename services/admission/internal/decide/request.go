@@ -94,6 +94,9 @@ func checkSchedule(r *schedule.Record, bytes int64) error {
 	if n := len(r.ProducerOccurrences); n > maxStages {
 		return fmt.Errorf("the schedule has %d producers, and a grant takes at most %d: merge small stages", n, maxStages)
 	}
+	if weight := scheduleWeight(r); weight > maxScheduleWeight {
+		return fmt.Errorf("the schedule takes about %s as JSON, and a grant takes at most %s: shorten its ids and scopes", size(int64(weight)), size(maxScheduleWeight))
+	}
 	p, err := schedule.Verify(*r)
 	switch {
 	case err != nil:

@@ -9,14 +9,11 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// sweepBatch bounds the events that one sweep adds to an entry. The rest wait for the next sweep.
-const sweepBatch = 32
-
 // Sweep does what the passing of time calls for: it lapses and expires leases, and drops silent waiters.
 func (b *Book) Sweep(now time.Time) {
 	for _, n := range b.sorted {
 		for _, c := range slices.Concat(n.Grants, n.Waiters) {
-			if len(n.Unpublished) >= sweepBatch {
+			if n.backlogged() {
 				break
 			}
 			b.age(n, c, now)
