@@ -33,7 +33,9 @@ func (e exitError) Unwrap() error { return e.err }
 const exitUsage = 2
 
 // usagef reports a wrong call.
-func usagef(format string, args ...any) error { return exitError{exitUsage, fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error {
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
+}
 
 // execute returns the exit status. An error that comes before a command has begun is a wrong call.
 func execute(ctx context.Context, root *cobra.Command) int {

@@ -20,6 +20,9 @@ type service struct {
 	Ops *ops.Service
 }
 
+// hostedOps is the context key under which `up` gives a service its Ops. `up` then serves the routes for them all.
+type hostedOps struct{}
+
 // natsNeed says whether a service can do without NATS.
 type natsNeed int
 
@@ -61,6 +64,10 @@ func (f *serviceFlags) serve(run func(context.Context, service) error) error {
 			return err
 		}
 		defer s.Bus.Close()
+	}
+	if shared, hosted := f.cmd.Context().Value(hostedOps{}).(*ops.Service); hosted {
+		s.Ops = shared
+		return s.run(f.cmd.Context(), run)
 	}
 	listener, err := ops.Listen(f.metricsListen, !f.cmd.Flags().Changed("metrics-listen"))
 	if err != nil {

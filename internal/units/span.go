@@ -103,3 +103,23 @@ func (s *Span) String() string {
 
 // Type names the flag's value in help.
 func (*Span) Type() string { return "span" }
+
+// Moment is a flag that holds a time.Time.
+type Moment time.Time
+
+// Set reads the flag.
+func (m *Moment) Set(text string) error {
+	t, err := ParseTime(text, time.Now())
+	*m = Moment(t)
+	return err
+}
+
+func (m *Moment) String() string {
+	if t := time.Time(*m); !t.IsZero() {
+		return t.Format(time.RFC3339)
+	}
+	return ""
+}
+
+// Type names the flag's value in help.
+func (*Moment) Type() string { return "time" }

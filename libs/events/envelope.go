@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync/atomic"
 	"time"
 )
@@ -35,6 +36,16 @@ type Event interface {
 	Head() *Envelope
 	// route returns the event's type, and the key that ends its subject.
 	route() (Type, string)
+}
+
+// TypeOf returns the type that goes with an event's Go type, even for a nil pointer. For anything else it is empty.
+func TypeOf(e Event) Type {
+	for _, t := range Types() {
+		if candidate, _ := blank(t); reflect.TypeOf(candidate) == reflect.TypeOf(e) {
+			return t
+		}
+	}
+	return ""
 }
 
 // Envelope holds the keys that every event has.

@@ -1,0 +1,46 @@
+BINARY := $(CURDIR)/bin/gpuyard
+
+.PHONY: help build install run test lint fuzz bench generate verify postgres clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/gpuyard
+	go build -o "$(BINARY)" ./cmd/gpuyard
+
+install: ## Put gpuyard in Go's bin folder
+	go install ./cmd/gpuyard
+
+run: build postgres ## Run everything, on a simulated fleet where there is no GPU; ARGS adds flags
+	@exec bin/gpuyard up --demo-without-gpu $(ARGS)
+
+test: build postgres ## Run every test, and name those that had to be skipped
+	@skips=$$(mktemp); \
+	GPUYARD_TEST_BINARY="$(BINARY)" GPUYARD_TEST_SKIPS=$$skips go test -count=1 -timeout 14m $(TESTFLAGS) work; status=$$?; \
+	if [ -s $$skips ]; then echo; echo "Skipped:"; sort -u $$skips | sed 's/^/  /'; fi; \
+	rm -f $$skips; exit $$status
+
+lint: ## Run go vet and golangci-lint on both modules
+	go vet work
+	golangci-lint run ./... ./e2e/...
+
+fuzz: ## Fuzz the event decoder for a minute
+	go test ./libs/events -run '^$$' -fuzz '^FuzzUnmarshal$$' -fuzztime 1m
+
+BENCH ?= .
+bench: build postgres ## Run the benchmarks, one at a time; BENCH picks some by name
+	GPUYARD_TEST_BINARY="$(BINARY)" go test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -v $$(grep -rl --include '*_test.go' '^func Benchmark' . | xargs -n 1 dirname | sort -u)
+
+generate: ## Rewrite the schemas, the references and the recorded interface from the code
+	GPUYARD_UPDATE=1 $(MAKE) verify
+
+verify: postgres ## Check that what generate writes is up to date
+	go test -count=1 -run '^TestGenerated' ./schemas ./cmd/gpuyard ./e2e/contract
+
+postgres:
+	@deployments/need-postgres
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+-include deployments/deploy.mk

@@ -1,0 +1,50 @@
+package client_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/client"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+func TestASubscriptionKeepsItsPlaceAndAStuckOneHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	b, source := testkit.Bus(t), events.NewSource("test")
+	c := client.Over(b, nil)
+	publish := func(node, detail string) {
+		require.NoError(t, b.Publish(t.Context(), &events.Fault{Envelope: source.Next(events.TypeFault, time.Now()), Node: node, Detail: detail}))
+	}
+	subscribe := func(s client.Subscription) (<-chan string, func()) {
+		details := make(chan string)
+		return details, testkit.Go(t, func(ctx context.Context) error {
+			return client.Subscribe(ctx, c, s, func(ctx context.Context, f *events.Fault) error {
+				select {
+				case details <- f.Detail:
+					return nil
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+			})
+		})
+	}
+	publish("a.1", "before")
+	since := time.Now()
+	subscribe(client.Subscription{Name: "stuck", Since: since})
+	details, stop := subscribe(client.Subscription{Name: "mine", Key: "a.1", Since: since})
+	publish("b", "another node's")
+	publish("a.1", "first")
+	require.Equal(t, "first", testkit.Receive(t, details))
+	stop()
+
+	publish("a.1", "while away")
+	details, _ = subscribe(client.Subscription{Name: "mine", Key: "a.1"})
+	require.Equal(t, "while away", testkit.Receive(t, details))
+
+	ignore := func(context.Context, *events.Fault) error { return nil }
+	require.ErrorContains(t, client.Subscribe(t.Context(), c, client.Subscription{Name: "a.b"}, ignore), "letters, digits")
+}

@@ -1,0 +1,187 @@
+package schemas
+
+import (
+	"encoding/json"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+var goTypes = map[events.Type]reflect.Type{
+	events.TypeMeasurement: reflect.TypeFor[events.Measurement](), events.TypeFault: reflect.TypeFor[events.Fault](),
+	events.TypeTrend: reflect.TypeFor[events.Trend](), events.TypeRouting: reflect.TypeFor[events.Routing](),
+	events.TypeGrant: reflect.TypeFor[events.Grant](), events.TypeMigration: reflect.TypeFor[events.Migration](),
+}
+
+func TestGeneratedSchemasAndReference(t *testing.T) {
+	g := generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}}
+	for _, eventType := range events.Types() {
+		schema := g.schema(goTypes[eventType])
+		schema.Schema, schema.Title = "https://json-schema.org/draft/2020-12/schema", string(eventType)
+		schema.Properties["type"].Enum = []any{eventType}
+		schema.Properties["id"].Pattern = "^[0-9a-f]{32}$"
+		text, err := json.MarshalIndent(schema, "", "  ")
+		require.NoError(t, err)
+		testkit.Generated(t, string(eventType)+".schema.json", string(text)+"\n")
+	}
+	testkit.Generated(t, "../docs/reference/events.md", g.reference())
+}
+
+// readComments maps Type and Type.Field to their doc comments, and Type's constants to their values.
+func readComments(t *testing.T) map[string]string {
+	comments := map[string]string{}
+	for _, dir := range []string{"events", "schedule"} {
+		paths, err := filepath.Glob("../libs/" + dir + "/*.go")
+		require.NoError(t, err)
+		for _, path := range paths {
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+			require.NoError(t, err)
+			for _, declaration := range file.Decls {
+				if general, ok := declaration.(*ast.GenDecl); ok {
+					noteComments(comments, general)
+				}
+			}
+		}
+	}
+	return comments
+}
+
+func noteComments(comments map[string]string, declaration *ast.GenDecl) {
+	for _, spec := range declaration.Specs {
+		switch spec := spec.(type) {
+		case *ast.ValueSpec:
+			if name, typed := spec.Type.(*ast.Ident); typed && len(spec.Values) == 1 {
+				if literal, ok := spec.Values[0].(*ast.BasicLit); ok {
+					comments[name.Name+" values"] += ", " + strings.Trim(literal.Value, `"`)
+				}
+			}
+		case *ast.TypeSpec:
+			comments[spec.Name.Name] = strings.Join(strings.Fields(declaration.Doc.Text()), " ")
+			if structure, ok := spec.Type.(*ast.StructType); ok {
+				for _, field := range structure.Fields.List {
+					for _, name := range field.Names {
+						comments[spec.Name.Name+"."+name.Name] = strings.Join(strings.Fields(field.Doc.Text()+field.Comment.Text()), " ")
+					}
+				}
+			}
+		}
+	}
+}
+
+type generator struct {
+	comments map[string]string
+	objects  map[string]*jsonschema.Schema // by the name of the Go type
+}
+
+// schema allows keys and names that it does not list, since later versions add them.
+func (g generator) schema(t reflect.Type) *jsonschema.Schema {
+	switch t {
+	case reflect.TypeFor[events.Bytes]():
+		return quantity("bytes", "kilobytes", "megabytes", "gigabytes", "terabytes", "kibibytes", "mebibytes", "gibibytes", "tebibytes")
+	case reflect.TypeFor[events.Percent]():
+		return quantity("percentage", "fraction")
+	}
+	switch t.Kind() {
+	case reflect.Pointer:
+		s := g.schema(t.Elem())
+		s.Types = append(s.Types, "null")
+		return s
+	case reflect.Slice:
+		return &jsonschema.Schema{Types: []string{"array", "null"}, Items: g.schema(t.Elem())}
+	case reflect.Map:
+		return &jsonschema.Schema{Types: []string{"object", "null"}, AdditionalProperties: g.schema(t.Elem())}
+	case reflect.Struct:
+		return g.object(t)
+	}
+	names := map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Int64: "integer", reflect.Float64: "number"}
+	if names[t.Kind()] == "" {
+		panic(t.String() + " is no type for an event: MessagePack would narrow it silently")
+	}
+	return &jsonschema.Schema{Types: []string{names[t.Kind()]}}
+}
+
+func quantity(units ...any) *jsonschema.Schema {
+	return &jsonschema.Schema{Types: []string{"object"}, Title: "quantity", Required: []string{"value", "unit"}, Properties: map[string]*jsonschema.Schema{
+		"value": {Type: "number", Minimum: new(0.0)}, "unit": {Enum: units},
+	}}
+}
+
+func (g generator) object(t reflect.Type) *jsonschema.Schema {
+	s := &jsonschema.Schema{Types: []string{"object"}, Title: t.Name(), Description: g.comments[t.Name()], Properties: map[string]*jsonschema.Schema{}}
+	for field := range t.Fields() {
+		if field.Anonymous {
+			embedded := g.object(field.Type)
+			maps.Copy(s.Properties, embedded.Properties)
+			s.Required, s.PropertyOrder = append(s.Required, embedded.Required...), append(s.PropertyOrder, embedded.PropertyOrder...)
+			continue
+		}
+		key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		property := g.schema(field.Type)
+		property.Description = strings.Replace(g.comments[t.Name()+"."+field.Name], field.Name, key, 1)
+		if values := g.comments[strings.TrimPrefix(strings.TrimPrefix(field.Type.String(), "*"), "events.")+" values"]; values != "" {
+			property.Description += " Values: " + values[2:] + "."
+		}
+		s.Properties[key], s.PropertyOrder = property, append(s.PropertyOrder, key)
+		if options == "" {
+			s.Required = append(s.Required, key)
+		}
+	}
+	g.objects[t.Name()] = s
+	return s
+}
+
+func (g generator) reference() string {
+	var page strings.Builder
+	page.WriteString("# Event reference\n\nWritten by `make generate`. [Events](../events.md) explains subjects, encodings and subscribing.\n" +
+		"A type with `?` may be null, and a key in brackets may be absent. Every event has the envelope's keys.\n")
+	envelope := g.object(reflect.TypeFor[events.Envelope]())
+	queue := []string{"Envelope"}
+	for _, eventType := range events.Types() {
+		queue = append(queue, g.object(goTypes[eventType]).Title)
+	}
+	for i := 0; i < len(queue); i++ {
+		object := g.objects[queue[i]]
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| key | type | meaning |\n|---|---|---|\n", queue[i], g.comments[queue[i]])
+		for _, key := range object.PropertyOrder {
+			if i > 0 && slices.Contains(object.Required, "source_run") && envelope.Properties[key] != nil {
+				continue
+			}
+			property, shown := object.Properties[key], "`"+key+"`"
+			if !slices.Contains(object.Required, key) {
+				shown = "[" + shown + "]"
+			}
+			name, nested := typeName(property)
+			if g.objects[nested] != nil && !slices.Contains(queue, nested) {
+				queue = slices.Insert(queue, i+1, nested)
+			}
+			fmt.Fprintf(&page, "| %s | %s | %s |\n", shown, name, strings.ReplaceAll(property.Description, "<", `\<`))
+		}
+	}
+	return page.String()
+}
+
+func typeName(s *jsonschema.Schema) (name, object string) {
+	if name, object = s.Types[0], s.Title; s.Items != nil {
+		name, object = typeName(s.Items)
+		name = "list of " + name
+	} else if object != "" {
+		name = object
+	}
+	if len(s.Types) > 1 {
+		name += "?"
+	}
+	return name, object
+}
