@@ -1,0 +1,127 @@
+package query
+
+import (
+	"context"
+	"time"
+)
+
+// GPUEntry is a GPU that the database knows.
+type GPUEntry struct {
+	Node, GPUID, ParentGPUID, GPUName string
+	DeviceIndex, MemoryTotalBytes     *int64
+	LastSeen                          *time.Time
+	Simulated, Imported               bool
+}
+
+// ListGPUs returns the GPUs ever seen, the latest first.
+func (db *DB) ListGPUs(ctx context.Context, limit int) ([]GPUEntry, error) {
+	return collect[GPUEntry](ctx, db, `
+		SELECT node, gpu_id, coalesce(parent_gpu_id, '') AS parent_gpu_id, coalesce(gpu_name, '') AS gpu_name,
+		       device_index, memory_total_bytes, last_seen, simulated, imported
+		FROM gpuyard.gpus ORDER BY last_seen DESC NULLS LAST LIMIT $1`, limit)
+}
+
+// WorkloadEntry is an owner that has been seen on a GPU.
+type WorkloadEntry struct {
+	Kind, Scope, UserName, Controller *string
+	Labels, Programs, GPUIDs          []string
+	FirstSeen, LastSeen               time.Time
+	PeakMemoryBytes                   *int64
+	Simulated, Imported               bool
+}
+
+// ListWorkload returns what is known of a workload: a row for its real life, then one for its simulated one.
+func (db *DB) ListWorkload(ctx context.Context, workload string) ([]WorkloadEntry, error) {
+	return collect[WorkloadEntry](ctx, db, `
+		SELECT kind, scope, user_name, controller, labels, programs, gpu_ids, first_seen, last_seen, peak_memory_bytes, simulated, imported
+		FROM gpuyard.workloads WHERE workload = $1 ORDER BY simulated`, workload)
+}
+
+// ListLabelKeys returns the names of the labels that workloads carry.
+func (db *DB) ListLabelKeys(ctx context.Context, limit int) ([]string, error) {
+	rows, err := collect[struct{ Keys []string }](ctx, db, `
+		SELECT ARRAY(SELECT DISTINCT split_part(label, '=', 1) FROM gpuyard.workloads, unnest(labels) label ORDER BY 1 LIMIT $1) AS keys`, limit)
+	if err != nil {
+		return nil, err
+	}
+	return rows[0].Keys, nil
+}
+
+// HolderEntry is what one owner had of a GPU or a node.
+type HolderEntry struct {
+	Workload, UserName *string
+	AllocatedHours     *float64
+	UsedHours          *float64
+	UtilizationPercent *float64
+	PeakMemoryBytes    *int64
+}
+
+// ListHolders returns the owners of a GPU or a node, over the whole hours that the range touches, the largest first.
+func (db *DB) ListHolders(ctx context.Context, l Listing) ([]HolderEntry, error) {
+	return list[HolderEntry](ctx, db, `
+		SELECT workload, max(user_name) AS user_name, sum(allocated_gpu_seconds) / 3600 AS allocated_hours, sum(used_gpu_seconds) / 3600 AS used_hours,
+		       sum(utilization_percent * allocated_gpu_seconds)
+		           / nullif(sum(allocated_gpu_seconds) FILTER (WHERE utilization_percent IS NOT NULL), 0) AS utilization_percent,
+		       max(peak_memory_bytes) AS peak_memory_bytes
+		FROM gpuyard.workload_hourly
+		WHERE hour > @from::timestamptz - interval '1 hour' AND hour < @to AND (@gpu = '' OR gpu_id = @gpu) AND (@node = '' OR node = @node) AND`+inDataset+`
+		GROUP BY workload ORDER BY allocated_hours DESC NULLS LAST, workload`+onePage, l)
+}
+
+// FaultEntry is something that went wrong, or came right again.
+type FaultEntry struct {
+	Time                time.Time
+	Node, GPUID         string
+	Kind, Class, Detail string
+	Code                *int64
+	Workload            *string
+	Simulated           bool
+}
+
+// ListFaults returns faults, the latest first. State is a class. A GPU's faults include those of its whole node.
+// A workload's are those that name it, and those of its GPUs while it was known.
+func (db *DB) ListFaults(ctx context.Context, l Listing) ([]FaultEntry, error) {
+	return list[FaultEntry](ctx, db, `
+		SELECT time, node, coalesce(gpu_id, '') AS gpu_id, kind, coalesce(class, '') AS class, coalesce(detail, '') AS detail, code, workload, simulated
+		FROM gpuyard.gpu_faults f
+		WHERE`+inRange+`AND`+inDataset+`AND (@state = '' OR class = @state)
+		  AND (@node = '' OR node = @node) AND (@gpu = '' OR gpu_id = @gpu OR gpu_id IS NULL)
+		  AND (@workload = '' OR workload = @workload OR workload IS NULL AND EXISTS (
+		      SELECT FROM gpuyard.workloads w
+		      WHERE w.workload = @workload AND f.gpu_id = ANY (w.gpu_ids) AND f.time BETWEEN w.first_seen AND w.last_seen + interval '2 minutes'))
+		ORDER BY time DESC, gpu_id, kind`+onePage, l)
+}
+
+// GrowthEntry is a GPU whose memory is running out.
+type GrowthEntry struct {
+	Time             time.Time
+	GPUID            string
+	Workload         *string // the owner that grows fastest
+	SecondsUntilFull float64
+	BytesPerSecond   *float64
+}
+
+// ListGrowth returns the GPUs whose latest trend, if it is from the last ten minutes, fills them within the horizon.
+func (db *DB) ListGrowth(ctx context.Context, horizon time.Duration, limit int) ([]GrowthEntry, error) {
+	return collect[GrowthEntry](ctx, db, `
+		SELECT DISTINCT ON (gpu_id) time, gpu_id, workload, seconds_until_full, memory_growth_bytes_per_second AS bytes_per_second
+		FROM gpuyard.trends t
+		WHERE time > now() - interval '10 minutes' AND time < now() + interval '5 minutes' AND NOT imported AND NOT ended AND seconds_until_full < $1
+		  AND NOT EXISTS (SELECT FROM gpuyard.trends n
+		                  WHERE n.gpu_id = t.gpu_id AND n.time > t.time AND n.time > now() - interval '10 minutes' AND n.time < now() + interval '5 minutes')
+		ORDER BY gpu_id, workload IS NULL, bytes_per_second DESC NULLS LAST LIMIT $2`, horizon.Seconds(), limit)
+}
+
+// LossEntry counts one kind of loss of data.
+type LossEntry struct {
+	View   string // gaps or dead_letters, which lists them
+	Count  int64
+	Latest time.Time
+}
+
+// ListLosses returns a row for each kind of loss that has happened since a time.
+func (db *DB) ListLosses(ctx context.Context, since time.Time) ([]LossEntry, error) {
+	return collect[LossEntry](ctx, db, `
+		SELECT 'gaps' AS view, count(*) AS count, max(time) AS latest FROM gpuyard.gaps WHERE time >= $1 HAVING count(*) > 0
+		UNION ALL SELECT 'dead_letters', count(*), max(time) FROM gpuyard.dead_letters WHERE time >= $1 HAVING count(*) > 0`, since)
+}
