@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// ServerConfig sets up a Server. The zero value works.
+type ServerConfig struct {
+	// Model is the one name that it answers to. The default is "demo".
+	Model string
+	// CacheBlocks and BlockTokens give the cache's shape. The default is 16,384 blocks of 64 tokens.
+	CacheBlocks, BlockTokens int
+	// Speed runs its clock this many times faster than real time. The default is 1.
+	Speed float64
+}
+
+// Server is an Engine behind the routes of a vLLM server. It counts four bytes
+// as a token, answers with filler words, and marks every response as simulated.
+// It needs no stopping: its one goroutine runs only while there is work.
+type Server struct {
+	config  ServerConfig
+	started time.Time
+	mux     *http.ServeMux
+
+	mu           sync.Mutex
+	engine       *Engine
+	stepping     bool
+	promptTokens int
+}
+
+// NewServer returns an idle server.
+func NewServer(config ServerConfig) *Server {
+	config.Model, config.Speed = cmp.Or(config.Model, "demo"), cmp.Or(config.Speed, 1)
+	config.CacheBlocks, config.BlockTokens = cmp.Or(config.CacheBlocks, 16384), cmp.Or(config.BlockTokens, 64)
+	s := &Server{config: config, started: time.Now(), mux: http.NewServeMux(), engine: New(config.CacheBlocks, config.BlockTokens)}
+	s.mux.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
+	s.mux.HandleFunc("GET /metrics", s.serveMetrics)
+	s.mux.HandleFunc("GET /v1/models", s.serveModels)
+	for path, api := range apis {
+		s.mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) { s.serveAPI(w, r, api) })
+	}
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Gpuyard-Simulated", "true")
+	s.mux.ServeHTTP(w, r)
+}
+
+// Load reports the requests not yet admitted, those running, and the pinned share of the cache.
+func (s *Server) Load() (waiting, running int, pinned float64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.engine.Load()
+}
+
+func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
+	s.mu.Lock()
+	waiting, running, pinned := s.engine.Load()
+	prompt := s.promptTokens
+	s.mu.Unlock()
+	fmt.Fprintf(w, `vllm:num_requests_waiting %d
+vllm:num_requests_running %d
+vllm:kv_cache_usage_perc %g
+vllm:prompt_tokens_total %d
+vllm:cache_config_info{block_size="%d",num_gpu_blocks="%d"} 1
+process_start_time_seconds %.3f
+`, waiting, running, pinned, prompt, s.config.BlockTokens, s.config.CacheBlocks, float64(s.started.UnixMilli())/1000)
+}
+
+// generation is a request that a handler is waiting on.
+type generation struct {
+	server  *Server
+	request *Request
+	news    chan struct{}
+}
+
+// submit starts a request. Unless it is watched, the handler is woken only at its end.
+func (s *Server) submit(r *Request, watched bool) (*generation, error) {
+	g := &generation{server: s, request: r, news: make(chan struct{}, 1)}
+	r.OnToken = func() {
+		if (watched || r.Done()) && len(g.news) == 0 {
+			g.news <- struct{}{}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.engine.Submit(r); err != nil {
+		return nil, err
+	}
+	if s.promptTokens += r.InputTokens; !s.stepping {
+		s.stepping = true
+		go s.step(time.Now(), s.engine.Step())
+	}
+	return g, nil
+}
+
+// maxLag is how far behind its schedule the engine still catches up. Timers fire late, and that must not add up.
+const maxLag = 50 * time.Millisecond
+
+func (s *Server) step(end time.Time, length time.Duration) {
+	for length > 0 {
+		if time.Since(end) > maxLag {
+			end = time.Now()
+		}
+		end = end.Add(time.Duration(float64(length) / s.config.Speed))
+		time.Sleep(time.Until(end))
+		s.mu.Lock()
+		s.engine.EndStep()
+		length = s.engine.Step()
+		s.stepping = length > 0
+		s.mu.Unlock()
+	}
+}
+
+// next waits for more tokens, and returns how many there are in all. If ctx ends, it cancels the request.
+func (g *generation) next(ctx context.Context) (generated int, ok bool) {
+	select {
+	case <-g.news:
+	case <-ctx.Done():
+	}
+	g.server.mu.Lock()
+	defer g.server.mu.Unlock()
+	if ctx.Err() != nil {
+		g.server.engine.Cancel(g.request)
+	}
+	return g.request.Generated, ctx.Err() == nil
+}
