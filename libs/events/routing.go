@@ -68,7 +68,7 @@ type Routing struct {
 	HTTPStatus *int64 `json:"http_status"`
 	// Error names the cause when the status is not done, such as queue_full or worker_unreachable.
 	Error *string `json:"error"`
-	// QueueReason is what it waited for: prefill, shorter or capacity. It is null when immediate.
+	// QueueReason is what it waited for: prefill, shorter, burst or capacity. It is null when immediate.
 	QueueReason *string `json:"queue_reason"`
 	// FailedWorkers were tried first, and failed before their first byte.
 	FailedWorkers []string `json:"failed_workers,omitempty"`

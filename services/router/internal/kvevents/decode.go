@@ -1,0 +1,220 @@
+// Package kvevents follows an engine's reports of its prefix cache, which vLLM
+// and SGLang publish over ZeroMQ, and turns them into changes of router keys.
+package kvevents
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+	"github.com/zeebo/xxh3"
+)
+
+// The kinds of event.
+const (
+	BlockStored      = "BlockStored"
+	BlockRemoved     = "BlockRemoved"
+	AllBlocksCleared = "AllBlocksCleared"
+)
+
+const (
+	maxPayloadBytes = 64 << 20
+	maxDepth        = 16
+)
+
+// Event is one change of an engine's cache.
+type Event struct {
+	Kind string
+	// Hashes are the engine's own names for the blocks, folded to 64 bits.
+	Hashes []uint64
+	// Parent is 0 at the start of a prompt.
+	Parent    uint64
+	Tokens    []uint32
+	BlockSize int
+	// Adapter is the LoRA's name, or its number if the engine gives no name.
+	Adapter string
+	Salt    string
+	Medium  string
+	// Group is the KV cache group, of which a hybrid model has several.
+	Group int
+}
+
+// positions names the fields of the array encoding, after the tag.
+var positions = map[string][]string{
+	BlockStored:  {"block_hashes", "parent_block_hash", "token_ids", "block_size", "lora_id", "medium", "lora_name", "extra_keys", "group_idx"},
+	BlockRemoved: {"block_hashes", "medium", "group_idx"},
+}
+
+// decoder keeps the first error, and reads nothing after it.
+type decoder struct {
+	*msgpack.Decoder
+	rest *bytes.Reader
+	err  error
+}
+
+// Decode reads a batch, [time, events, rank?], whose events are arrays or maps.
+func Decode(payload []byte) ([]Event, error) {
+	if len(payload) > maxPayloadBytes {
+		return nil, fmt.Errorf("a batch of %d bytes is over the limit of %d", len(payload), maxPayloadBytes)
+	}
+	d := &decoder{rest: bytes.NewReader(payload)}
+	d.Decoder = msgpack.NewDecoder(d.rest)
+	if d.length(d.DecodeArrayLen) < 2 {
+		return nil, errors.Join(errors.New("a batch must be an array of a time and events"), d.err)
+	}
+	d.skip(0)
+	var events []Event
+	d.each(func(int) { events = append(events, d.event()) })
+	return events, d.err
+}
+
+func (d *decoder) event() (e Event) {
+	if isMap(d.peek()) {
+		for n := d.length(d.DecodeMapLen); n > 0 && d.err == nil; n-- {
+			d.field(&e, d.text())
+		}
+	} else {
+		d.each(func(i int) {
+			switch names := positions[e.Kind]; {
+			case i == 0:
+				d.field(&e, "type")
+			case i <= len(names):
+				d.field(&e, names[i-1])
+			default:
+				d.skip(0)
+			}
+		})
+	}
+	if e.Kind == "" && d.err == nil {
+		d.err = errors.New("an event has no type")
+	}
+	return e
+}
+
+func (d *decoder) field(e *Event, name string) {
+	switch name {
+	case "type":
+		e.Kind = d.text()
+	case "block_hashes":
+		d.each(func(int) { e.Hashes = append(e.Hashes, d.hash()) })
+	case "parent_block_hash":
+		e.Parent = d.hash()
+	case "token_ids":
+		d.each(func(int) { e.Tokens = append(e.Tokens, uint32(read(d, d.DecodeUint64))) })
+	case "block_size":
+		e.BlockSize = read(d, d.DecodeInt)
+	case "lora_id":
+		if id := d.number(); id != 0 && e.Adapter == "" {
+			e.Adapter = fmt.Sprint("#", id)
+		}
+	case "lora_name":
+		if name := d.text(); name != "" {
+			e.Adapter = name
+		}
+	case "medium":
+		e.Medium = d.text()
+	case "cache_salt":
+		e.Salt = d.text()
+	case "extra_keys":
+		d.extraKeys(e)
+	case "group_idx":
+		e.Group = d.number()
+	default:
+		d.skip(0)
+	}
+}
+
+// extraKeys finds the salt, which vLLM puts after the adapter's name among the first block's extra keys.
+func (d *decoder) extraKeys(e *Event) {
+	if !isArray(d.peek()) {
+		d.skip(0)
+		return
+	}
+	d.each(func(block int) {
+		if block > 0 || !isArray(d.peek()) {
+			d.skip(0)
+			return
+		}
+		d.each(func(i int) {
+			if key := d.text(); key != "" && (i > 0 || key != e.Adapter) {
+				e.Salt = key
+			}
+		})
+	})
+}
+
+// hash reads a signed or unsigned number, raw bytes, or nil.
+func (d *decoder) hash() uint64 {
+	if code := d.peek(); msgpcode.IsBin(code) || msgpcode.IsString(code) {
+		return xxh3.HashString(read(d, d.DecodeString))
+	}
+	return read(d, d.DecodeUint64)
+}
+
+// text reads a string, and passes over anything else: engines differ in their later fields.
+func (d *decoder) text() string {
+	if msgpcode.IsString(d.peek()) {
+		return read(d, d.DecodeString)
+	}
+	d.skip(0)
+	return ""
+}
+
+// number is text for a whole number.
+func (d *decoder) number() int {
+	if code := d.peek(); msgpcode.IsFixedNum(code) || (code >= msgpcode.Uint8 && code <= msgpcode.Int64) {
+		return read(d, d.DecodeInt)
+	}
+	d.skip(0)
+	return 0
+}
+
+// skip passes over a value. Unlike the library's, it bounds the nesting.
+func (d *decoder) skip(depth int) {
+	switch code := d.peek(); {
+	case d.err != nil:
+	case depth > maxDepth:
+		d.err = fmt.Errorf("a value is nested over %d deep", maxDepth)
+	case isArray(code):
+		d.each(func(int) { d.skip(depth + 1) })
+	case isMap(code):
+		for n := 2 * d.length(d.DecodeMapLen); n > 0 && d.err == nil; n-- {
+			d.skip(depth + 1)
+		}
+	default:
+		d.err = d.Skip()
+	}
+}
+
+func (d *decoder) each(element func(i int)) {
+	for i, n := 0, d.length(d.DecodeArrayLen); i < n && d.err == nil; i++ {
+		element(i)
+	}
+}
+
+func (d *decoder) length(decode func() (int, error)) int {
+	n := read(d, decode)
+	if n > d.rest.Len() {
+		d.err, n = errors.New("the batch is cut short"), 0
+	}
+	return n
+}
+
+func (d *decoder) peek() byte { return read(d, d.PeekCode) }
+
+func read[T any](d *decoder, decode func() (T, error)) (value T) {
+	if d.err == nil {
+		value, d.err = decode()
+	}
+	return value
+}
+
+func isArray(code byte) bool {
+	return msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32
+}
+
+func isMap(code byte) bool {
+	return msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32
+}

@@ -1,0 +1,178 @@
+package kvevents
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+
+	"github.com/gpuyard/gpuyard/internal/retry"
+)
+
+const (
+	reconnectPause = 500 * time.Millisecond
+	replayTimeout  = 5 * time.Second
+)
+
+// The problems that a feed reports.
+const (
+	ProblemConnection = "connection"
+	ProblemGap        = "gap"
+	ProblemRestart    = "restart"
+	ProblemEncoding   = "encoding"
+)
+
+// Feed is one rank's stream of events.
+type Feed struct {
+	// Dial is the publisher's endpoint. If it is empty, the feed waits for the publisher on Listen.
+	Dial, Listen string
+	// Replay, if set, is where missed batches can be asked for.
+	Replay string
+	// Apply takes each update, in order.
+	Apply func(Update)
+	// Problem hears of whatever made the feed distrust what it knew.
+	Problem func(kind string, err error)
+
+	mirror mirror
+	next   uint64 // the sequence number expected
+}
+
+// Run follows the feed until ctx ends. A broken connection may hide a restart, so it empties the cache.
+func (f *Feed) Run(ctx context.Context) {
+	f.mirror.reset(false)
+	f.mirror.take()
+	for ctx.Err() == nil {
+		if err := f.session(ctx); ctx.Err() == nil {
+			f.Problem(ProblemConnection, err)
+		}
+		if f.next > 0 {
+			f.next = 0
+			f.mirror.reset(false)
+			f.Apply(f.mirror.take())
+		}
+		retry.Sleep(ctx, reconnectPause)
+	}
+}
+
+// options leave retries to the caller: the library's own reconnection is not safe.
+func options() []zmq4.Option {
+	return []zmq4.Option{zmq4.WithDialerMaxRetries(0), zmq4.WithDialerTimeout(replayTimeout), zmq4.WithLogger(log.New(io.Discard, "", 0))}
+}
+
+func (f *Feed) session(ctx context.Context) error {
+	socket := zmq4.NewSub(ctx, options()...)
+	defer socket.Close()
+	if err := socket.SetOption(zmq4.OptionSubscribe, ""); err != nil {
+		return err
+	}
+	open, endpoint := socket.Listen, f.Listen
+	if f.Dial != "" {
+		open, endpoint = socket.Dial, f.Dial
+	}
+	if err := unlessDone(ctx, func() error { return open(endpoint) }); err != nil {
+		return err
+	}
+	for {
+		message, err := socket.Recv()
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		if sequence, payload, ok := split(message); ok {
+			f.receive(ctx, sequence, payload)
+		} else {
+			f.Problem(ProblemEncoding, errors.New("a message lacks its sequence number"))
+		}
+	}
+}
+
+// unlessDone returns when ctx ends even if call does not: the library's handshake has no deadline.
+func unlessDone(ctx context.Context, call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// split takes the last two frames. A topic, or an empty frame, may come before them.
+func split(message zmq4.Msg) (sequence uint64, payload []byte, ok bool) {
+	n := len(message.Frames)
+	if n < 2 || len(message.Frames[n-2]) != 8 {
+		return 0, nil, false
+	}
+	return binary.BigEndian.Uint64(message.Frames[n-2]), message.Frames[n-1], true
+}
+
+func (f *Feed) receive(ctx context.Context, sequence uint64, payload []byte) {
+	if sequence < f.next {
+		f.Problem(ProblemRestart, fmt.Errorf("the sequence went back from %d to %d", f.next-1, sequence))
+		f.next = 0
+		f.mirror.reset(false)
+	}
+	if sequence > f.next && f.Replay != "" {
+		if err := f.replay(ctx, sequence); err != nil {
+			f.Problem(ProblemConnection, fmt.Errorf("replay: %w", err))
+		}
+	}
+	f.batch(sequence, payload)
+}
+
+// batch applies the next batch that could be had.
+func (f *Feed) batch(sequence uint64, payload []byte) {
+	switch {
+	case sequence == 0:
+		f.mirror.whole = true
+	case sequence > f.next && f.next > 0: // a removal may be among the lost
+		f.Problem(ProblemGap, fmt.Errorf("batches %d to %d are lost", f.next, sequence-1))
+		f.mirror.reset(false)
+	}
+	f.next = sequence + 1
+	events, err := Decode(payload)
+	if err != nil {
+		f.Problem(ProblemEncoding, err)
+		if events = nil; len(f.mirror.blocks) > 0 {
+			f.mirror.reset(false)
+		}
+		f.mirror.whole = false
+	}
+	for _, e := range events {
+		f.mirror.apply(e)
+	}
+	f.Apply(f.mirror.take())
+}
+
+// replay applies the batches from the next expected up to, and not including, until.
+func (f *Feed) replay(ctx context.Context, until uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, replayTimeout)
+	defer cancel()
+	socket := zmq4.NewDealer(ctx, options()...)
+	defer socket.Close()
+	if err := unlessDone(ctx, func() error { return socket.Dial(f.Replay) }); err != nil {
+		return err
+	}
+	if err := socket.SendMulti(zmq4.NewMsgFrom(nil, binary.BigEndian.AppendUint64(nil, f.next))); err != nil {
+		return err
+	}
+	for f.next < until {
+		message, err := socket.Recv()
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		sequence, payload, ok := split(message)
+		if !ok || sequence >= until { // the end is marked by -1
+			break
+		}
+		if sequence >= f.next {
+			f.batch(sequence, payload)
+		}
+	}
+	return nil
+}

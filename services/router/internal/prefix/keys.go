@@ -1,0 +1,51 @@
+package prefix
+
+import (
+	"math/bits"
+
+	"github.com/zeebo/xxh3"
+)
+
+const (
+	// TextBlockBytes is the size of a block of a prompt whose tokens are unknown.
+	TextBlockBytes = 128
+	// TokenBlock is the size of a block of token ids, whatever size the engine's own blocks have.
+	TokenBlock = 16
+)
+
+// Root is where the keys of a prompt start. Prompts under different models,
+// adapters or cache salts share no key.
+func Root(model, salt string) Key {
+	return xxh3.HashStringSeed(salt, xxh3.HashString(model))
+}
+
+// TextKeys returns the keys of the whole blocks of a text.
+func TextKeys(root Key, text []byte) []Key {
+	keys := make([]Key, len(text)/TextBlockBytes)
+	for i := range keys {
+		root = xxh3.HashSeed(text[i*TextBlockBytes:(i+1)*TextBlockBytes], root)
+		keys[i] = root
+	}
+	return keys
+}
+
+// Chain is a position in a sequence of token ids. It can stop and resume at any
+// token, so keys come out the same however an engine has cut the sequence.
+type Chain struct {
+	state  Key
+	filled uint8 // tokens since the last key
+}
+
+// NewChain starts a sequence.
+func NewChain(root Key) Chain { return Chain{state: root} }
+
+// Extend moves past the tokens, and appends to keys one key for each block that they complete.
+func (c Chain) Extend(tokens []uint32, keys []Key) (Chain, []Key) {
+	for _, token := range tokens {
+		c.state = bits.RotateLeft64((c.state^uint64(token))*0xd6e8feb86659fd93, 29) + 1
+		if c.filled++; c.filled == TokenBlock {
+			keys, c.filled = append(keys, c.state), 0
+		}
+	}
+	return c, keys
+}

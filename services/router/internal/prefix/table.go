@@ -1,0 +1,75 @@
+package prefix
+
+import "math/bits"
+
+// table is a hash table with linear probing, in which a zero value means "absent".
+// Routing a long prompt inserts and deletes thousands of keys. Unlike a Go map,
+// this finds, inserts or updates in one probe and leaves no tombstones behind.
+type table[V int32 | uint64] struct {
+	cells []cell[V]
+	shift uint
+	len   int
+}
+
+type cell[V int32 | uint64] struct {
+	key   Key
+	value V
+}
+
+func (t *table[V]) home(key Key) int { return int(key * 0x9e3779b97f4a7c15 >> (t.shift & 63)) }
+
+// find returns the cell that holds key, or the empty one where it belongs.
+func (t *table[V]) find(key Key) int {
+	i := t.home(key)
+	for t.cells[i].value != 0 && t.cells[i].key != key {
+		i = (i + 1) & (len(t.cells) - 1)
+	}
+	return i
+}
+
+func (t *table[V]) get(key Key) V {
+	if t.len == 0 {
+		return 0
+	}
+	return t.cells[t.find(key)].value
+}
+
+// at returns the value of key, adding the key if need be. The caller must leave the value non-zero.
+func (t *table[V]) at(key Key) *V {
+	if t.len*2 >= len(t.cells) {
+		t.grow()
+	}
+	c := &t.cells[t.find(key)]
+	if c.value == 0 {
+		c.key = key
+		t.len++
+	}
+	return &c.value
+}
+
+// unset clears bits in the value of a key that is present, and deletes the key when none is left.
+func (t *table[V]) unset(key Key, mask V) {
+	hole := t.find(key)
+	if t.cells[hole].value &^= mask; t.cells[hole].value != 0 {
+		return
+	}
+	t.len--
+	wrap := len(t.cells) - 1
+	for i := (hole + 1) & wrap; t.cells[i].value != 0; i = (i + 1) & wrap {
+		if (i-t.home(t.cells[i].key))&wrap >= (i-hole)&wrap {
+			t.cells[hole], t.cells[i] = t.cells[i], cell[V]{}
+			hole = i
+		}
+	}
+}
+
+func (t *table[V]) grow() {
+	old := t.cells
+	t.cells = make([]cell[V], max(64, 2*len(old)))
+	t.shift = uint(64 - bits.TrailingZeros(uint(len(t.cells))))
+	for _, c := range old {
+		if c.value != 0 {
+			t.cells[t.find(c.key)] = c
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package router
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/gpuyard/gpuyard/internal/sim/traffic"
+	"github.com/gpuyard/gpuyard/services/router/internal/decide"
+	"github.com/gpuyard/gpuyard/services/router/internal/replay"
+)
+
+const (
+	maxReplayWorkers = 1024
+	minReplaySpeed   = 0.01
+	maxReplaySpeed   = 1e6
+)
+
+// ReplayConfig describes a replay. Every field but Seed and Records is required.
+type ReplayConfig struct {
+	Policy string
+	// Workers is the number of simulated engines, each with CacheBlocks blocks of 512 tokens.
+	Workers, CacheBlocks int
+	// Speed divides the trace's timestamps.
+	Speed float64
+	// Seed breaks ties.
+	Seed uint64
+	// Records, if set, gets a JSON line for each request, in order of dispatch.
+	Records io.Writer
+}
+
+// ReplayResult sums up a replay. Times run from arrival, so they include the router's queue.
+type ReplayResult struct {
+	TTFTMeanMS, TTFTP50MS, TTFTP99MS float64
+	LatencyMeanMS                    float64
+	// CacheHitRatio is the share of prompt tokens that were found cached.
+	CacheHitRatio float64
+}
+
+// Check finds what is wrong with the settings.
+func (c ReplayConfig) Check() error {
+	switch {
+	case c.Workers < 1 || c.Workers > maxReplayWorkers:
+		return fmt.Errorf("--workers must be from 1 to %d", maxReplayWorkers)
+	case c.CacheBlocks < 1:
+		return errors.New("--cache-blocks must be at least 1")
+	case !(c.Speed >= minReplaySpeed && c.Speed <= maxReplaySpeed):
+		return fmt.Errorf("--speed must be from %v to %.0f", minReplaySpeed, maxReplaySpeed)
+	}
+	_, err := decide.PolicyNamed(c.Policy)
+	return err
+}
+
+// Replay runs a trace, in virtual time, through simulated engines and the code that places live requests.
+func Replay(trace []traffic.Request, c ReplayConfig) (ReplayResult, error) {
+	if err := c.Check(); err != nil {
+		return ReplayResult{}, err
+	}
+	if len(trace) == 0 {
+		return ReplayResult{}, errors.New("the trace has no requests")
+	}
+	policy, _ := decide.PolicyNamed(c.Policy) // Check has passed it
+	outcomes, err := replay.Run(trace, policy, replay.Fleet{Workers: c.Workers, CacheBlocks: c.CacheBlocks, Speed: c.Speed, Seed: c.Seed})
+	if err != nil {
+		return ReplayResult{}, err
+	}
+	if c.Records != nil {
+		err = replay.WriteRecords(c.Records, outcomes)
+	}
+	return ReplayResult(replay.Summarize(outcomes)), err
+}

@@ -1,0 +1,158 @@
+// Package router is an OpenAI-compatible gateway in front of vLLM and SGLang
+// servers. It sends each request where its first token will come soonest, keeps
+// clear of faulty GPUs, and publishes a record of every decision.
+//
+// It needs nothing but its workers. With NATS it also hears of the hardware and
+// publishes its records, and it goes on serving while NATS is away.
+package router
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/retry"
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/router/internal/decide"
+	"github.com/gpuyard/gpuyard/services/router/internal/gateway"
+	"github.com/gpuyard/gpuyard/services/router/internal/hardware"
+	"github.com/gpuyard/gpuyard/services/router/internal/roster"
+	"github.com/gpuyard/gpuyard/services/router/internal/workers"
+)
+
+// firstCheckWait is how long a starting router waits to learn which workers are up.
+const firstCheckWait = 2 * time.Second
+
+type service struct {
+	Config
+	source  *workers.Source
+	roster  *roster.Roster
+	machine hardware.Machine
+	// background outlives the drain, so that the last requests are still placed and recorded.
+	background context.Context
+	running    sync.WaitGroup
+}
+
+// Run serves until ctx ends, and then lets open requests finish.
+func Run(ctx context.Context, config Config) error {
+	s := &service{Config: config.WithDefaults(), source: config.source(), machine: hardware.ThisMachine()}
+	if s.Listener != nil {
+		defer s.Listener.Close()
+	}
+	if err := s.Check(); err != nil {
+		return err
+	}
+	if err := s.source.Reload(); err != nil {
+		return err
+	}
+	if s.Listener == nil {
+		var err error
+		if s.Listener, err = ops.Listen(s.Listen, false); err != nil {
+			return fmt.Errorf("--listen: %w", err)
+		}
+		defer s.Listener.Close()
+	}
+	if err := ops.GuardListener(s.Listener.Addr(), s.Token, s.AllowUnauthenticated); err != nil {
+		return err
+	}
+	return s.serve(ctx)
+}
+
+func (s *service) serve(ctx context.Context) error {
+	policy, _ := decide.PolicyNamed(s.Policy) // Check has passed it
+	s.roster = roster.New(roster.Config{
+		Policy: policy, IndexBlocks: s.IndexBlocks, MaxQueue: s.MaxQueue, QueueTimeout: s.QueueTimeout,
+		HealthInterval: s.HealthInterval, Log: s.Log, Registry: s.Ops.Registry,
+	})
+	var stop context.CancelFunc
+	s.background, stop = context.WithCancel(context.WithoutCancel(ctx))
+	defer func() { stop(); s.running.Wait(); s.roster.Close() }()
+
+	handler, err := s.newGateway(policy)
+	if err != nil {
+		return err
+	}
+	s.followWorkers(ctx)
+	if s.Bus != nil {
+		s.followHardware()
+	}
+	s.Ops.Check("workers", func(context.Context) error { return s.ready(ctx) })
+	s.Log.Info("routing", "url", "http://"+s.Listener.Addr().String()+"/v1", "policy", policy.Name, "workers", len(s.roster.Workers()), "records", s.Bus != nil)
+	err = ops.Serve(ctx, s.Listener, handler, s.DrainTimeout)
+	handler.Wait()
+	return err
+}
+
+// ready leaves NATS out: the router serves without it.
+func (s *service) ready(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return errors.New("draining")
+	}
+	if offer, _ := s.roster.Offer(""); !offer.Serves() {
+		return fmt.Errorf("none is in service %q", offer.Excluded)
+	}
+	return nil
+}
+
+func (s *service) newGateway(policy decide.Policy) (*gateway.Gateway, error) {
+	config := gateway.Config{
+		Roster: s.roster, Token: s.Token, TenantHeader: s.TenantHeader, MaxBodyBytes: s.MaxBodyBytes, MaxRequests: int64(s.MaxRequests),
+		ResponseTimeout: s.ResponseTimeout, Policy: policy.Name, ReplicaID: cmp.Or(s.ReplicaID, replicaID(s.machine.Name, s.Listener.Addr())),
+		Source: events.NewSource("router/" + s.machine.Name), Log: s.Log, Registry: s.Ops.Registry,
+	}
+	if s.Bus != nil {
+		publisher, err := s.Bus.NewPublisher(bus.PublisherConfig{Source: config.Source, Node: s.machine.Name, SpoolDir: s.SpoolDir})
+		if err != nil {
+			return nil, err
+		}
+		config.Publish = publisher.Send
+		s.publish(publisher)
+	}
+	return gateway.New(config), nil
+}
+
+func replicaID(host string, address net.Addr) int64 {
+	return int64(crc32.ChecksumIEEE([]byte(host+" "+address.String())) >> 1)
+}
+
+func (s *service) publish(publisher *bus.Publisher) {
+	s.Ops.Registry.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "gpuyard_router_spool_bytes", Help: "Records that wait for NATS."},
+		func() float64 { return float64(publisher.Stats().Bytes) }))
+	s.running.Go(func() {
+		if err := publisher.Run(s.background); err != nil {
+			s.Log.Error("cannot close the spool", "error", err)
+		}
+	})
+}
+
+// followWorkers keeps the roster in step with the config file and DNS. It returns once the first workers have been checked.
+func (s *service) followWorkers(ctx context.Context) {
+	logged := ""
+	sync := func(problem error) {
+		list, err := s.source.List(s.background)
+		s.roster.Sync(list)
+		if problem = errors.Join(problem, err); problem != nil && problem.Error() != logged && s.background.Err() == nil {
+			s.Log.Error("cannot update the workers; keeping those that are known", "error", problem)
+		}
+		logged = fmt.Sprint(problem)
+	}
+	sync(nil)
+	s.running.Go(func() {
+		for retry.Sleep(s.background, s.ReloadInterval) {
+			sync(s.source.Reload())
+		}
+	})
+	waiting, cancel := context.WithTimeout(ctx, firstCheckWait)
+	defer cancel()
+	s.roster.AwaitChecks(waiting)
+}
