@@ -1,0 +1,75 @@
+// Executor carries out the planner's moves with a command of your own.
+//
+//	go run ./examples/executor -workloads 'docker:batch/*' ./move.sh
+//
+// The command gets MOVE_ID, MOVE_WORKLOAD, MOVE_FROM_GPU, MOVE_TO_GPU and MOVE_TO_NODE in its environment.
+// It should exit with 0 once the workload runs on the target, and otherwise leave it running where it was.
+// GPUYARD_NATS_URL says where gpuyard is.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gpuyard/gpuyard/libs/client"
+)
+
+func main() {
+	pattern := flag.String("workloads", "", "pattern of the workloads that the command can move, such as docker:batch/*")
+	node := flag.String("node", "", "move only workloads that leave this machine")
+	flag.Parse()
+	if _, err := path.Match(*pattern, ""); err != nil || *pattern == "" || flag.NArg() == 0 {
+		log.Print("usage: executor -workloads PATTERN [-node NAME] COMMAND [ARGUMENT...]")
+		os.Exit(2)
+	}
+	c, err := client.Connect(client.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	var moving sync.WaitGroup
+	defer moving.Wait()
+	c.WatchMoves(ctx, client.MoveFilter{Node: *node}, func(move client.Move) {
+		// Jobs under `gpuyard run` move themselves, and a simulated workload has no process.
+		if mine, _ := path.Match(*pattern, move.Workload); mine && !strings.HasPrefix(move.Workload, "run:") && !move.Simulated {
+			moving.Go(func() {
+				if err := execute(ctx, c, move, flag.Args()); err != nil {
+					log.Print(err)
+				}
+			})
+		}
+	})
+}
+
+// execute touches the workload only once the claim is won. A move that has begun is finished, even after a signal.
+func execute(ctx context.Context, c *client.Client, move client.Move, command []string) error {
+	claim, err := c.ClaimMove(ctx, move.ID, "example-executor")
+	if err != nil {
+		return err
+	}
+	log.Printf("moving %q to %q: %q", move.Workload, move.ToGPUID, move.Reason)
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), "MOVE_ID="+move.ID, "MOVE_WORKLOAD="+move.Workload,
+		"MOVE_FROM_GPU="+move.FromGPUID, "MOVE_TO_GPU="+move.ToGPUID, "MOVE_TO_NODE="+move.ToNode)
+	failure := cmd.Run()
+
+	reporting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Minute)
+	defer cancel()
+	if failure != nil {
+		return claim.Fail(reporting, "the command failed: "+failure.Error())
+	}
+	return claim.Done(reporting)
+}

@@ -1,0 +1,72 @@
+package ledger
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+func leased(t *testing.T) *bus.Bus {
+	b := testkit.Bus(t)
+	require.NoError(t, b.Lead(t.Context(), "planner", func(context.Context, uint64) error { return nil }))
+	return b
+}
+
+func takeOver(t *testing.T, b *bus.Bus, term uint64) *Ledger {
+	l, err := TakeOver(t.Context(), b, term)
+	require.NoError(t, err)
+	return l
+}
+
+func record(id string) Record { return Record{Migration: events.Migration{MigrationID: id}} }
+
+func ids(l *Ledger) (ids []string) {
+	for r := range l.All {
+		ids = append(ids, r.Migration.MigrationID)
+	}
+	return ids
+}
+
+func TestADeposedLeaderCannotWriteOrReturn(t *testing.T) {
+	t.Parallel()
+	b := leased(t)
+	old := takeOver(t, b, 1)
+	require.NoError(t, old.Put(t.Context(), record("a")))
+	successor := takeOver(t, b, 2)
+	require.ErrorIs(t, old.Put(t.Context(), record("b")), ErrDeposed)
+	_, err := TakeOver(t.Context(), b, 1)
+	require.ErrorIs(t, err, ErrDeposed)
+	require.NoError(t, successor.Put(t.Context(), record("c")))
+	assert.Equal(t, []string{"a", "c"}, ids(takeOver(t, b, 3)))
+}
+
+func TestSlotsAreReused(t *testing.T) {
+	t.Parallel()
+	b := leased(t)
+	l := takeOver(t, b, 1)
+	for _, id := range []string{"a", "b", "a"} {
+		require.NoError(t, l.Put(t.Context(), record(id)))
+	}
+	l.Drop("a")
+	require.NoError(t, l.Put(t.Context(), record("c")))
+	assert.Equal(t, []string{"c", "b"}, ids(takeOver(t, b, 2)))
+}
+
+func TestALeaderComesBackAfterTheBucketsAreEmptied(t *testing.T) {
+	t.Parallel()
+	b := leased(t)
+	require.NoError(t, takeOver(t, b, 50).Put(t.Context(), record("a")))
+	require.NoError(t, b.JetStream().DeleteKeyValue(t.Context(), "GPUYARD_LEADERS"))
+	require.NoError(t, b.Lead(t.Context(), "planner", func(context.Context, uint64) error { return nil }))
+	assert.Equal(t, []string{"a"}, ids(takeOver(t, b, 1)), "terms start again with the leases")
+	stream, err := b.JetStream().Stream(t.Context(), "KV_"+bucket)
+	require.NoError(t, err)
+	require.NoError(t, stream.Purge(t.Context()))
+	assert.Empty(t, ids(takeOver(t, b, 2)))
+}

@@ -1,0 +1,51 @@
+package trends
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/sim"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+)
+
+// BenchmarkFleet sums up 10,000 simulated GPUs measured every 5 s, a window in each iteration. The measurements are in
+// the stream beforehand. The time includes the NATS server, which runs in this process.
+func BenchmarkFleet(b *testing.B) {
+	const nodes, interval = 1250, 5 * time.Second
+	conn, fleet := testkit.Bus(b), sim.NewFleet(sim.FleetConfig{Nodes: nodes, GPUs: 8})
+	base := time.Now().Add(-24 * time.Hour).Truncate(time.Minute)
+	for i := range 12*b.N + 1 {
+		require.NoError(b, conn.Publish(b.Context(), fleet.Tick(base.Add(time.Duration(i+1)*interval), interval)...))
+	}
+	b.ResetTimer()
+	before := cpuTime(b)
+	testkit.Go(b, func(ctx context.Context) error {
+		return Run(ctx, Config{Bus: conn, Log: slog.New(slog.DiscardHandler)})
+	})
+	for published := 0; published < nodes*b.N; time.Sleep(50 * time.Millisecond) {
+		state, err := conn.State(b.Context(), bus.Trends)
+		require.NoError(b, err)
+		published = int(state.Messages)
+	}
+	b.StopTimer()
+	b.ReportMetric(100*(cpuTime(b)-before).Seconds()/60/float64(b.N), "%-of-a-core")
+	time.Sleep(15 * time.Second) // the server lets go of its cache
+	runtime.GC()
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	b.ReportMetric(float64(memory.HeapAlloc)/(1<<20), "heap-MiB")
+}
+
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
