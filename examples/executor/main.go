@@ -1,6 +1,6 @@
 // Executor carries out the planner's moves with a command of your own.
 //
-//	go run ./examples/executor -workloads 'docker:batch/*' ./move.sh
+//	go run ./examples/executor -prefix docker:batch/ ./move.sh
 //
 // The command gets MOVE_ID, MOVE_WORKLOAD, MOVE_FROM_GPU, MOVE_TO_GPU and MOVE_TO_NODE in its environment.
 // It should exit with 0 once the workload runs on the target, and otherwise leave it running where it was.
@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,11 +23,11 @@ import (
 )
 
 func main() {
-	pattern := flag.String("workloads", "", "pattern of the workloads that the command can move, such as docker:batch/*")
+	prefix := flag.String("prefix", "", "how the workloads begin that the command can move, such as docker:batch/")
 	node := flag.String("node", "", "move only workloads that leave this machine")
 	flag.Parse()
-	if _, err := path.Match(*pattern, ""); err != nil || *pattern == "" || flag.NArg() == 0 {
-		log.Print("usage: executor -workloads PATTERN [-node NAME] COMMAND [ARGUMENT...]")
+	if *prefix == "" || flag.NArg() == 0 {
+		log.Print("usage: executor -prefix PREFIX [-node NAME] COMMAND [ARGUMENT...]")
 		os.Exit(2)
 	}
 	c, err := client.Connect(client.Options{})
@@ -43,7 +42,7 @@ func main() {
 	defer moving.Wait()
 	c.WatchMoves(ctx, client.MoveFilter{Node: *node}, func(move client.Move) {
 		// Jobs under `gpuyard run` move themselves, and a simulated workload has no process.
-		if mine, _ := path.Match(*pattern, move.Workload); mine && !strings.HasPrefix(move.Workload, "run:") && !move.Simulated {
+		if strings.HasPrefix(move.Workload, *prefix) && !strings.HasPrefix(move.Workload, "run:") && !move.Simulated {
 			moving.Go(func() {
 				if err := execute(ctx, c, move, flag.Args()); err != nil {
 					log.Print(err)

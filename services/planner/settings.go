@@ -51,7 +51,7 @@ func bind(s *Settings) []Setting {
 		setting("memory_headroom", "float", &s.MemoryHeadroom, parseShare, "share of a shared target's memory that a move for load leaves free, with all at their peak"),
 		setting("max_fleet_migrations", "int", &s.MaxFleetMigrations, parseInt, "most moves in the fleet that are open, or were begun in the last window"),
 		setting("allow_mixed_models", "bool", &s.AllowMixedModels, parseBool, "move between different models of one vendor"),
-		{Key: "workloads", Type: "string", Help: "comma-separated patterns, such as run:*/*, of the only workloads that may move", set: func(text string) error {
+		{Key: "workloads", Type: "string", Help: "comma-separated patterns, such as run:*, of the only workloads that may move", set: func(text string) error {
 			s.Workloads = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
 			return nil
 		}},

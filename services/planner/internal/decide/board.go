@@ -144,9 +144,7 @@ func (s *slot) empty(cause events.MigrationCause, why string) {
 
 func (b *board) applyLedger(ledger *grants.Listing) {
 	for _, d := range ledger.Drains {
-		if s := b.byID[d.GPUID]; s != nil && d.Fault {
-			s.empty(events.CauseFault, "has a hardware fault ("+d.Reason+")")
-		} else if s != nil {
+		if s := b.byID[d.GPUID]; s != nil {
 			s.empty(events.CauseDrain, "is drained")
 		}
 	}

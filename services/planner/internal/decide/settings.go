@@ -6,6 +6,7 @@ import (
 	"math"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -135,9 +136,12 @@ func (s *Settings) cooldown() time.Duration {
 
 func (s *Settings) allows(workload string) bool {
 	for _, pattern := range s.Workloads {
-		if ok, _ := path.Match(pattern, workload); ok {
+		if ok, _ := path.Match(unslashed(pattern), unslashed(workload)); ok {
 			return true
 		}
 	}
 	return len(s.Workloads) == 0
 }
+
+// unslashed lets a pattern's * match slashes too.
+func unslashed(name string) string { return strings.ReplaceAll(name, "/", "\x00") }

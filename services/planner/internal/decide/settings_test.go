@@ -86,3 +86,9 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 		assert.ErrorContains(t, s.Check(), name)
 	}
 }
+
+func TestAStarMatchesSlashes(t *testing.T) {
+	s := Settings{Workloads: []string{"k8s:batch/*"}}
+	assert.True(t, s.allows("k8s:batch/pod/container"))
+	assert.False(t, s.allows("k8s:web/pod/container"))
+}

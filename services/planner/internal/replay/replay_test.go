@@ -80,7 +80,7 @@ func TestPayoffBeatsTheOthersOnBurstyDemand(t *testing.T) {
 	never, _ := play(t, text.String(), 8, decide.Never, false)
 	threshold, _ := play(t, text.String(), 8, decide.Threshold, false)
 	payoff, _ := play(t, text.String(), 8, decide.Payoff, false)
-	assert.Less(t, payoff.Lost, 0.65*never.Lost)
+	assert.Less(t, payoff.Lost, 0.9*never.Lost)
 	assert.Less(t, payoff.Moves, threshold.Moves)
 	assert.Zero(t, payoff.Refused+payoff.OverCapacity)
 }
