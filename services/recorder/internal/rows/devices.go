@@ -2,6 +2,7 @@ package rows
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -25,35 +26,44 @@ type Device struct {
 }
 
 type deviceSet struct {
-	known map[int64]struct{} // stored, or in fresh
-	fresh []Device
+	stored map[int64]struct{}
+	fresh  map[int64]*Device
 }
 
-// NewDevices returns the devices that this batch is the first to name, in the order of their keys.
-// If they are not stored after all, the caller must call Forget.
-func (b *Batch) NewDevices() []Device {
-	slices.SortFunc(b.devices.fresh, func(x, y Device) int { return cmp.Compare(x.Key, y.Key) })
-	return b.devices.fresh
+// NewDevices returns the batch's devices that are not known to be stored, in the order of their keys.
+func (b *Batch) NewDevices() []*Device {
+	return slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y *Device) int { return cmp.Compare(x.Key, y.Key) })
 }
 
-// Forget makes every device new again.
-func (b *Batch) Forget() { b.devices.known = nil }
+// Stored says that the batch has committed, so that later ones need not bring its devices.
+func (b *Batch) Stored() {
+	set := &b.devices
+	if set.stored == nil || len(set.stored) >= maxKnownDevices {
+		set.stored = map[int64]struct{}{}
+	}
+	for key := range set.fresh {
+		set.stored[key] = struct{}{}
+	}
+	set.fresh = nil
+}
+
+// Forget makes every device new again, for events added from now on.
+func (b *Batch) Forget() { b.devices.stored = nil }
 
 func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
 	parent, model, address := value(d.ParentGPUID), value(d.Name), value(d.PCIAddress)
 	key := b.key.sum(d.DeviceIndex, m.Simulated, m.Imported, m.Node, d.GPUID, parent, string(d.Vendor), model, address)
 	set := &b.devices
-	if _, known := set.known[key]; known {
+	if _, stored := set.stored[key]; stored || set.fresh[key] != nil {
 		return key
 	}
-	if set.known == nil || len(set.known) >= maxKnownDevices {
-		set.known = map[int64]struct{}{}
+	if set.fresh == nil {
+		set.fresh = map[int64]*Device{}
 	}
-	set.known[key] = struct{}{}
-	set.fresh = append(set.fresh, Device{
+	set.fresh[key] = &Device{
 		Key: key, Node: cleanText(m.Node), GPUID: cleanText(d.GPUID), ParentGPUID: cleanText(parent),
 		Vendor: cleanText(d.Vendor), DeviceIndex: d.DeviceIndex, GPUName: cleanText(model), PCIAddress: cleanText(address),
 		Simulated: m.Simulated, Imported: m.Imported,
-	})
+	}
 	return key
 }

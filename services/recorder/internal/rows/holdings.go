@@ -40,7 +40,7 @@ func (b *Batch) Holdings() []*Holding {
 	return slices.SortedFunc(maps.Values(b.holdings.byKey), func(x, y *Holding) int { return cmp.Compare(x.Key, y.Key) })
 }
 
-// hold merges one tick's holding into the batch's, and returns its key. Ticks come in order of time.
+// hold merges one tick's holding into the batch's, and returns its key.
 func (b *Batch) hold(h Holding) int64 {
 	h.Key = b.key.sum(h.DeviceIndex, h.Simulated, h.Imported, string(h.Node), string(h.GPUID), string(h.ParentGPUID),
 		string(h.Vendor), string(h.Workload), string(h.UserName), string(h.Program), string(h.GrantID), string(h.Source))
@@ -52,7 +52,12 @@ func (b *Batch) hold(h Holding) int64 {
 		b.holdings.byKey[h.Key] = new(h)
 		return h.Key
 	}
-	h.FirstSeen = held.FirstSeen
+	if h.LastSeen.Before(held.LastSeen) {
+		h, *held = *held, h // h is now the later, whose description wins
+	}
+	if held.FirstSeen.Before(h.FirstSeen) {
+		h.FirstSeen = held.FirstSeen
+	}
 	h.Controller = cmp.Or(h.Controller, held.Controller)
 	if h.Labels == nil {
 		h.Labels = held.Labels

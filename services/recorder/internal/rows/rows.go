@@ -51,7 +51,7 @@ func (b *Batch) Reset() {
 	for _, table := range b.Tables() {
 		table.Reset()
 	}
-	b.devices.fresh = b.devices.fresh[:0]
+	clear(b.devices.fresh)
 	clear(b.holdings.byKey)
 }
 

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
@@ -22,12 +20,16 @@ func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) er
 		if won, err = w.claim(ctx, tx, entries); err != nil {
 			return err
 		}
-		if copied, err = w.copyRows(ctx, tx, won); err != nil {
+		if err = w.encode(won); err != nil {
+			return err
+		}
+		if copied, err = w.copyRows(ctx, tx); err != nil {
 			return err
 		}
 		return w.noteSamples(ctx, tx, won)
 	})
 	if err == nil {
+		w.rows.Stored()
 		result.Stored += len(won)
 		result.Rows += copied
 		result.SpoolGaps = append(result.SpoolGaps, spoolGaps(won)...)
@@ -37,22 +39,35 @@ func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) er
 
 func spoolGaps(won []entry) (lost []int64) {
 	for _, e := range won {
-		if f, ok := e.event.(*events.Fault); ok && f.Kind == events.FaultGap {
-			lost = append(lost, max(0, *cmp.Or(f.Code, new(int64))))
+		if e.lost != nil {
+			lost = append(lost, max(0, *e.lost))
 		}
 	}
 	return lost
 }
 
-func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx, won []entry) (copied int, err error) {
-	if connected := w.store.connected.Load(); connected != w.connected {
-		w.connected = connected
+// encode leaves exactly the winners' rows in the batch.
+func (w *Writer) encode(won []entry) error {
+	if incarnation := w.store.incarnation.Load(); incarnation != w.incarnation {
+		w.incarnation, w.encoded = incarnation, stale
 		w.rows.Forget()
 	}
-	w.rows.Reset()
-	for _, e := range won {
-		w.rows.Add(e.event)
+	if w.encoded == len(won) {
+		return nil
 	}
+	w.rows.Reset()
+	w.encoded = stale
+	for _, entry := range won {
+		e, err := decode(entry.message, time.Now())
+		if err != nil {
+			return err
+		}
+		w.rows.Add(e)
+	}
+	return nil
+}
+
+func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx) (copied int, err error) {
 	for table, buffer := range w.rows.Tables() {
 		if err := copyInto(ctx, tx, table, buffer); err != nil {
 			return 0, err
@@ -110,13 +125,9 @@ func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error 
 // sampleHours lists the distinct hours of sorted entries' measurements.
 func sampleHours(won []entry) (hours []time.Time, imported []bool) {
 	for _, e := range won {
-		m, ok := e.event.(*events.Measurement)
-		if !ok {
-			continue
-		}
-		hour, last := m.Time().Truncate(time.Hour), len(hours)-1
-		if last < 0 || !hours[last].Equal(hour) || imported[last] != m.Imported {
-			hours, imported = append(hours, hour), append(imported, m.Imported)
+		hour, last := time.UnixMicro(e.key.timeUS).Truncate(time.Hour), len(hours)-1
+		if e.samples && (last < 0 || !hours[last].Equal(hour) || imported[last] != (e.series == imports)) {
+			hours, imported = append(hours, hour), append(imported, e.series == imports)
 		}
 	}
 	return hours, imported

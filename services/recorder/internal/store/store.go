@@ -37,8 +37,8 @@ const sessionSettings = `SET default_transaction_isolation = 'read committed';
 // Store is a database. It is safe for concurrent use.
 type Store struct {
 	pool *pgxpool.Pool
-	// connected counts the connections made. A new one may reach a database that was restored or failed over.
-	connected atomic.Int64
+	// incarnation changes when a connection finds that the database was restarted, replaced or failed over.
+	incarnation atomic.Int64
 }
 
 // Open prepares up to connections connections. It makes none, so it works while the database is down.
@@ -60,13 +60,22 @@ func Open(ctx context.Context, url string, connections int) (*Store, error) {
 	}
 	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
 	s := new(Store)
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		s.connected.Add(1)
-		_, err := conn.Exec(ctx, sessionSettings)
-		return err
-	}
+	config.AfterConnect = s.prepare
 	s.pool, err = pgxpool.NewWithConfig(ctx, config)
 	return s, err
+}
+
+func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
+	if _, err := conn.Exec(ctx, sessionSettings); err != nil {
+		return err
+	}
+	var incarnation int64
+	err := conn.QueryRow(ctx, `SELECT hashtextextended(extract(epoch FROM pg_postmaster_start_time()) || ' ' || oid, 0)
+		FROM pg_database WHERE datname = current_database()`).Scan(&incarnation)
+	if err == nil {
+		s.incarnation.Store(incarnation)
+	}
+	return err
 }
 
 // Ping checks that the database answers.

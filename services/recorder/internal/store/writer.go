@@ -37,31 +37,37 @@ type Result struct {
 
 // A Writer stores one batch at a time. Each goroutine needs its own.
 type Writer struct {
-	store      *Store
-	partitions map[partition]bool // known to exist
-	entries    []entry
-	rows       rows.Batch
-	ids        pgcopy.Buffer
-	connected  int64     // the store's count when the writer last forgot its devices
-	waryUntil  time.Time // until then, duplicates are expected
+	store       *Store
+	partitions  map[partition]bool // known to exist
+	entries     []entry
+	rows        rows.Batch
+	encoded     int // how many events rows holds, or stale if it must be filled again
+	ids         pgcopy.Buffer
+	incarnation int64     // of the database that has the devices which rows knows
+	waryUntil   time.Time // until then, duplicates are expected
 }
 
-// An entry is a decoded event on its way to the ledger.
+const stale = -1
+
+// An entry is an event on its way to the ledger.
 type entry struct {
 	key     ledgerKey
 	series  *series
-	event   events.Event
 	message *Message
+	samples bool   // it is a measurement
+	lost    *int64 // on the report of a spool's gap, the events lost
 }
 
 // NewWriter returns a writer to the store.
-func (s *Store) NewWriter() *Writer { return &Writer{store: s, partitions: map[partition]bool{}} }
+func (s *Store) NewWriter() *Writer {
+	return &Writer{store: s, partitions: map[partition]bool{}, incarnation: s.incarnation.Load()}
+}
 
 // Write stores each message's event unless it is stored already, or else sets the message aside as
 // a dead letter. Once it returns nil, all may be acknowledged. After an error, write them all again.
 func (w *Writer) Write(ctx context.Context, messages []Message) (Result, error) {
 	var result Result
-	entries := w.decode(messages, &result)
+	entries := w.prepare(messages, &result)
 	defer clear(entries)
 	if err := w.isolate(ctx, entries, &result); err != nil {
 		return Result{}, err
@@ -73,15 +79,14 @@ func (w *Writer) Write(ctx context.Context, messages []Message) (Result, error) 
 	return result, nil
 }
 
-// decode returns the batch's distinct events in the ledger's order.
-func (w *Writer) decode(messages []Message, result *Result) []entry {
+// prepare returns the batch's distinct events in the ledger's order. Nearly always all of them are
+// new, so it encodes each one's rows at once, while it is in the CPU's cache, and keeps no event.
+func (w *Writer) prepare(messages []Message, result *Result) []entry {
 	now, entries := time.Now(), w.entries[:0]
+	w.rows.Reset()
 	for i := range messages {
 		m := &messages[i]
-		e, err := events.Unmarshal(m.Body, m.ContentType)
-		if err == nil {
-			err = rows.Check(e, now)
-		}
+		e, err := decode(m, now)
 		if err != nil {
 			result.Dead = append(result.Dead, DeadLetter{*m, err.Error()})
 			continue
@@ -89,12 +94,29 @@ func (w *Writer) decode(messages []Message, result *Result) []entry {
 		if m.Redelivered {
 			w.expectDuplicates()
 		}
-		head := e.Head()
-		entries = append(entries, entry{ledgerKey{head.TimeUnixUS, rows.ID(head)}, seriesOf(head), e, m})
+		w.rows.Add(e)
+		entries = append(entries, newEntry(e, m))
 	}
-	w.entries = entries
+	w.entries, w.encoded = entries, len(entries)
 	slices.SortFunc(entries, compareEntries)
 	return slices.CompactFunc(entries, func(x, y entry) bool { return x.key == y.key && x.series == y.series })
+}
+
+func decode(m *Message, now time.Time) (events.Event, error) {
+	e, err := events.Unmarshal(m.Body, m.ContentType)
+	if err != nil {
+		return nil, err
+	}
+	return e, rows.Check(e, now)
+}
+
+func newEntry(e events.Event, m *Message) entry {
+	head := e.Head()
+	made := entry{key: ledgerKey{head.TimeUnixUS, rows.ID(head)}, series: seriesOf(head), message: m, samples: head.Type == events.TypeMeasurement}
+	if f, ok := e.(*events.Fault); ok && f.Kind == events.FaultGap {
+		made.lost = cmp.Or(f.Code, new(int64))
+	}
+	return made
 }
 
 func compareEntries(x, y entry) int {
@@ -141,6 +163,7 @@ func (w *Writer) persist(ctx context.Context, entries []entry, result *Result) (
 		}
 		// What this writer remembers may have been rolled back, expired, or lost to a restore.
 		w.rows.Forget()
+		w.encoded = stale
 		clear(w.partitions)
 		switch sqlState(err) {
 		case uniqueViolation:
