@@ -107,6 +107,10 @@ func decode(m *Message, now time.Time) (events.Event, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A role may publish only on its own types' subjects, which must not carry another type past that rule.
+	if t := e.Head().Type; !strings.HasPrefix(m.Subject, strings.TrimSuffix(events.Filter(t, ""), "*")) {
+		return nil, fmt.Errorf("a %s event came on another type's subject: publish it on %s", t, events.Subject(e))
+	}
 	return e, rows.Check(e, now)
 }
 

@@ -1,0 +1,65 @@
+package recorder_test
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/stretchr/testify/require"
+	"github.com/testcontainers/testcontainers-go"
+	"github.com/testcontainers/testcontainers-go/wait"
+
+	"github.com/gpuyard/gpuyard/internal/sim"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+)
+
+// runContainer starts an image with one port on loopback, and returns that as host:port.
+func runContainer(t *testing.T, image, port string, options ...testcontainers.ContainerCustomizer) string {
+	c, err := testcontainers.Run(t.Context(), image, append(options, testcontainers.WithExposedPorts(port),
+		testcontainers.WithHostConfigModifier(func(config *container.HostConfig) {
+			config.PortBindings = network.PortMap{network.MustParsePort(port): {{HostIP: netip.MustParseAddr("127.0.0.1")}}}
+		}))...)
+	if c != nil {
+		t.Cleanup(func() { require.NoError(t, c.Terminate(context.Background(), testcontainers.StopTimeout(0))) })
+	}
+	require.NoError(t, err)
+	mapped, err := c.MappedPort(t.Context(), port)
+	require.NoError(t, err)
+	return "127.0.0.1:" + mapped.Port()
+}
+
+func TestItRecordsFromTheNATSImageToThePostgreSQLImage(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "Docker", exec.Command("docker", "info").Run())
+	password := rand.Text()
+	natsURL := "nats://" + runContainer(t, cmp.Or(os.Getenv("GPUYARD_NATS_IMAGE"), "nats:2.15-alpine"), "4222/tcp",
+		testcontainers.WithCmd("-js"), testcontainers.WithWaitStrategy(wait.ForLog("Server is ready")))
+	postgres := runContainer(t, cmp.Or(os.Getenv("GPUYARD_POSTGRES_IMAGE"), "postgres:15-bookworm"), "5432/tcp",
+		testcontainers.WithEnv(map[string]string{"POSTGRES_PASSWORD": password}),
+		testcontainers.WithWaitStrategy(wait.ForLog("ready to accept connections").WithOccurrence(2)))
+	as := func(user string) string {
+		return fmt.Sprintf("postgres://%s:%s@%s/%[1]s?sslmode=disable", user, password, postgres)
+	}
+	// What a managed database gives: an owner with no other right, and defaults that the recorder must not rely on.
+	testkit.Exec(t, as("postgres"), `CREATE ROLE tenant LOGIN PASSWORD '`+password+`';
+		ALTER ROLE tenant SET default_transaction_isolation = 'serializable'; ALTER ROLE tenant SET timezone = 'Asia/Kathmandu'; ALTER ROLE tenant SET search_path = ''`)
+	testkit.Exec(t, as("postgres"), `CREATE DATABASE tenant OWNER tenant`)
+
+	recorder, b := startRecorder(t, natsURL, as("tenant")), testkit.Connect(t, natsURL)
+	fleet, start := sim.NewFleet(sim.FleetConfig{Nodes: 2, GPUs: gpus}), time.Now().Add(-time.Hour)
+	for tick := range 10 {
+		require.NoError(t, b.Publish(t.Context(), measurements(fleet, start, tick)...))
+	}
+	testkit.AwaitValue(t, 160, as("tenant"), `SELECT count(*) FROM gpuyard.gpu_samples WHERE simulated`)
+	require.Equal(t, 16, testkit.Value[int](t, as("tenant"), `SELECT count(*) FROM gpuyard.gpus`))
+	require.Zero(t, recorder.Stop())
+	require.NotContains(t, recorder.Stderr(), password)
+}
