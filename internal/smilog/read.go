@@ -62,6 +62,9 @@ func Read(r io.Reader, o Options, onRow func(*Row) error, onSkip func(Skip)) (Su
 	log.UsedZone = log.parser.times.local
 	if err == nil && log.Rows == 0 && log.firstSkip != nil && !errors.Is(log.firstSkip, errCutShort) {
 		err = fmt.Errorf("no row could be read; %w", log.firstSkip)
+		if len(o.Columns) > 0 {
+			err = fmt.Errorf("%w; check that --columns is in the log's order", err)
+		}
 	}
 	return log.Summary, err
 }

@@ -114,6 +114,7 @@ func TestRefusalsNameTheWayOut(t *testing.T) {
 		"no header":      {log: first, want: "--columns", settled: &Options{Columns: []string{"timestamp", "index", "x", "memory.used", "y"}}},
 		"too few names":  {log: first, want: "names 2 columns, and the log's rows have 5", refused: Options{Columns: []string{"timestamp", "memory.used"}}},
 		"wrong names":    {log: header + first, want: "contradicts", refused: Options{Columns: []string{"index", "timestamp", "a", "b", "c"}}},
+		"wrong order":    {log: "5, 2025/06/13 14:00:00\n", want: "--columns is in the log's order", refused: Options{Columns: []string{"timestamp", "memory.used"}}},
 		"no time":        {log: "index, utilization.gpu [%]\n0, 5 %\n", want: "timestamp"},
 		"day or month":   {log: header + "01/02/2025 10:00:00, 0, 1, 1, 1\n", want: "--date-order", settled: &Options{DateOrder: DayFirst}},
 		"mark or group":  {log: "timestamp;index;memory.used\n2025/06/13 14:00:00;0;1.234\n", want: "--decimal", settled: &Options{Decimal: ','}},

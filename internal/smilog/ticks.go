@@ -151,8 +151,7 @@ func (n *numberer) flush() error {
 
 func (n *numberer) closeTick(last bool) error {
 	rows := timed(n.tick)
-	if len(n.short) > 0 && rows > 0 && (timed(n.short)+rows)%n.gpus == 0 && n.tick[0].Time.Sub(n.short[0].Time).Abs() < n.pause*9/5 {
-		// These rows began before the next tick was due: a slow GPU put a pause inside its tick.
+	if len(n.short) > 0 && rows > 0 && (timed(n.short)+rows)%n.gpus == 0 && n.continues() {
 		n.tick, n.short, rows = append(n.short, n.tick...), nil, rows+timed(n.short)
 	}
 	if err := n.skipShort(); err != nil || len(n.tick) == 0 {
@@ -168,6 +167,13 @@ func (n *numberer) closeTick(last bool) error {
 	}
 	n.short, n.tick = n.tick, nil
 	return nil
+}
+
+// continues reports whether the rows since the last pause belong with the short run before them: they began
+// before the next tick was due, as after a slow GPU, or a clock that shows whole seconds turned between the two.
+func (n *numberer) continues() bool {
+	gap := n.tick[0].Time.Sub(n.short[0].Time).Abs()
+	return gap < n.pause*9/5 || gap == time.Second && n.tick[0].Time.Nanosecond() == 0
 }
 
 // number emits the tick. With holes, an unreadable line stands for a GPU.

@@ -2,6 +2,7 @@ package smilog
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,6 +52,14 @@ func TestASlowGPUDoesNotSplitItsTick(t *testing.T) {
 	got := read(log, Options{GPUs: 2})
 	assert.Equal(t, 18, got.Rows)
 	assert.Empty(t, got.skips)
+}
+
+func TestATickMayStraddleASecond(t *testing.T) {
+	got := read(regexp.MustCompile(`\.\d{3},`).ReplaceAllString(ticks(4, 400), ","), Options{GPUs: 4})
+	require.Equal(t, 1600, got.Rows, got.skips)
+	for _, row := range got.rows {
+		require.EqualValues(t, *row.UtilizationPercent, *row.Index, "line %d", row.Line)
+	}
 }
 
 // However a log is cut, each row read from the piece is the row of the whole log.
