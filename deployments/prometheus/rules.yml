@@ -1,0 +1,71 @@
+# No rule names a job, so they work under any scrape configuration.
+# Replicas report the same stream, so rules take the largest of them.
+groups:
+  - name: gpuyard-gpus
+    rules:
+      - alert: GpuyardGPULost
+        expr: max by (node, gpu_id, state, simulated) (gpuyard_gpu_health{state=~"lost|stalled|faulty"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gpu_id }} is {{ $labels.state }}"
+          action: "gpuyard report health --since 1h names its faults and the jobs that were hit."
+      - alert: GpuyardGPUThrottled
+        expr: max by (node, gpu_id, simulated) (avg_over_time(gpuyard_gpu_health{state="throttled"}[15m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gpu_id }} is slowed by heat or a power brake"
+          action: "Check the node's cooling and power supply."
+      # The last value is remembered for a day, so a producer that is gone still alerts.
+      - alert: GpuyardNodeSilent
+        expr: time() - max by (node) (max_over_time(gpuyard_producer_last_measurement_timestamp_seconds[1d]) > 0) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} has measured nothing for over two minutes"
+          action: "Run gpuyard doctor on the node."
+      - alert: GpuyardProducerSpooling
+        expr: max by (instance) (gpuyard_producer_spool_bytes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The producer at {{ $labels.instance }} cannot deliver its events"
+          action: "Check its connection to NATS. Events wait on disk until the spool is full."
+
+  - name: gpuyard-pipeline
+    rules:
+      - alert: GpuyardRecorderDown
+        expr: absent(gpuyard_recorder_lag_seconds)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "No recorder reports on the streams"
+          action: "Start a recorder, or restore its connection to NATS."
+      - alert: GpuyardRecorderLag
+        expr: max by (stream) (gpuyard_recorder_lag_seconds) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events in {{ $labels.stream }} wait over two minutes to be stored"
+          action: "Check PostgreSQL and the recorder's log, or add a recorder."
+      # A stream normally stays full of stored events. Only those not yet stored can be lost.
+      - alert: GpuyardStreamNearFull
+        expr: max by (stream) (gpuyard_recorder_stream_backlog_ratio) > 0.8
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.stream }} is about to drop events that are not yet stored"
+          action: "Restore the recorder, or raise the stream's limit."
+      - alert: GpuyardDeadLetters
+        expr: sum by (stream) (increase(gpuyard_recorder_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages from {{ $labels.stream }} could not be stored"
+          action: "The view gpuyard.dead_letters has each with its reason."
+      - alert: GpuyardEventsLost
+        expr: sum by (kind) (increase(gpuyard_recorder_gaps_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A {{ $labels.kind }} dropped events before they were stored"
+          action: "The view gpuyard.gaps says where and how many."

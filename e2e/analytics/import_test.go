@@ -1,0 +1,129 @@
+package analytics
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/services/recorder"
+)
+
+// smiLog is a log of two GPUs, in which memory counts the ticks.
+func smiLog(ticks int) string {
+	var log strings.Builder
+	log.WriteString("timestamp, index, utilization.gpu [%], memory.used [MiB]\n")
+	for i := range ticks {
+		at := start.Add(time.Duration(i) * time.Second).Format("2006/01/02 15:04:05.000")
+		fmt.Fprintf(&log, "%s, 0, 50 %%, %d MiB\n%s, 1, [N/A], %d MiB\n", at, 100+i, at, 100+i)
+	}
+	return log.String()
+}
+
+func save(t *testing.T, content string) string {
+	path := filepath.Join(t.TempDir(), "gpu.csv")
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// resaved is the log with semicolons, in UTF-16, compressed.
+func resaved(t *testing.T, log string) string {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	for _, unit := range utf16.Encode([]rune("\ufeff" + strings.NewReplacer(", ", ";", "\n", "\r\n").Replace(log))) {
+		_, err := writer.Write([]byte{byte(unit), byte(unit >> 8)})
+		require.NoError(t, err)
+	}
+	require.NoError(t, writer.Close())
+	return packed.String()
+}
+
+func record(t *testing.T, b *bus.Bus) (url string) {
+	url = testkit.Database(t)
+	testkit.Go(t, func(ctx context.Context) error {
+		return recorder.Run(ctx, recorder.Config{Bus: b, Log: testkit.Log(t), DatabaseURL: url})
+	})
+	return url
+}
+
+func TestImportStoresEachRowOnce(t *testing.T) {
+	t.Parallel()
+	nats := testkit.NATS(t)
+	b := nats.Bus()
+	url := record(t, b)
+	run := func(content string) (stdout, stderr string) {
+		stdout, stderr, code := testkit.Run(t, "import", save(t, content), "--node", "n", "--timezone", "+01:00", "--json", "--nats-url", nats.URL)
+		require.Zero(t, code, stderr)
+		testkit.Await(t, func() error {
+			state, err := b.State(t.Context(), bus.Measurements)
+			if err == nil && state.Unrecorded > 0 {
+				err = fmt.Errorf("%d events are not stored", state.Unrecorded)
+			}
+			return err
+		})
+		// The stream forgets its ids, so that only the database stands between a row and its double.
+		require.NoError(t, b.JetStream().DeleteStream(t.Context(), string(bus.Measurements)))
+		require.NoError(t, b.EnsureStreams(t.Context()))
+		return stdout, stderr
+	}
+	stdout, stderr := run(strings.TrimSuffix(smiLog(5), "4 MiB\n"))
+	assert.Regexp(t, `"rows":9,"skipped":1,"gpus":2,.*"cadence_seconds":1,"timezone":"\+01:00"`, stdout)
+	assert.Contains(t, stderr, "Skipped line 11: the last line has no line end")
+	run(resaved(t, smiLog(10)))
+	assert.Equal(t, []string{"n/index-0 10 09:00 10000 50 1045", "n/index-1 10 09:00 10000 - 1045"}, rows(t, open(t, url),
+		`SELECT gpu_id, count(*), min(time), sum(interval_ms), avg(utilization_percent), sum(memory_used_bytes >> 20) AS mib
+		 FROM gpuyard.gpu_samples WHERE imported GROUP BY 1 ORDER BY 1`))
+}
+
+func TestImportWaitsForTheRecorderAndRidesOutNATS(t *testing.T) {
+	t.Parallel()
+	nats := testkit.NATS(t)
+	b := nats.Bus()
+	stream, err := b.JetStream().Stream(t.Context(), string(bus.Measurements))
+	require.NoError(t, err)
+	small := stream.CachedInfo().Config
+	small.MaxMsgs = 400
+	_, err = b.JetStream().UpdateStream(t.Context(), small)
+	require.NoError(t, err)
+
+	importer := testkit.Start(t, "import", save(t, smiLog(300)), "--node", "n", "--nats-url", nats.URL)
+	importer.AwaitText("waiting for the recorder")
+	nats.Stop()
+	nats.Start()
+	url := record(t, nats.Bus())
+	require.Zero(t, importer.Wait())
+	assert.Contains(t, importer.Stderr(), "Assumed this machine's time zone")
+	testkit.AwaitValue(t, int64(600), url, "SELECT count(*) FROM gpuyard.gpu_samples")
+}
+
+func TestImportRefusesWithTheCause(t *testing.T) {
+	t.Parallel()
+	log := save(t, smiLog(1))
+	for want, c := range map[string]struct {
+		code int
+		args []string
+	}{
+		"--node is missing":  {2, []string{log}},
+		"no slash":           {2, []string{log, "--node", "a/b"}},
+		"unknown time zone":  {2, []string{log, "--node", "n", "--timezone", "Mars"}},
+		"no such file":       {1, []string{log + "x", "--node", "n"}},
+		"is a directory":     {1, []string{t.TempDir(), "--node", "n"}},
+		"unpack it as CSV":   {1, []string{save(t, "PK\x03\x04"), "--node", "n"}},
+		"name the columns, ": {1, []string{save(t, "1, 2\n"), "--node", "n"}},
+	} {
+		_, stderr, code := testkit.Run(t, append([]string{"import", "--dry-run"}, c.args...)...)
+		assert.Equal(t, c.code, code, want)
+		assert.Contains(t, stderr, want)
+	}
+}

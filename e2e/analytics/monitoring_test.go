@@ -1,0 +1,137 @@
+package analytics
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
+)
+
+const deployments = "../../deployments/"
+
+type target struct{ RawSQL, Format string }
+
+type dashboard struct {
+	Panels []struct {
+		Title   string
+		Targets []target
+	}
+	Templating struct {
+		List []struct{ Name, Type, Query string }
+	}
+	Annotations struct{ List []struct{ Target target } }
+}
+
+// queries returns the dashboard's SQL by the name of what shows it.
+func (d dashboard) queries() map[string]target {
+	all := map[string]target{"annotations": d.Annotations.List[0].Target}
+	for _, panel := range d.Panels {
+		for _, t := range panel.Targets {
+			all[panel.Title] = t
+		}
+	}
+	for _, v := range d.Templating.List {
+		if v.Type == "query" {
+			all["variable "+v.Name] = target{RawSQL: v.Query}
+		}
+	}
+	return all
+}
+
+// expand does to a query what Grafana does.
+func expand(sql, node string) string {
+	sql = regexp.MustCompile(`\$__timeFilter\((\w+)\)`).ReplaceAllString(sql, "$1 BETWEEN $$__timeFrom() AND $$__timeTo()")
+	return strings.NewReplacer(
+		"$__timeFrom()", "'"+minute(0).Format(time.RFC3339)+"'", "$__timeTo()", "'"+minute(120).Format(time.RFC3339)+"'", "$__interval_ms", "600000",
+		"${data:sqlstring}", "'real'", "${node:sqlstring}", "'"+node+"'", "${by:sqlstring}", "'workload'").Replace(sql)
+}
+
+// asReader returns the URL of the same database for the read-only role.
+func asReader(t *testing.T, owner string) string {
+	parsed, err := url.Parse(owner)
+	require.NoError(t, err)
+	return testkit.SharedPostgres(t).ReaderURL(strings.TrimPrefix(parsed.Path, "/"))
+}
+
+func TestEveryQueryOfTheDashboardAnswersTheReader(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile(deployments + "grafana/dashboards/gpuyard.json")
+	require.NoError(t, err)
+	var d dashboard
+	require.NoError(t, json.Unmarshal(text, &d))
+	require.Greater(t, len(d.queries()), len(d.Panels))
+
+	request := &events.Routing{Envelope: source.Next(events.TypeRouting, minute(1)), RequestUID: "r", Model: "m", Status: "done", TTFTMS: new(9.0)}
+	move := &events.Migration{Envelope: source.Next(events.TypeMigration, minute(1)), Node: "n1", MigrationID: "m", Step: events.StepProposed}
+	db := open(t, asReader(t, recordertest.Database(t, append(twoHours(), request, move)...)))
+	for name, q := range d.queries() {
+		for _, node := range []string{"(all)", "n2"} {
+			table, err := db.Table(t.Context(), expand(q.RawSQL, node))
+			require.NoError(t, err, name)
+			assert.NotEmpty(t, table.Rows, name)
+			if q.Format == "time_series" {
+				assert.Equal(t, "time", table.Columns[0], name)
+				assert.True(t, slices.IsSorted(lines(table, "time")), name)
+			}
+		}
+	}
+}
+
+func TestAlertRulesPassPromtool(t *testing.T) {
+	t.Parallel()
+	promtool, err := exec.LookPath("promtool")
+	testkit.Need(t, "promtool", err)
+	for _, args := range [][]string{{"check", "config", "prometheus.yml"}, {"test", "rules", "rules_test.yml"}} {
+		cmd := exec.CommandContext(t.Context(), promtool, args...)
+		cmd.Dir = deployments + "prometheus"
+		output, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	}
+}
+
+func TestAlertRulesNameMetricsThatServicesExport(t *testing.T) {
+	t.Parallel()
+	rules, err := os.ReadFile(deployments + "prometheus/rules.yml")
+	require.NoError(t, err)
+	metrics := regexp.MustCompile(`gpuyard_\w+`).FindAllString(string(rules), -1)
+	require.NotEmpty(t, metrics)
+
+	nats, producer, recorder := testkit.NATS(t).URL, testkit.FreeAddress(t), testkit.FreeAddress(t)
+	testkit.Start(t, "producer", "--source", "sim", "--interval", "1s", "--nats-url", nats, "--metrics-listen", producer)
+	testkit.Start(t, "recorder", "--database-url", testkit.Database(t), "--nats-url", nats, "--metrics-listen", recorder)
+	testkit.Await(t, func() (missing error) {
+		exported := scrape(producer) + scrape(recorder)
+		for _, metric := range metrics {
+			if !strings.Contains(exported, "# TYPE "+metric+" ") {
+				missing = errors.Join(missing, errors.New(metric+" is not exported"))
+			}
+		}
+		return missing
+	})
+}
+
+// scrape returns a service's metrics, or nothing while it is not up.
+func scrape(address string) string {
+	response, err := http.Get("http://" + address + "/metrics")
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return string(body)
+}
