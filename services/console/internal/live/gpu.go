@@ -145,7 +145,7 @@ func owners(g *fleet.GPU) []Owner {
 	for _, p := range g.Processes {
 		o := find(text(p.Workload))
 		o.User, o.Processes = cmp.Or(o.User, text(p.UserName)), append(o.Processes, p)
-		o.Utilization, o.Memory = add(o.Utilization, show.Float(p.ComputeUtilization)), add(o.Memory, show.Float(p.MemoryUsed))
+		o.Utilization, o.Memory = Add(o.Utilization, show.Float(p.ComputeUtilization)), Add(o.Memory, show.Float(p.MemoryUsed))
 	}
 	for _, a := range g.Allocations {
 		find(a.Workload).Source = a.Source
@@ -171,8 +171,8 @@ func Rank(v *float64) float64 {
 	return *v
 }
 
-// add sums what is known. The sum is unknown only if both parts are.
-func add(sum, v *float64) *float64 {
+// Add sums what is known. The sum is unknown only if both parts are.
+func Add(sum, v *float64) *float64 {
 	if sum == nil || v == nil {
 		return cmp.Or(sum, v)
 	}

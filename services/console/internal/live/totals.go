@@ -25,9 +25,9 @@ func Sum(gpus []*GPU, simulated bool) (t Totals) {
 		nodes[g.Node] = true
 		t.count(g, slicesOwned[g.ID])
 		measured += one(g.Utilization != nil)
-		t.Utilization, t.Power = add(t.Utilization, g.Utilization), add(t.Power, g.Power)
+		t.Utilization, t.Power = Add(t.Utilization, g.Utilization), Add(t.Power, g.Power)
 		if g.MemoryUsed != nil && g.MemoryTotal != nil {
-			t.MemoryUsed, t.MemoryAll = add(t.MemoryUsed, g.MemoryUsed), add(t.MemoryAll, g.MemoryTotal)
+			t.MemoryUsed, t.MemoryAll = Add(t.MemoryUsed, g.MemoryUsed), Add(t.MemoryAll, g.MemoryTotal)
 		}
 	}
 	if t.Nodes = len(nodes); measured > 0 {

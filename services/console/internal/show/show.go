@@ -64,6 +64,12 @@ func Count[T ~int | ~int64](n T, noun string) string {
 // Percent writes a value from 0 to 100.
 func Percent(v float64) string { return Number(math.Round(v)) + "%" }
 
+// FinePercent keeps a decimal, where 99.7 and 100 mean different things.
+func FinePercent(v float64) string { return humanize.Commaf(math.Round(v*10)/10+0) + "%" }
+
+// Money writes an amount in the operator's own currency, which has no sign here.
+func Money(v float64) string { return humanize.FormatFloat("#,###.##", v) }
+
 // Celsius writes a temperature.
 func Celsius(v float64) string { return Number(math.Round(v)) + "°C" }
 

@@ -173,6 +173,7 @@ type Attention struct {
 	Items []Concern
 	Count string
 	More  Link
+	Pager *Pager
 }
 
 // Concern is one thing that needs a person.

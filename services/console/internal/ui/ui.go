@@ -37,6 +37,7 @@ type Page struct {
 	Crumbs  []Link
 	Badges  []Badge
 	Actions []Link
+	Switch  []Link // between real and simulated data
 	Range   *RangePicker
 	Blocks  []Block
 

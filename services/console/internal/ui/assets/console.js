@@ -158,7 +158,7 @@ function point(event) {
 addEventListener("pointermove", point);
 addEventListener("pointerdown", (event) => {
   const plot = plotOf(event);
-  if (plot && event.pointerType === "mouse" && event.button === 0 && !event.target.closest("a")) drag = { plot, x: event.clientX };
+  if (plot && event.pointerType === "mouse" && event.button === 0 && document.querySelector(".custom") && !event.target.closest("a")) drag = { plot, x: event.clientX };
   point(event);
 });
 addEventListener("pointerup", (event) => {

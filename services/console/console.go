@@ -1,0 +1,117 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/services/console/internal/guard"
+	"github.com/gpuyard/gpuyard/services/console/internal/live"
+	"github.com/gpuyard/gpuyard/services/console/internal/pages"
+)
+
+// DefaultListen is where the console listens unless told otherwise.
+const DefaultListen = "127.0.0.1:8080"
+
+const (
+	statementTimeout = time.Minute
+	drainTime        = 2 * time.Second
+)
+
+// Config is what [Run] needs. Bus and DatabaseURL are required.
+type Config struct {
+	Bus *bus.Bus
+	Log *slog.Logger
+	Ops *ops.Service
+	// DatabaseURL is read through the public views only, so the read-only role will do.
+	DatabaseURL string
+	// Listen is a host and port. Beyond loopback it needs Token or AllowUnauthenticated.
+	Listen string
+	// Token, if set, must be entered in the sign-in form or sent as a Bearer token.
+	Token                string
+	AllowUnauthenticated bool
+	// AllowedHosts are the names that the console answers to, besides localhost, IP addresses and the host in Listen.
+	AllowedHosts []string
+}
+
+// Check says what is wrong with the settings, if anything.
+func (c Config) Check() error {
+	if c.Token != "" && strings.TrimSpace(c.Token) == "" {
+		return errors.New("--token is only spaces: give a secret, such as the output of `openssl rand -hex 32`")
+	}
+	return guard.CheckHosts(c.AllowedHosts)
+}
+
+// Run serves the web console until ctx ends.
+func Run(ctx context.Context, c Config) error {
+	if c.Bus == nil || c.DatabaseURL == "" {
+		return errors.New("the console needs NATS and a database")
+	} else if err := c.Check(); err != nil {
+		return err
+	}
+	c.Log, c.Ops, c.Listen = cmp.Or(c.Log, slog.Default()), cmp.Or(c.Ops, ops.New("console")), cmp.Or(c.Listen, DefaultListen)
+	listener, err := ops.Listen(c.Listen, false)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer listener.Close()
+	if err := ops.GuardListener(listener.Addr(), c.Token, c.AllowUnauthenticated); err != nil {
+		return err
+	}
+	db, err := query.Open(ctx, c.DatabaseURL, statementTimeout)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tracker := live.NewTracker()
+	following.Go(func() { tracker.Follow(ctx, c.Bus, "") })
+
+	handler := c.handler(ctx, db, tracker)
+	c.Ops.Check("sources", either(c.Bus.Ready, db.Ready))
+	c.Log.Info("serving the console", "url", "http://"+listener.Addr().String(), "token", c.Token != "")
+	return ops.Serve(ctx, listener, handler, drainTime)
+}
+
+func (c Config) handler(ctx context.Context, db *query.DB, tracker *live.Tracker) http.Handler {
+	sources := pages.Sources{DB: db, Tracker: tracker, Stream: c.Bus.Ready, Log: c.Log}
+	if c.Token != "" {
+		sources.Lock = guard.NewLock(c.Token)
+	}
+	seconds := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "gpuyard_console_request_seconds", Help: "Time taken to answer a request, by HTTP status.",
+	}, []string{"code"})
+	c.Ops.Registry.MustRegister(seconds)
+	hosts := append([]string{c.Listen}, c.AllowedHosts...)
+	return promhttp.InstrumentHandlerDuration(seconds, guard.Perimeter(hosts, pages.Handler(ctx, sources)))
+}
+
+// either passes while one source answers. In an outage of the other, the console is what people look at.
+func either(stream, database func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		streamErr := stream(ctx)
+		if streamErr == nil {
+			return nil
+		}
+		if err := database(ctx); err != nil {
+			return errors.Join(streamErr, err)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,115 @@
+package pages
+
+import (
+	"context"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/services/console/internal/chart"
+	"github.com/gpuyard/gpuyard/services/console/internal/show"
+	"github.com/gpuyard/gpuyard/services/console/internal/ui"
+)
+
+// subject is the GPU, node or workload that a page is about. With no field set it is the fleet.
+type subject struct{ gpu, node, workload string }
+
+func (of subject) listing(v *visit, simulated bool, limit int) query.Listing {
+	return query.Listing{From: v.span.from, To: v.span.to, GPU: of.gpu, Node: of.node, Workload: of.workload, Simulated: &simulated, Limit: limit}
+}
+
+// plotter draws the charts of one series.
+type plotter struct {
+	blank  chart.Chart
+	points []query.SeriesPoint
+}
+
+// newPlotter takes the step that the database granted, which may be coarser than the one asked for.
+func newPlotter(w window, points []query.SeriesPoint, marks []chart.Mark) plotter {
+	step := w.step()
+	if len(points) > 0 {
+		step = time.Duration(points[0].StepSeconds) * time.Second
+	}
+	p := plotter{blank: w.chart(step), points: points}
+	p.blank.Marks = marks
+	return p
+}
+
+func (p plotter) line(name, style string, value func(query.SeriesPoint) *float64) chart.Series {
+	values := p.blank.Blank()
+	for _, point := range p.points {
+		p.blank.Set(values, point.Time, value(point))
+	}
+	return chart.Series{Name: name, Style: style, Values: values}
+}
+
+func draw(c chart.Chart, title string, unit chart.Unit, top float64, series ...chart.Series) ui.Chart {
+	c.Title, c.Unit, c.Max, c.Series = title, unit, top, series
+	return ui.Chart{Plot: c.Layout()}
+}
+
+func (p plotter) utilization(title string) ui.Chart {
+	return draw(p.blank, title, chart.Unit{Format: show.Percent}, 100,
+		p.line("Mean", "c1 area", func(p query.SeriesPoint) *float64 { return p.UtilizationPercent }),
+		p.line("Peak", "c1 faint", func(p query.SeriesPoint) *float64 { return p.PeakUtilizationPercent }))
+}
+
+func (p plotter) allocation(title string) ui.Chart {
+	var most int64
+	for _, point := range p.points {
+		most = max(most, point.GPUs)
+	}
+	return draw(p.blank, title, chart.Unit{Format: show.Number}, float64(most),
+		p.line("Used", "c1 area", func(p query.SeriesPoint) *float64 { return p.UsedGPUs }),
+		p.line("Allocated", "c2 dashed", func(p query.SeriesPoint) *float64 { return p.AllocatedGPUs }))
+}
+
+// memory draws use under its limit, which is the capacity or what was asked for.
+func (p plotter) memory(limit string) ui.Chart {
+	var most float64
+	for _, point := range p.points {
+		if point.MemoryTotalBytes != nil {
+			most = max(most, float64(*point.MemoryTotalBytes))
+		}
+	}
+	return draw(p.blank, "Memory", chart.Unit{Format: show.Bytes, Binary: true}, most,
+		p.line("Used", "c2 area", func(p query.SeriesPoint) *float64 { return show.Float(p.MemoryUsedBytes) }),
+		p.line(limit, "c6 dashed", func(p query.SeriesPoint) *float64 { return show.Float(p.MemoryTotalBytes) }))
+}
+
+func (p plotter) power() ui.Chart {
+	return draw(p.blank, "Power", chart.Unit{Format: show.Watts}, 0, p.line("Mean", "c3 area", func(p query.SeriesPoint) *float64 { return p.PowerWatts }))
+}
+
+func (p plotter) temperature() ui.Chart {
+	return draw(p.blank, "Temperature", chart.Unit{Format: show.Celsius}, 100, p.line("Highest", "c4", func(p query.SeriesPoint) *float64 { return p.TemperatureCelsius }))
+}
+
+// past reads a subject's series, and the faults and moves to mark on it.
+func (s *site) past(v *visit, of subject, simulated bool) (plotter, []happening, error) {
+	points, err := readSeries(v.ctx, s.DB, v.span, of)
+	if err != nil {
+		return plotter{}, nil, err
+	}
+	all, err := s.happenings(v, of, simulated)
+	return newPlotter(v.span, only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated }), marksOf(all)), all, err
+}
+
+// showLastSeen moves the default range back to the day before something was last seen, if that was long ago.
+func (v *visit) showLastSeen(seen time.Time) {
+	if v.param("range")+v.param("from")+v.param("to") == "" && !seen.IsZero() && v.now.Sub(seen) > day {
+		v.params.Set("from", seen.Add(-day).UTC().Format(time.RFC3339))
+		v.params.Set("to", seen.Add(time.Minute).UTC().Format(time.RFC3339))
+	}
+}
+
+// fixed is for a page with no range of its own, whose charts cannot be zoomed.
+func (p plotter) fixed() plotter {
+	p.blank.Marks = only(p.blank.Marks, func(m chart.Mark) bool { return m.Kind == "move" })
+	return p
+}
+
+// readSeries reads whole steps from the first on, so that the chart's left edge is as true as the rest.
+func readSeries(ctx context.Context, db *query.DB, w window, of subject) ([]query.SeriesPoint, error) {
+	step := w.step()
+	return db.Series(ctx, query.SeriesOptions{Since: w.chart(step).From, Until: w.to, Step: step, GPUID: of.gpu, Node: of.node, Workload: of.workload})
+}
