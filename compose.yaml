@@ -1,6 +1,7 @@
 # docker compose up -d --wait                   NATS, PostgreSQL and the services
 # docker compose --profile demo up -d --wait    with a simulated fleet
-# docker compose run --rm cli secrets show      passwords and tokens, made at the first start
+# docker compose --profile monitoring up -d     with Grafana and Prometheus
+# docker compose run --rm cli secrets show      the passwords and tokens, made at the first start
 #
 # Overlays for GPUs and high availability are in deployments/compose. See docs/deploying.md.
 name: gpuyard
@@ -78,34 +79,80 @@ services:
   recorder:
     <<: *service
     command: [recorder]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/recorder.env", required: false}]
     volumes: ["recorder-secrets:/etc/gpuyard:ro"]
 
   trends:
     <<: *service
     command: [trends]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/trends.env", required: false}]
     volumes: ["trends-secrets:/etc/gpuyard:ro"]
 
   admission:
     <<: *service
     command: [admission]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/admission.env", required: false}]
     volumes: ["admission-secrets:/etc/gpuyard:ro"]
 
   planner:
     <<: *service
     command: [planner]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/planner.env", required: false}]
     volumes: ["planner-secrets:/etc/gpuyard:ro"]
 
   router:
     <<: *service
-    command: [router, --listen, "0.0.0.0:8000"]
+    command: [router, --listen, "0.0.0.0:8000", --config, /settings/router.yaml, --spool-dir, /var/lib/gpuyard/spool]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/router.env", required: false}]
+    healthcheck: {test: [CMD, gpuyard, probe, --alive]} # it is not ready until it has a worker
+    stop_grace_period: 70s
     ports: ["${GPUYARD_ROUTER_BIND:-127.0.0.1}:${GPUYARD_ROUTER_PORT-8000}:8000"]
-    volumes: ["router-secrets:/etc/gpuyard:ro", "router-spool:/var/lib/gpuyard"]
+    volumes:
+      - router-secrets:/etc/gpuyard:ro
+      - router-spool:/var/lib/gpuyard
+      - ${GPUYARD_SETTINGS:-./deployments/settings}:/settings:ro
 
   console:
     <<: *service
     command: [console, --listen, "0.0.0.0:8080"]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/console.env", required: false}]
     ports: ["${GPUYARD_CONSOLE_BIND:-127.0.0.1}:${GPUYARD_CONSOLE_PORT-8080}:8080"]
     volumes: ["console-secrets:/etc/gpuyard:ro"]
+
+  demo:
+    <<: *service
+    profiles: [demo]
+    command: [demo, --engine-listen, "0.0.0.0:8101", --router-url, "http://router:8000"]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/demo.env", required: false}]
+    networks: {default: {aliases: [demo.test]}} # a name that no other host can have
+    volumes: ["admin-secrets:/etc/gpuyard:ro"]
+
+  grafana:
+    extends: {file: deployments/compose/common.yaml, service: confined}
+    profiles: [monitoring]
+    image: ${GPUYARD_GRAFANA_IMAGE:-grafana/grafana:12.3.0}
+    depends_on: *after-secrets
+    user: "472:0"
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /etc/gpuyard/admin-password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/gpuyard.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    healthcheck: {test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"], interval: 10s, start_period: 3m}
+    ports: ["127.0.0.1:${GPUYARD_GRAFANA_PORT-3000}:3000"]
+    volumes:
+      - grafana-secrets:/etc/gpuyard:ro
+      - grafana-data:/var/lib/grafana
+      - ./deployments/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deployments/grafana/dashboards:/etc/grafana/dashboards:ro
+
+  prometheus:
+    extends: {file: deployments/compose/common.yaml, service: confined}
+    profiles: [monitoring]
+    image: ${GPUYARD_PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    user: "65534:65534"
+    healthcheck: {test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"], interval: 10s, start_period: 3m}
+    ports: ["127.0.0.1:${GPUYARD_PROMETHEUS_PORT-9090}:9090"]
+    volumes: ["prometheus-data:/prometheus", "./deployments/prometheus:/etc/prometheus:ro"]
 
   # Any gpuyard command, as the administrator: docker compose run --rm cli status
   cli:
@@ -119,6 +166,8 @@ volumes:
   nats-data:
   postgres-data:
   router-spool:
+  grafana-data:
+  prometheus-data:
   admin-secrets:
   admission-secrets:
   console-secrets:

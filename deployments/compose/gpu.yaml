@@ -6,6 +6,7 @@ services:
     depends_on:
       secrets: {condition: service_completed_successfully}
     command: [producer, --spool-dir, /var/lib/gpuyard/spool]
+    env_file: [{path: "${GPUYARD_SETTINGS:-./deployments/settings}/producer.env", required: false}]
     pid: host # NVML reports the host's process ids
     uts: host # the node is named after the host
     cgroup: host # and a process's cgroup names its container or job

@@ -97,7 +97,9 @@ func (d Deployment) environment(s *Secrets, role Role) string {
 		fmt.Sprint("GPUYARD_REPLICAS=", min(len(d.NATS), 3)),
 	}
 	switch role {
-	case Recorder, Admin:
+	case Admin:
+		lines = append(lines, d.database("gpuyard", s.Get(DatabaseOwner)), "GPUYARD_ROUTER_TOKEN="+s.Get(RouterToken))
+	case Recorder:
 		lines = append(lines, d.database("gpuyard", s.Get(DatabaseOwner)))
 	case Console:
 		lines = append(lines, d.database("gpuyard_reader", s.Get(DatabaseReader)), "GPUYARD_TOKEN="+s.Get(ConsoleToken))

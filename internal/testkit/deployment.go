@@ -1,0 +1,39 @@
+package testkit
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var officialImages = map[string]string{"BASE": "debian:bookworm-slim", "POSTGRES": "postgres:15-bookworm", "NATS": "nats:2.15-alpine"}
+
+// Image returns the image that GPUYARD_<name>_IMAGE names, or else the official one, and needs Docker to have it.
+func Image(t testing.TB, name string) string {
+	t.Helper()
+	image := cmp.Or(os.Getenv("GPUYARD_"+name+"_IMAGE"), officialImages[name])
+	if exec.Command("docker", "image", "inspect", image).Run() != nil {
+		Need(t, "Docker and the image "+image+" (or the stand-ins of .ci/stand-ins)", exec.Command("docker", "pull", "--quiet", image).Run())
+	}
+	return image
+}
+
+// Packages packs the binary under test as `make dist` does, and returns the paths of the .deb and the tarball.
+func Packages(t testing.TB) (deb, tarball string) {
+	t.Helper()
+	_, err := exec.LookPath("dpkg-deb")
+	Need(t, "dpkg-deb", err)
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/gpuyard/gpuyard").Output()
+	require.NoError(t, err)
+	build := exec.Command(filepath.Join(strings.TrimSpace(string(root)), "deployments/package/build"), Binary(t), t.TempDir())
+	build.Stderr = t.Output()
+	paths, err := build.Output()
+	require.NoError(t, err)
+	deb, tarball, _ = strings.Cut(strings.TrimSpace(string(paths)), "\n")
+	return deb, tarball
+}
