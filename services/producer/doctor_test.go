@@ -1,0 +1,56 @@
+//go:build linux && cgo
+
+package producer_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit/fakenvml"
+	"github.com/gpuyard/gpuyard/services/producer"
+)
+
+func (r *rig) diagnose() map[string]string {
+	findings, err := producer.Diagnose(r.Context(), r.Config)
+	require.NoError(r, err)
+	byCheck := map[string]string{}
+	for _, f := range findings {
+		byCheck[f.Check] = fmt.Sprint(f.Verdict, ": ", f.Detail, " -> ", f.Advice)
+		assert.True(r, f.Advice != "" || f.Verdict == producer.OK || f.Verdict == producer.Off, "%v has no advice", f)
+	}
+	return byCheck
+}
+
+func TestDoctorNamesEachCauseAndItsCure(t *testing.T) {
+	r := newDriverRig(t, fakenvml.Driver470, fakenvml.State{GPUs: []fakenvml.GPU{
+		using(10), {Error: fakenvml.GPUIsLost}, {MemoryTotal: fakenvml.None}, {Keys: "ecc=1"}}})
+	r.KernelLog, r.KubeletSocket = r.SpoolDir+"/missing", r.SpoolDir+"/missing"
+	r.DockerSocket = serveSocket(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+	found := r.diagnose()
+	for check, want := range map[string]string{
+		"nvidia driver": `^warn: version 470.*SM and tensor activity -> upgrade`,
+		"nvidia gpu 1":  `^fail: lost: the card has fallen off the bus`,
+		"nvidia gpu 2":  `^ok: .*does not report memory`,
+		"nvidia gpu 3":  `^fail: .*uncorrectable`,
+		"pid namespace": `^warn: GPU process 10 is not in .*--pid host`,
+		"kernel log":    `^warn: .*no such file`,
+		"docker":        `^warn: .*403 Forbidden -> .*docker group`,
+		"kubernetes":    `^off`,
+	} {
+		assert.Regexp(t, want, found[check])
+	}
+
+	r.spawn(process{pid: 10})
+	assert.Regexp(t, `^ok`, r.diagnose()["pid namespace"])
+	r.link(1, "ns/pid", "pid:[4026532999]")
+	assert.Regexp(t, `^warn: .*is a container's`, r.diagnose()["pid namespace"])
+
+	r.lib.Update(func(s *fakenvml.State) { s.Init = fakenvml.VersionMismatch })
+	found = r.diagnose()
+	assert.Regexp(t, `^fail: .*differ in version.* -> reboot`, found["nvidia driver"])
+	assert.Regexp(t, `^fail`, found["gpus"])
+}
