@@ -9,7 +9,7 @@ type Measurement struct {
 	Addresses []string `json:"addresses,omitempty"`
 	// Devices are the node's GPUs and MIG slices. A lost one stays listed, with null readings.
 	Devices []Device `json:"devices"`
-	// Processes hold memory or ran on the devices, one record for each device and process.
+	// Processes hold memory or ran on the devices, one record for each device and process. It is null if they could not be listed.
 	Processes []Process `json:"processes"`
 	// Workloads describes each owner that a process or an allocation names.
 	Workloads []Workload `json:"workloads,omitempty"`

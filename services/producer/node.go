@@ -55,6 +55,7 @@ func newResolver(c Config, wait time.Duration) *owner.Resolver {
 
 func (n *node) close() {
 	n.sources.close()
+	n.owners.Close()
 	if n.kernel != nil {
 		n.kernel.Close()
 	}

@@ -81,7 +81,7 @@ func simulate(ctx context.Context, c Config, out *output) {
 	fleet := sim.NewFleet(sim.FleetConfig{Seed: c.Seed, Nodes: c.SimNodes, GPUs: c.SimGPUs, Name: c.Node})
 	c.Log.Info("measuring a simulated fleet; every event is marked as simulated", "nodes", fleet.Nodes())
 	retry.Every(ctx, c.Interval, func() {
-		for _, e := range fleet.Tick(time.Now(), c.Interval) {
+		for _, e := range fleet.Tick(time.Now().Truncate(time.Microsecond), c.Interval) {
 			out.send(e, metrics.Extras{})
 		}
 		c.Ops.Set("gpus", nil)

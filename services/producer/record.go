@@ -39,12 +39,21 @@ func record(node string, interval time.Duration, statuses []health.Status, view 
 		}
 		m.Devices, extras.Cards[d.GPUID] = append(m.Devices, d), s
 	}
+	if len(m.Processes) == 0 && !listed(statuses) {
+		m.Processes = nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(extras.Owners)) {
 		o := extras.Owners[name]
 		m.Workloads = append(m.Workloads, events.Workload{Workload: name, UserName: known(o.User),
 			Controller: known(o.Controller), Labels: o.Labels, Listens: texts(view.Listens[name])})
 	}
 	return m, extras
+}
+
+// listed reports whether an empty list of processes means that none runs.
+func listed(statuses []health.Status) bool {
+	return slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Silence == "" }) &&
+		!slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Unlisted })
 }
 
 func device(node string, interval time.Duration, s health.Status) events.Device {

@@ -51,6 +51,7 @@ type Card struct {
 	RemapPending, RemapFailed                       *bool    `json:",omitempty"`
 
 	Processes []Process `json:",omitempty"`
+	Unlisted  bool      `json:",omitempty"` // the driver would not list its processes
 	Slices    []Card    `json:",omitempty"`
 }
 

@@ -55,7 +55,7 @@ func (s sink) workloads(t tick) {
 	for _, w := range t.Workloads {
 		users[w.Workload] = text(w.UserName)
 	}
-	for name, u := range usageOf(t.Measurement) {
+	for name, u := range usageOf(t) {
 		_, rest, _ := strings.Cut(name, ":")
 		scope, _, _ := strings.Cut(rest, "/")
 		s.usage(workloadSeries, u, t.Node, simulated, scope, name, users[name])
@@ -86,7 +86,7 @@ func (all usages) of(name string) *usage {
 	return all[name]
 }
 
-func usageOf(m *events.Measurement) usages {
+func usageOf(m tick) usages {
 	all, totals := usages{}, map[string]*int64{}
 	running := map[string]map[string][]*events.Process{} // by device and workload
 	for _, d := range m.Devices {
@@ -103,7 +103,7 @@ func usageOf(m *events.Measurement) usages {
 			all.of(name).use(d, list, len(running[d.GPUID]) == 1)
 		}
 		for _, a := range d.Allocations {
-			all.of(a.Workload).allocate(d, totals[text(d.ParentGPUID)])
+			all.of(a.Workload).allocate(device{d, m.Cards[d.GPUID]}, totals[text(d.ParentGPUID)])
 		}
 	}
 	delete(all, "")
@@ -131,7 +131,7 @@ func (u *usage) use(d *events.Device, list []*events.Process, alone bool) {
 	}
 }
 
-func (u *usage) allocate(d *events.Device, parentBytes *int64) {
+func (u *usage) allocate(d device, parentBytes *int64) {
 	share := 1 / float64(len(d.Allocations))
 	u.add(allocatedBytes, times(d.MemoryTotalBytes, share))
 	switch {
@@ -143,7 +143,7 @@ func (u *usage) allocate(d *events.Device, parentBytes *int64) {
 		u.add(allocatedGPUs, nil)
 	}
 	// What runs on a silent card is unknown, and its holder is not idle.
-	if d.Health != nil && (*d.Health == events.HealthLost || *d.Health == events.HealthStalled) {
+	if d.extra.Unlisted || d.Health != nil && (*d.Health == events.HealthLost || *d.Health == events.HealthStalled) {
 		u.unknown[usedGPUs], u.unknown[usedBytes], u.unknown[processes] = true, true, true
 	}
 }

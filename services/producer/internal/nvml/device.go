@@ -197,6 +197,7 @@ func (p *poll) slices(window time.Duration) {
 		}
 	}
 	for _, slice := range p.card.Slices {
+		p.card.Unlisted = false // nothing runs on the parent itself
 		p.card.Processes = slices.DeleteFunc(p.card.Processes, func(on card.Process) bool {
 			return slices.ContainsFunc(slice.Processes, func(in card.Process) bool { return in.PID == on.PID })
 		})

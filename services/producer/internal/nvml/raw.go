@@ -31,9 +31,9 @@ import (
 )
 
 const (
-	mpsList      = 2
-	widestRecord = 32
-	maxRecords   = 1 << 16
+	computeList, mpsList = 0, 2
+	widestRecord         = 32
+	maxRecords           = 1 << 16
 )
 
 // rawCalls makes the two kinds of call that go-nvml's wrappers cannot make safely: its process lists overflow

@@ -106,6 +106,7 @@ func (p *poll) running() (merged []card.Process, clients []int) {
 	for list, function := range p.lists.running {
 		found, code := p.lists.processes(function, p.device)
 		if !p.ok(code) {
+			p.card.Unlisted = p.card.Unlisted || list == computeList
 			continue
 		}
 		for _, process := range found {

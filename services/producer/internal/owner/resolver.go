@@ -42,6 +42,7 @@ type Process struct {
 	Program string
 
 	stat    proc.Stat
+	watch   *proc.Watch
 	place   place
 	card    card.Identity
 	due     time.Time // for naming it again; zero while it is new
@@ -116,28 +117,47 @@ func (r *Resolver) Resolve(ctx context.Context, now time.Time, cards []card.Card
 }
 
 // track brings the set of processes up to date, and returns the kinds of those that are new.
-// A PID whose start time has changed is a new process; so is one that has run another program.
 func (r *Resolver) track(cards []card.Card) map[kind]bool {
 	current, arrived := make(map[int]*Process, len(r.processes)), map[kind]bool{}
 	for _, c := range cards {
 		for _, use := range c.Processes {
-			if current[use.PID] != nil {
-				continue
+			if current[use.PID] == nil {
+				if p := r.follow(use.PID, c.Identity); p != nil {
+					current[use.PID] = p
+				}
 			}
-			p := r.processes[use.PID]
-			// One that has just ended keeps its name while the driver still lists it.
-			if stat, alive := r.Proc.Stat(use.PID); alive && (p == nil || p.stat.Start != stat.Start || p.stat.Command != stat.Command) {
-				p = &Process{stat: stat, place: r.place(use.PID), card: c.Identity}
-				arrived[p.place.kind] = true
-			}
-			if p != nil {
-				current[use.PID] = p
-			}
+		}
+	}
+	for pid, p := range r.processes {
+		if current[pid] != p {
+			p.watch.Close()
+		}
+	}
+	for _, p := range current {
+		if p.due.IsZero() {
+			arrived[p.place.kind] = true
 		}
 	}
 	r.processes = current
 	return arrived
 }
+
+// follow returns the process that has a PID now. One whose start time differs is new; so is one that has run another
+// program. One that has just ended keeps its name while the driver still lists it.
+func (r *Resolver) follow(pid int, on card.Identity) *Process {
+	p := r.processes[pid]
+	if p != nil && p.watch.Unchanged() {
+		return p
+	}
+	stat, alive := r.Proc.Stat(pid)
+	if !alive || p != nil && p.stat.Start == stat.Start && p.stat.Command == stat.Command {
+		return p
+	}
+	return &Process{stat: stat, watch: r.Proc.Watch(stat), place: r.place(pid), card: on}
+}
+
+// Close lets go of the processes.
+func (r *Resolver) Close() { r.track(nil) }
 
 func (r *Resolver) place(pid int) place { return parseCgroup(string(r.Proc.Read(pid, "cgroup"))) }
 

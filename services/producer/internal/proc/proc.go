@@ -77,7 +77,7 @@ type Stat struct {
 	Start       uint64 // in clock ticks since boot
 }
 
-// Stat reads a process's stat file. It runs for every GPU process at every tick, so it keeps to three system calls.
+// Stat reads a process's stat file. It runs often, so it keeps to three system calls.
 func (fs FS) Stat(pid int) (Stat, bool) {
 	fd, err := syscall.Open(fs.Path(pid, "stat"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {

@@ -1,0 +1,139 @@
+package drm
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/services/producer/internal/card"
+	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
+)
+
+// machine has one card, and reads it at steps of two seconds.
+type machine struct {
+	*testing.T
+	Source
+	now time.Time
+}
+
+func newMachine(t *testing.T, vendor string) *machine {
+	m := &machine{T: t, now: time.Now(), Source: Source{Sysfs: t.TempDir(), Proc: proc.FS(t.TempDir()), Timeout: time.Minute}}
+	m.card("device/vendor", vendor)
+	m.card("device/uevent", "PCI_SLOT_NAME=0000:03:00.0")
+	return m
+}
+
+func (m *machine) write(path, text string) {
+	require.NoError(m, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(m, os.WriteFile(path, []byte(text+"\n"), 0o644))
+}
+
+func (m *machine) card(name, text string) { m.write(m.Sysfs+"/class/drm/card0/"+name, text) }
+
+func (m *machine) open(pid, fd, client int, fields string) {
+	m.write(m.Proc.Path(pid, fmt.Sprint("fdinfo/", fd)), fmt.Sprintf("pos:\t0\ndrm-pdev:\t0000:03:00.0\ndrm-client-id:\t%d\n%s", client, fields))
+}
+
+func (m *machine) read() card.Card {
+	m.now = m.now.Add(2 * time.Second)
+	cards, err := m.Read(m.now)
+	require.NoError(m, err)
+	require.Len(m, cards, 1)
+	return cards[0]
+}
+
+func (m *machine) expectProcesses(want string) card.Card {
+	m.Helper()
+	c := m.read()
+	got, err := json.Marshal(c.Processes)
+	require.NoError(m, err)
+	assert.JSONEq(m, want, string(got))
+	return c
+}
+
+func TestAClientCountsOnce(t *testing.T) {
+	m := newMachine(t, "0x1002")
+	state := func(gfx, compute int) {
+		shared := fmt.Sprintf("drm-memory-vram:\t4 KiB\ndrm-resident-vram:\t4 KiB\ndrm-memory-gtt:\t9 KiB\ndrm-engine-gfx:\t%d ns\ndrm-engine-compute:\t%d ns", gfx, compute)
+		m.open(10, 3, 1, shared)
+		m.open(10, 4, 1, shared)
+		m.open(11, 3, 1, shared)
+		m.open(10, 5, 2, "drm-memory-vram:\t1 MiB")
+	}
+	state(7e9, 0)
+	m.expectProcesses(`[{"p":10,"m":1052672}]`)
+	state(8e9, 2e8)
+	m.expectProcesses(`[{"p":10,"m":1052672,"u":50}]`)
+	state(1, 1)
+	m.expectProcesses(`[{"p":10,"m":1052672,"u":0}]`)
+}
+
+func TestIntelEngines(t *testing.T) {
+	m := newMachine(t, "0x8086")
+	state := func(n int) {
+		m.open(10, 3, 1, fmt.Sprintf("drm-total-local0:\t8 KiB\ndrm-engine-video:\t%d ns\ndrm-engine-capacity-video:\t2", n*1e9))
+		m.open(11, 3, 2, fmt.Sprintf("drm-total-system:\t8 KiB\ndrm-cycles-rcs:\t%d\ndrm-total-cycles-rcs:\t%d", n*800, 5000+n*1000))
+	}
+	state(0)
+	m.read()
+	state(1)
+	c := m.expectProcesses(`[{"p":10,"m":8192,"u":25},{"p":11,"u":80}]`)
+	assert.Equal(t, new(80.0), c.Utilization, "the busiest engine")
+}
+
+func TestIntelRatesNeedCountersThatMove(t *testing.T) {
+	m := newMachine(t, "0x8086")
+	state := func(idleMS, microjoules string) card.Card {
+		m.card("gt/gt0/rc6_residency_ms", idleMS)
+		m.card("device/hwmon/hwmon1/energy1_input", "0")
+		m.card("device/hwmon/hwmon1/energy2_input", microjoules)
+		return m.read()
+	}
+	state("1000", "5000000")
+	c := state("2500", "65000000")
+	assert.Equal(t, []*float64{new(25.0), new(30.0), new(65.0)}, []*float64{c.Utilization, c.Watts, c.Joules})
+	for _, still := range []card.Card{state("2500", "65000000"), state("5", "1")} {
+		assert.Nil(t, still.Utilization)
+		assert.Nil(t, still.Watts)
+	}
+}
+
+func TestROCmJobsHaveMemoryAndNoUtilization(t *testing.T) {
+	m := newMachine(t, "0x1002")
+	kfd := m.Sysfs + "/class/kfd/kfd/"
+	for name, text := range map[string]string{
+		"topology/nodes/0/gpu_id": "0", "topology/nodes/0/properties": "location_id 0",
+		"topology/nodes/1/gpu_id": "4242", "topology/nodes/1/properties": "location_id 768\ndomain 0",
+		"topology/nodes/2/gpu_id": "77", "topology/nodes/2/properties": "location_id 1024\ndomain 0",
+		"proc/10/vram_4242": "9000", "proc/11/vram_4242": "5000", "proc/12/vram_4242": "0", "proc/12/vram_77": "1",
+	} {
+		m.write(kfd+name, text)
+	}
+	m.open(10, 3, 1, "drm-memory-vram:\t1 KiB\ndrm-engine-gfx:\t0 ns")
+	m.read()
+	m.expectProcesses(`[{"p":10,"m":9000},{"p":11,"m":5000}]`)
+}
+
+func TestAReadThatHangsStallsItsCardAlone(t *testing.T) {
+	m := newMachine(t, "0x1002")
+	m.card("device/gpu_busy_percent", "garbage")
+	assert.Nil(t, m.read().Utilization)
+	m.write(m.Sysfs+"/class/drm/card1/device/vendor", "0x1002")
+	hung := make(chan sample, 1)
+	m.pending[m.Sysfs+"/class/drm/card0"] = hung
+	cards, err := m.Read(m.now)
+	require.NoError(t, err)
+	assert.Equal(t, []card.Silence{card.Stalled, ""}, []card.Silence{cards[0].Silence, cards[1].Silence})
+
+	hung <- sample{}
+	_, _ = m.Read(m.now) // it drops the late answer
+	cards, err = m.Read(m.now)
+	require.NoError(t, err)
+	assert.Empty(t, cards[0].Silence)
+}

@@ -1,0 +1,80 @@
+//go:build linux && cgo
+
+package producer_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// serveSocket keeps its path short: that of a socket ends at 107 bytes.
+func serveSocket(t *testing.T, handler http.HandlerFunc) string {
+	dir, err := os.MkdirTemp("", "sock")
+	require.NoError(t, err)
+	listener, err := net.Listen("unix", filepath.Join(dir, "s"))
+	require.NoError(t, err)
+	server := &http.Server{Handler: handler, Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _, _ = server.Close(), os.RemoveAll(dir) })
+	return listener.Addr().String()
+}
+
+// container has further keys of its entry in the list, and of its inspection.
+type container struct{ id, name, listed, inspected string }
+
+func containerID(digit string) string { return strings.Repeat(digit, 64) }
+
+func dockerOf(t *testing.T, containers ...container) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, http.MethodGet, r.Method)
+		var list []string
+		for _, c := range containers {
+			if r.URL.Path == "/containers/"+c.id+"/json" {
+				fmt.Fprintf(w, `{%s}`, c.inspected)
+				return
+			}
+			list = append(list, fmt.Sprintf(`{"Id":%q,"Names":["/web/db","/%s"]%s}`, c.id, c.name, c.listed))
+		}
+		fmt.Fprintf(w, "[%s]", strings.Join(list, ","))
+	}
+}
+
+// field encodes a protobuf string or message.
+func field(number protowire.Number, parts ...string) string {
+	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), strings.Join(parts, "")))
+}
+
+func pod(namespace, name, container string, resources ...string) string {
+	const cpuID = "\x18\x07"
+	return field(1, field(1, name), field(2, namespace), field(3, slices.Concat([]string{field(1, container), cpuID}, resources)...))
+}
+
+func devices(resource string, ids ...string) string {
+	parts := []string{field(1, resource)}
+	for _, id := range ids {
+		parts = append(parts, field(2, id))
+	}
+	return field(2, parts...)
+}
+
+func kubeletOf(t *testing.T, pods ...string) string {
+	return serveSocket(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "HTTP/2.0 POST /v1.PodResourcesLister/List application/grpc", strings.Join([]string{r.Proto, r.Method, r.URL.Path, r.Header.Get("Content-Type")}, " "))
+		body := strings.Join(pods, "")
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...))
+	})
+}
