@@ -20,7 +20,7 @@ func newRouterCommand() *cobra.Command {
 		Long: `Serve the OpenAI API in front of model servers, and send each request where its first token will come soonest.
 It runs alone. Given --nats-url, it also keeps clear of faulty GPUs and records every decision for SQL and gpuyard explain.`,
 		Example: `  gpuyard router --worker http://gpu-1:8000 --worker http://gpu-2:8000
-  gpuyard router --worker dns+http://vllm.default.svc:8000 --listen :8080 --token "$TOKEN"`,
+  gpuyard router --worker dns+http://vllm.default.svc:8000 --listen :8081 --token "$TOKEN"`,
 		Args: cobra.NoArgs,
 	}
 	config := router.Config{}.WithDefaults()

@@ -84,7 +84,7 @@ func Policies() []string { return decide.PolicyNames() }
 func (c Config) WithDefaults() Config {
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.Ops = cmp.Or(c.Ops, ops.New("router"))
-	c.Listen = cmp.Or(c.Listen, "127.0.0.1:8080")
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:8081")
 	c.ReloadInterval = cmp.Or(c.ReloadInterval, 2*time.Second)
 	c.HealthInterval = cmp.Or(c.HealthInterval, 2*time.Second)
 	c.Policy = cmp.Or(c.Policy, "default")
