@@ -47,7 +47,7 @@ func bind(s *Settings) []Setting {
 		setting("memory_weight", "float", &s.MemoryWeight, parseShare, "weight of memory in a GPU's weighted load"),
 		setting("compute_weight", "float", &s.ComputeWeight, parseShare, "weight of utilisation in it; the two add up to 1"),
 		setting("min_gain", "float", &s.MinGain, parseShare, "payoff policy: least gain of a move after its cost, as a share of one GPU"),
-		setting("horizon_windows", "int", &s.HorizonWindows, parseInt, "windows in which a move must pay for itself; the workload rests, and the outcome is measured, for as long"),
+		setting("horizon_windows", "int", &s.HorizonWindows, parseInt, "windows in which a move must pay for itself; its outcome is measured over as many"),
 		setting("memory_headroom", "float", &s.MemoryHeadroom, parseShare, "share of a shared target's memory that a move for load leaves free, with all at their peak"),
 		setting("max_fleet_migrations", "int", &s.MaxFleetMigrations, parseInt, "most moves in the fleet that are open, or were begun in the last window"),
 		setting("allow_mixed_models", "bool", &s.AllowMixedModels, parseBool, "move between different models of one vendor"),

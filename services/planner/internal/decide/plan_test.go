@@ -170,7 +170,7 @@ func TestAWorkloadOnSeveralGPUsStays(t *testing.T) {
 func TestNoMoveBack(t *testing.T) {
 	l := layout{"n/0": {"a": {60, gib}, "b": {50, gib}}, "n/1": {}}
 	only := func(s *Settings) { s.Workloads = []string{"b"} }
-	assert.Equal(t, whyResting, newScene(only).play(99, l).moved("b", "n/1", "n/0", 10*time.Minute).why("b"))
+	assert.Equal(t, whyResting, newScene(only).play(99, l).moved("b", "n/1", "n/0", 9*time.Minute).why("b"))
 	assert.Equal(t, whyNoTarget, newScene(only).play(99, l).moved("b", "n/1", "n/0", 90*time.Minute).why("b"))
 	assert.Equal(t, []string{"b>n/1"}, newScene(only).play(99, l).moved("b", "n/1", "n/0", 101*time.Minute).moves())
 }

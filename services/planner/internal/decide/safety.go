@@ -10,6 +10,9 @@ import (
 // go to any node. It keeps a round linear in the size of the fleet.
 const shortlist = 16
 
+// restWindows is how long a workload stays after a move has ended, however it ended.
+const restWindows = 10
+
 // pool holds the GPUs of one kind that can take a move.
 type pool struct {
 	lightest, roomiest []*slot
@@ -49,7 +52,7 @@ func (b *board) held(j *job) string {
 		return j.pinned
 	case j.bytes < b.MinMigrationSize:
 		return whySmall
-	case b.now.Sub(j.lastEnd) < j.on.window*time.Duration(b.HorizonWindows):
+	case b.now.Sub(j.lastEnd) < restWindows*j.on.window:
 		return whyResting
 	}
 	return ""

@@ -127,7 +127,7 @@ func (s *Settings) PauseSeconds(bytes int64) float64 {
 
 // Memory is how long after its end a move can still affect a decision.
 func (s *Settings) Memory(window time.Duration) time.Duration {
-	return max(s.cooldown(), window*time.Duration(max(s.HistoryWindowSize, 2*s.HorizonWindows)))
+	return max(s.cooldown(), window*time.Duration(max(s.HistoryWindowSize, 2*s.HorizonWindows, restWindows)))
 }
 
 func (s *Settings) cooldown() time.Duration {

@@ -45,7 +45,7 @@ func TestEachSettingChangesADecision(t *testing.T) {
 
 		"policy":               {Payoff, crowd, func(s *Settings) { s.Policy = Never }},
 		"min_gain":             {Payoff, crowd, func(s *Settings) { s.MinGain = 0.5 }},
-		"horizon_windows":      {Payoff, func(s *scene) { crowd(s); s.moved("b", "n/9", "n/0", 40*time.Minute) }, func(s *Settings) { s.HorizonWindows = 60 }},
+		"horizon_windows":      {Payoff, func(s *scene) { s.play(40, layout{"n/0": {"a": {45, 30 * gib}, "b": {45, 30 * gib}}, "n/1": {}}) }, func(s *Settings) { s.HorizonWindows = 2 }},
 		"memory_headroom":      {Payoff, warmTarget, func(s *Settings) { s.MemoryHeadroom = 0.7 }},
 		"max_fleet_migrations": {Payoff, drained, func(s *Settings) { s.MaxFleetMigrations = 1 }},
 		"workloads":            {Payoff, crowd, func(s *Settings) { s.Workloads = []string{"a*"} }},
