@@ -22,6 +22,11 @@ import (
 func init() { register("", newProducerCommand) }
 
 func newProducerCommand() *cobra.Command {
+	cmd, _ := newProducerCommandWithFlags()
+	return cmd
+}
+
+func newProducerCommandWithFlags() (*cobra.Command, *producerFlags) {
 	cmd := &cobra.Command{
 		Use:   "producer",
 		Short: "Measure this node's GPUs, their processes and their faults",
@@ -56,7 +61,7 @@ While NATS is away, events wait on disk. With --nats-url none it is only a Prome
 			return runWithDefaultSpool(ctx, c)
 		})
 	}
-	return cmd
+	return cmd, f
 }
 
 // producerFlags say what to measure. producer, doctor and up share them.

@@ -2,20 +2,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"os"
 	"reflect"
 	"regexp"
 	"runtime"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/access"
 	"github.com/gpuyard/gpuyard/internal/envfile"
 	"github.com/gpuyard/gpuyard/internal/ops"
 	"github.com/gpuyard/gpuyard/internal/retry"
@@ -30,10 +25,12 @@ var usualPorts = map[string]int{"nats": 4222, "postgres": 5433, "console": 8080,
 
 // up is everything in one process.
 type up struct {
-	cmd           *cobra.Command
-	config        stack.LocalConfig
-	metricsListen string
-	demo          bool
+	cmd                  *cobra.Command
+	config               stack.LocalConfig
+	metricsListen        string
+	demo, demoWithoutGPU bool
+	producer             *producerFlags
+	noGPU                error
 
 	all   map[string]*hosted
 	local *stack.Local
@@ -55,12 +52,16 @@ as in --router-policy, --planner-config or --console-token. The router runs once
 	flags := u.cmd.Flags()
 	flags.StringVar(&u.config.Dir, "dir", "", "`folder` for the data and credentials (default: ~/.local/share/gpuyard)")
 	flags.BoolVar(&u.demo, "demo", false, "add a simulated fleet with a day of history, model servers, traffic and jobs")
+	flags.BoolVar(&u.demoWithoutGPU, "demo-without-gpu", false, "as --demo, but only if this machine shows no GPU")
 	flags.StringVar(&u.config.DatabaseURL, "database-url", "", "use this PostgreSQL, not a private one")
 	flags.StringVar(&u.config.NATSListen, "nats-listen", "", "`address` of NATS; 0.0.0.0:4222 lets other machines join (default: a free port on loopback)")
 	flags.BoolVar(&u.config.SyncAlways, "sync-always", false, "have NATS write each event through to the disk, not every two minutes")
 	flags.StringVar(&u.metricsListen, "metrics-listen", "", "`address` of /healthz, /readyz and /metrics (default: a free port on loopback)")
+	producerCmd, producerFlags := newProducerCommandWithFlags()
+	u.producer, u.all["demo"] = producerFlags, host(&cobra.Command{}, newDemoCommand())
+	u.all["producer"] = host(u.cmd, producerCmd)
 	for _, build := range registered[""] {
-		if name := runtime.FuncForPC(reflect.ValueOf(build).Pointer()).Name(); regexp.MustCompile(`new(Producer|Trends|Admission|Planner|Recorder|Console|Router)Command`).MatchString(name) {
+		if name := runtime.FuncForPC(reflect.ValueOf(build).Pointer()).Name(); regexp.MustCompile(`new(Trends|Admission|Planner|Recorder|Console|Router)Command`).MatchString(name) {
 			cmd := build()
 			u.all[cmd.Name()] = host(u.cmd, cmd)
 		}
@@ -75,6 +76,9 @@ func (u *up) run(ctx context.Context) (err error) {
 	}
 	if stack.IsPrivate(u.config.DatabaseURL) && !typed(u.cmd, "database-url") {
 		u.config.DatabaseURL = "" // the shell has loaded the env file of an earlier run
+	}
+	if err := u.detect(ctx); err != nil {
+		return err
 	}
 	if u.local, err = stack.StartLocal(ctx, u.config); err != nil {
 		return unlessInterrupted(ctx, err)
@@ -135,55 +139,4 @@ func awaitReady(ctx context.Context, s *ops.Service) {
 			return
 		}
 	}
-}
-
-// plan picks the services to run, in order, and fills in their flags.
-func (u *up) plan() (services []*hosted, err error) {
-	for _, role := range []access.Role{access.Recorder, access.Trends, access.Admission, access.Planner, access.Console, access.Producer, access.Router} {
-		h := u.all[string(role)]
-		if h == nil || role == access.Router && !h.given("worker") && !h.given("config") {
-			delete(u.all, string(role))
-			continue
-		}
-		h.suggest("nats-url", u.local.NATSURL(role))
-		h.suggest("database-url", u.local.DatabaseURL)
-		h.suggest("spool-dir", u.local.Path("spool/"+string(role)))
-		if h.cmd.Flags().Lookup("listen") != nil {
-			address, err := u.local.Address(string(role))
-			if err != nil {
-				return nil, err
-			}
-			h.suggest("listen", address)
-		}
-		services = append(services, h)
-	}
-	if u.metricsListen == "" {
-		u.metricsListen, err = u.local.Address("metrics")
-	}
-	return services, err
-}
-
-// url is where this machine reaches a service, or empty if that does not run.
-func (u *up) url(service string) string {
-	if u.all[service] == nil {
-		return ""
-	}
-	host, port, _ := net.SplitHostPort(u.all[service].get("listen")) // the service listens there
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	return "http://" + net.JoinHostPort(host, port)
-}
-
-func (u *up) announce(metrics string) error {
-	env := map[string]string{
-		"GPUYARD_NATS_URL": u.local.NATSURL(access.Admin), "GPUYARD_DATABASE_URL": u.local.DatabaseURL, "GPUYARD_CONSOLE_URL": u.url("console"),
-	}
-	if err := envfile.Write(u.local.Path("env"), env); err != nil {
-		return errors.Join(errors.New("write the env file"), err)
-	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "gpuyard is ready.\n  console %s\n  metrics http://%s/metrics\n  env %s\n  %s sql\n", u.url("console"), metrics, u.local.Path("env"), os.Args[0])
-	_, err := fmt.Fprint(u.cmd.OutOrStdout(), text.String())
-	return err
 }

@@ -30,7 +30,7 @@ const (
 	partLeaking
 	partUnused
 	partHot
-	partFree
+	PartFree
 	partOverloaded
 	partLight
 	partMoveSource
@@ -53,6 +53,7 @@ type tenant struct {
 	givenBy, grantID        string
 	bytes                   int64
 	demand                  float64
+	listens                 []string
 }
 
 // scene is what is on a GPU.
@@ -85,7 +86,7 @@ func (m moment) play() scene {
 			s.health = events.HealthThrottled
 		}
 		return s
-	case partFree:
+	case PartFree:
 		return scene{}
 	case partOverloaded:
 		return with(m.container("search", "reranker", 0.3, 72), m.container("speech", "transcriber", 0.2, 58))
@@ -95,7 +96,7 @@ func (m moment) play() scene {
 		return m.aroundTheMove(part == partMoveTarget)
 	default:
 		return with(tenant{
-			workload: m.named(fmt.Sprint("pod:inference/chat-", part)), user: "inference", program: "vllm", givenBy: "kubernetes",
+			workload: m.named(fmt.Sprint("k8s:inference/chat-", part, "/vllm")), user: "inference", program: "vllm", givenBy: "kubernetes",
 			bytes: m.memory(0.9), demand: 22 + 50*m.daylight() + 12*m.noise(0, 40*time.Minute) + 9*m.noise(1, 15*time.Second),
 		})
 	}

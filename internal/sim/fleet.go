@@ -24,13 +24,16 @@ type FleetConfig struct {
 	Nodes, GPUs int
 	// Name is the only node's, or begins each node's: sim-1, sim-2 and so on by default.
 	Name string
+	// Listens gives the model servers of the first serving GPUs their addresses.
+	Listens [][]string
 }
 
 // Fleet makes ticks. It is safe for concurrent use.
 type Fleet struct {
-	seed   uint64
-	source *events.Source
-	nodes  []node
+	seed    uint64
+	source  *events.Source
+	nodes   []node
+	listens [][]string
 
 	mu   sync.Mutex
 	jobs map[string]Job // by workload
@@ -51,7 +54,7 @@ type gpu struct {
 // NewFleet builds a fleet.
 func NewFleet(c FleetConfig) *Fleet {
 	c.Nodes, c.GPUs, c.Name = cmp.Or(c.Nodes, 4), cmp.Or(c.GPUs, 4), cmp.Or(c.Name, "sim")
-	f := &Fleet{seed: uint64(c.Seed), source: events.NewSource("sim/" + c.Name), jobs: map[string]Job{}}
+	f := &Fleet{seed: uint64(c.Seed), source: events.NewSource("sim/" + c.Name), listens: c.Listens, jobs: map[string]Job{}}
 	for n := range c.Nodes {
 		machine := node{name: c.Name}
 		if c.Nodes > 1 {
@@ -111,6 +114,9 @@ func (f *Fleet) NodeTick(n int, at time.Time, interval time.Duration) (tick []ev
 	m := &events.Measurement{Envelope: f.envelope(events.TypeMeasurement, at, machine.name), Node: machine.name, Processes: []events.Process{}}
 	for _, g := range machine.gpus {
 		s := f.moment(g, at).play()
+		if g.number < min(len(f.listens), ServingParts) {
+			s.tenants[0].listens = f.listens[g.number]
+		}
 		s.tenants = append(s.tenants, f.guests(g, at)...)
 		g.report(m, s, interval)
 		for _, incident := range incidents(g, at.Add(-interval), at) {
@@ -206,7 +212,9 @@ func (t tenant) describe(m *events.Measurement, d *events.Device) {
 		d.Allocations = append(d.Allocations, events.Allocation{Workload: t.workload, Source: t.givenBy})
 	}
 	if !slices.ContainsFunc(m.Workloads, func(w events.Workload) bool { return w.Workload == t.workload }) {
-		m.Workloads = append(m.Workloads, events.Workload{Workload: t.workload, UserName: &t.user, Labels: map[string]string{"team": t.user}})
+		m.Workloads = append(m.Workloads, events.Workload{
+			Workload: t.workload, UserName: &t.user, Labels: map[string]string{"team": t.user}, Listens: t.listens,
+		})
 	}
 }
 
