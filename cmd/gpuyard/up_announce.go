@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,14 +23,14 @@ func (u *up) announce(metrics string) error {
 	if err := envfile.Write(envPath, env); err != nil {
 		return err
 	}
-	database, _, _ := strings.Cut(u.local.DatabaseURL, "?")
-	if !strings.Contains(database, "://") {
-		database = "as given" // a list of keywords, which may hold a password
+	database := "as given" // a list of keywords may hold a password anywhere
+	if parsed, err := url.Parse(u.local.DatabaseURL); err == nil && parsed.Host != "" {
+		database = parsed.Scheme + "://" + parsed.Host + parsed.Path
 	}
 	text := "\ngpuyard is ready. Ctrl-C stops it.\n" + u.gpuNote() + "\n"
 	for _, line := range [][2]string{
 		{"console", u.url("console")}, {"router", u.url("router")}, {"metrics", "http://" + metrics + "/metrics"},
-		{"nats", bus.Redact(natsURL)}, {"postgres", bus.Redact(database)}, {"data", u.config.Dir}, {"credentials", envPath},
+		{"nats", bus.Redact(natsURL)}, {"postgres", database}, {"data", u.config.Dir}, {"credentials", envPath},
 	} {
 		if line[1] != "" {
 			text += fmt.Sprintf("  %-12s %s\n", line[0], line[1])

@@ -42,6 +42,6 @@ func TestTheDemoFillsEveryReportAndAnswersACurl(t *testing.T) {
 	require.Zero(t, d.Stop())
 	d = testkit.Up(t, dir, "--demo")
 	require.Zero(t, testkit.Value[int](t, d.DatabaseURL, `SELECT count(*) FROM (
-		SELECT time - interval_ms * interval '1ms' <> lag(time) OVER (PARTITION BY gpu_id ORDER BY time) AS jumps FROM gpuyard.gpu_samples) t WHERE jumps`),
+		SELECT time - interval_ms * interval '1ms' <> lag(time) OVER (PARTITION BY gpu_id ORDER BY time) AS jumps FROM gpuyard.gpu_samples WHERE node = 'demo-1') t WHERE jumps`),
 		"a second start neither overlaps the first nor leaves a hole")
 }

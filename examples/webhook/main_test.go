@@ -42,7 +42,7 @@ func TestFaultsAndIdleGPUsArePostedOnceThroughAnOutageOfTheReceiver(t *testing.T
 		"[simulated] xid on " + gpu(7) + ": the GPU has fallen off the bus",
 		"[simulated] lost on " + gpu(7) + ": the GPU does not answer",
 		"[simulated] slurm:speech/40112 has held " + gpu(6) + " idle for 30m0s",
-		"[simulated] docker:vision/notebook has held " + gpu(9) + " idle for 30m0s",
+		"[simulated] k8s:vision/notebook/jupyter has held " + gpu(9) + " idle for 30m0s",
 	}
 	var got []string
 	for range want {

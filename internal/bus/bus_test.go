@@ -105,6 +105,24 @@ func TestReadersOutliveARestartAndARecreatedStream(t *testing.T) {
 	expect(9, 11)
 }
 
+func TestABacklogOfManyBatchesComesWholeAndOnce(t *testing.T) {
+	t.Parallel()
+	const backlog = 3000
+	b, batch := testkit.Bus(t), make([]events.Event, backlog)
+	for i := range batch {
+		fault := numberedFault(int64(i))
+		fault.Detail = strings.Repeat("x", 1+i/1000*12_000) // later batches are cut short by their bytes
+		batch[i] = fault
+	}
+	require.NoError(t, b.Publish(t.Context(), batch...))
+	followed := testkit.Events[*events.Fault](t, b, events.TypeFault)
+	consumed, _ := consumeNumbers(t, b, bus.Consumer{Name: "c", Stream: bus.Control, AckWait: time.Hour})
+	for n := range int64(backlog) {
+		require.Equal(t, n, *testkit.Receive(t, followed).Code)
+		require.Equal(t, n, testkit.Receive(t, consumed))
+	}
+}
+
 func TestConsumeRetriesAFailedBatch(t *testing.T) {
 	t.Parallel()
 	b := testkit.Bus(t)

@@ -7,45 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
-
-// Message is an event as the stream holds it.
-type Message struct {
-	Subject     string
-	ContentType string
-	Body        []byte
-	// Stored is when the stream took it, by the server's clock.
-	Stored time.Time
-	// Sequence is its place in the stream that was created at StreamCreated. It is no identity of the event.
-	Sequence      uint64
-	StreamCreated time.Time
-	// Redelivered says that this consumer has had it before.
-	Redelivered bool
-
-	raw jetstream.Msg
-}
-
-// Event decodes the message.
-func (m Message) Event() (events.Event, error) { return events.Unmarshal(m.Body, m.ContentType) }
-
-func newMessage(raw jetstream.Msg, meta *jetstream.MsgMetadata, created time.Time) Message {
-	return Message{
-		Subject: raw.Subject(), ContentType: contentType(raw.Headers()), Body: raw.Data(),
-		Stored: meta.Timestamp, Sequence: meta.Sequence.Stream, StreamCreated: created,
-		Redelivered: meta.NumDelivered > 1, raw: raw,
-	}
-}
-
-// contentType allows for NATS headers being case-sensitive, and publishers being used to HTTP.
-func contentType(h nats.Header) string {
-	return cmp.Or(h.Get("Content-Type"), h.Get("content-type"), h.Get("Content-type"))
-}
 
 // Consumer describes a durable reading of one stream. Callers that use the same name share its events.
 type Consumer struct {
@@ -75,7 +42,7 @@ type Consumer struct {
 // Consume hands batches to handle, by default one at a time, until ctx ends. It acknowledges a batch when handle returns nil, and
 // otherwise hands over the same batch again, for as long as it takes.
 func (b *Bus) Consume(ctx context.Context, c Consumer, handle func(context.Context, []Message) error) {
-	c.Batch, c.BatchBytes = cmp.Or(c.Batch, 256), max(cmp.Or(c.BatchBytes, 4<<20), 2*events.MaxSize)
+	c.Batch, c.BatchBytes = cmp.Or(c.Batch, 256), max(cmp.Or(c.BatchBytes, pullBytes), 2*events.MaxSize)
 	c.Linger, c.AckWait = cmp.Or(c.Linger, 20*time.Millisecond), cmp.Or(c.AckWait, 30*time.Second)
 	c.MaxUnacked = cmp.Or(c.MaxUnacked, 16384)
 	b.attach(ctx, c.Stream, &durable{Consumer: c, bus: b, handle: handle})
@@ -138,21 +105,23 @@ func (d *durable) noteLoss(stream *jetstream.StreamInfo, consumer *jetstream.Con
 }
 
 func (d *durable) read(ctx context.Context, stream jetstream.Stream) error {
-	consumer, err := d.open(ctx, stream)
+	if _, err := d.open(ctx, stream); err != nil {
+		return err
+	}
+	messages, err := d.bus.newPuller(stream.CachedInfo(), d.Name, d.Batch, d.BatchBytes)
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(d.Batch, d.BatchBytes),
-		jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(2*time.Second))
-	if err != nil {
-		return err
-	}
-	defer d.giveBack(messages)
+	defer func() {
+		for _, raw := range messages.close() {
+			_ = raw.Nak() // so that the next reader need not wait AckWait for it
+		}
+	}()
 	var handlers errgroup.Group
 	handlers.SetLimit(max(d.Parallel, 1))
 	defer handlers.Wait()
 	for {
-		batch, failed := d.collect(ctx, messages, stream.CachedInfo().Created)
+		batch, failed := d.collect(ctx, messages)
 		if len(batch) > 0 && d.Parallel > 1 {
 			handlers.Go(func() error { d.deliver(ctx, batch); return nil })
 		} else if len(batch) > 0 {
@@ -164,24 +133,15 @@ func (d *durable) read(ctx context.Context, stream jetstream.Stream) error {
 	}
 }
 
-func (d *durable) collect(ctx context.Context, messages jetstream.MessagesContext, created time.Time) (batch []Message, err error) {
-	waiting := ctx
+func (d *durable) collect(ctx context.Context, messages *puller) (batch []Message, err error) {
+	var deadline time.Time
 	for size := 0; len(batch) < d.Batch && size < d.BatchBytes; {
-		raw, err := messages.Next(jetstream.NextContext(waiting))
-		if err != nil {
-			if waiting.Err() != nil {
-				err = nil
-			}
+		m, err := messages.next(ctx, deadline)
+		if err != nil || m.Sequence == 0 {
 			return batch, err
 		}
-		meta, err := raw.Metadata()
-		if err != nil {
-			continue // not from the stream
-		}
-		if batch, size = append(batch, newMessage(raw, meta, created)), size+len(raw.Data()); len(batch) == 1 {
-			var cancel context.CancelFunc
-			waiting, cancel = context.WithTimeout(ctx, d.Linger)
-			defer cancel()
+		if batch, size = append(batch, m), size+len(m.Body); len(batch) == 1 {
+			deadline = time.Now().Add(d.Linger)
 		}
 	}
 	return batch, nil
@@ -210,18 +170,5 @@ func (d *durable) deliver(ctx context.Context, batch []Message) {
 		} else {
 			_ = m.raw.Nak()
 		}
-	}
-}
-
-// giveBack returns fetched events that were never handled, so that the next reader need not wait AckWait for them.
-func (d *durable) giveBack(messages jetstream.MessagesContext) {
-	defer messages.Stop()
-	messages.Drain()
-	for {
-		raw, err := messages.Next(jetstream.NextMaxWait(100 * time.Millisecond))
-		if err != nil {
-			return
-		}
-		_ = raw.Nak()
 	}
 }

@@ -34,7 +34,7 @@ func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 	behind := len(filters)
 	var following sync.WaitGroup
 	for stream, subjects := range filters {
-		f := &follower{View: v, filters: subjects, turn: &turn, handle: handle}
+		f := &follower{View: v, cursor: cursor{bus: b, filters: subjects, since: v.Since}, turn: &turn, handle: handle}
 		f.caughtUp = sync.OnceFunc(func() {
 			turn.Lock()
 			defer turn.Unlock()
@@ -49,69 +49,36 @@ func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 
 type follower struct {
 	View
-	filters  []string
+	cursor
 	turn     *sync.Mutex
 	handle   func(events.Event)
 	caughtUp func()
-
-	created time.Time
-	last    uint64 // the sequence handled last, in the stream created then
-}
-
-func (f *follower) watch(context.Context, jetstream.Stream) error { return nil }
-
-func (f *follower) open(ctx context.Context, stream jetstream.Stream) (jetstream.Consumer, error) {
-	if created := stream.CachedInfo().Created; !created.Equal(f.created) {
-		f.created, f.last = created, 0
-	}
-	// A failed reset comes back to attach, which pauses for less than the library does.
-	config := jetstream.OrderedConsumerConfig{FilterSubjects: f.filters, InactiveThreshold: 30 * time.Second, MaxResetAttempts: 1}
-	if f.last > 0 {
-		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, f.last+1
-	} else if !f.Since.IsZero() {
-		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &f.Since
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return stream.OrderedConsumer(ctx, config)
 }
 
 func (f *follower) read(ctx context.Context, stream jetstream.Stream) error {
-	consumer, err := f.open(ctx, stream)
-	if err != nil {
+	if err := f.begin(ctx, stream); err != nil {
 		return err
 	}
-	if info := consumer.CachedInfo(); info != nil && info.NumPending == 0 {
-		f.caughtUp()
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(window, 4<<20),
-		jetstream.PullExpiry(10*time.Second), jetstream.PullHeartbeat(2*time.Second))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	for ctx.Err() == nil {
-		raw, err := messages.Next(jetstream.NextContext(ctx))
+	defer f.close()
+	for {
+		if f.waiting == 0 || f.next.Sequence > stream.CachedInfo().State.LastSeq {
+			f.caughtUp()
+		}
+		m, err := f.advance(ctx, time.Time{})
 		if err != nil {
 			return err
 		}
-		if meta, err := raw.Metadata(); err == nil {
-			f.deliver(raw)
-			if f.last = meta.Sequence.Stream; meta.NumPending == 0 || f.last >= stream.CachedInfo().State.LastSeq {
-				f.caughtUp()
-			}
-		}
+		f.deliver(m)
 	}
-	return ctx.Err()
 }
 
-func (f *follower) deliver(raw jetstream.Msg) {
-	if f.Live && raw.Headers().Get(importedHeader) != "" {
+func (f *follower) deliver(m Message) {
+	if f.Live && m.raw.Header.Get(importedHeader) != "" {
 		return
 	}
-	e, err := events.Unmarshal(raw.Data(), contentType(raw.Headers()))
+	e, err := m.Event()
 	// Roles are granted subjects, so an event counts only on the subject of its own type and key.
-	if err != nil || f.Live && e.Head().Imported || events.Subject(e) != raw.Subject() {
+	if err != nil || f.Live && e.Head().Imported || events.Subject(e) != m.Subject {
 		return
 	}
 	f.turn.Lock()

@@ -92,4 +92,6 @@ func (b *Bus) sendOnce(ctx context.Context, records []spool.Record) (int, error)
 }
 
 // tooLarge reports that the server will never take this event, because an operator has lowered its limit.
-func tooLarge(err error) bool { return errors.Is(err, nats.ErrMaxPayload) || hasCode(err, codeTooLarge) }
+func tooLarge(err error) bool {
+	return errors.Is(err, nats.ErrMaxPayload) || hasCode(err, codeTooLarge)
+}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,6 +27,8 @@ const (
 
 	requestsPerSecond = 1
 )
+
+var tenants = []string{"support", "search", "docs"}
 
 // Prices are made up, for the simulated models only, by the GPU-hour.
 func Prices() map[string]float64 {
@@ -58,7 +59,7 @@ func Run(ctx context.Context, c Config) error {
 		}
 		defer listeners[i].Close()
 	}
-	fleet := sim.NewFleet(sim.FleetConfig{Name: "demo", Listens: reachableAt(listeners)})
+	fleet := newFleet(listeners)
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners {
 		group.Go(func() error {
@@ -70,7 +71,7 @@ func Run(ctx context.Context, c Config) error {
 		group.Go(func() error { return runJobs(ctx, c, fleet, user) })
 	}
 	if c.RouterURL != "" {
-		clients := traffic.Client{URL: c.RouterURL, Model: Model, Token: c.RouterToken, Tenants: []string{"support", "search", "docs"}}
+		clients := traffic.Client{URL: c.RouterURL, Model: Model, Token: c.RouterToken, Tenants: tenants}
 		group.Go(func() error {
 			clients.Play(ctx, traffic.Generate(uint64(time.Now().Unix()), requestsPerSecond))
 			return nil
@@ -79,17 +80,17 @@ func Run(ctx context.Context, c Config) error {
 	return group.Wait()
 }
 
-// reachableAt lists each listener's addresses as a producer would report them, so that the router finds its workers' GPUs.
-func reachableAt(listeners []net.Listener) [][]string {
+// newFleet puts the first node at this machine's addresses, so that the router finds its workers' GPUs as it would real ones.
+func newFleet(engines []net.Listener) *sim.Fleet {
+	config := sim.FleetConfig{Name: "demo"}
+	for _, listener := range engines {
+		config.Listens = append(config.Listens, []string{listener.Addr().String()})
+	}
 	interfaces, _ := net.InterfaceAddrs() // without them the router only lacks the GPUs
-	all := make([][]string, len(listeners))
-	for i, listener := range listeners {
-		bound := listener.Addr().(*net.TCPAddr)
-		for _, address := range interfaces {
-			if network, ok := address.(*net.IPNet); ok && (bound.IP.IsUnspecified() || bound.IP.Equal(network.IP)) {
-				all[i] = append(all[i], net.JoinHostPort(network.IP.String(), strconv.Itoa(bound.Port)))
-			}
+	for _, address := range interfaces {
+		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLoopback() {
+			config.Addresses = append(config.Addresses, network.IP.String())
 		}
 	}
-	return all
+	return sim.NewFleet(config)
 }

@@ -3,6 +3,7 @@ package demo
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,7 +19,7 @@ const (
 	liveInterval    = 2500 * time.Millisecond
 )
 
-// measure publishes the fleet's ticks with no hole: coarse ones until it has caught up with the clock, and then live ones.
+// measure publishes the fleet's ticks in one unbroken run: coarse ones until it has caught up with the clock, and then live ones.
 func measure(ctx context.Context, c Config, fleet *sim.Fleet) error {
 	waiting := func(err error) { c.Log.Warn("waiting for the stream", "error", err) }
 	var at time.Time
@@ -41,9 +42,21 @@ func measure(ctx context.Context, c Config, fleet *sim.Fleet) error {
 			return nil
 		}
 		tick := append(fleet.Tick(next, interval), fleet.Decisions(at, next)...)
+		if interval == historyInterval { // the live router records the present
+			tick = append(withOutage(tick, fleet, next), fleet.Requests(at, interval, Model, tenants)...)
+		}
 		_ = retry.Until(ctx, func() error { return c.Bus.Publish(ctx, tick...) }, waiting) // it fails only when ctx ends
 		at = next
 	}
+}
+
+// withOutage silences one node for twenty minutes of each past day, so that the reports have unknown time to show.
+func withOutage(tick []events.Event, fleet *sim.Fleet, at time.Time) []events.Event {
+	silent, _ := fleet.GPU(sim.PartFree)
+	return slices.DeleteFunc(tick, func(e events.Event) bool {
+		m, ok := e.(*events.Measurement)
+		return ok && m.Node == silent && at.UTC().Hour() == 22 && at.UTC().Minute() < 20
+	})
 }
 
 // resumeAt is where the history begins, or where an earlier run stopped if that is later.

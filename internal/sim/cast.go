@@ -79,7 +79,7 @@ func (m moment) play() scene {
 		_, age := m.cycle(8 * time.Hour)
 		return with(m.container("search", "embedder", 0.15+0.1*age.Hours(), 35+20*m.daylight()))
 	case partUnused:
-		return with(tenant{workload: m.named("docker:vision/notebook"), user: "vision", givenBy: "docker"})
+		return with(tenant{workload: m.named("k8s:vision/notebook/jupyter"), user: "vision", givenBy: "kubernetes"})
 	case partHot:
 		s := with(m.container("media", "transcoder", 0.3, 45+30*m.daylight()))
 		if m.during(throttleAt, throttleFor) {

@@ -26,6 +26,8 @@ type FleetConfig struct {
 	Name string
 	// Listens gives the model servers of the first serving GPUs their addresses.
 	Listens [][]string
+	// Addresses are those of the first node, where they run.
+	Addresses []string
 }
 
 // Fleet makes ticks. It is safe for concurrent use.
@@ -40,8 +42,9 @@ type Fleet struct {
 }
 
 type node struct {
-	name string
-	gpus []gpu
+	name      string
+	addresses []string
+	gpus      []gpu
 }
 
 type gpu struct {
@@ -69,6 +72,7 @@ func NewFleet(c FleetConfig) *Fleet {
 		}
 		f.nodes = append(f.nodes, machine)
 	}
+	f.nodes[0].addresses = c.Addresses
 	return f
 }
 
@@ -112,6 +116,7 @@ func (f *Fleet) Tick(at time.Time, interval time.Duration) (all []events.Event) 
 func (f *Fleet) NodeTick(n int, at time.Time, interval time.Duration) (tick []events.Event) {
 	machine := f.nodes[n]
 	m := &events.Measurement{Envelope: f.envelope(events.TypeMeasurement, at, machine.name), Node: machine.name, Processes: []events.Process{}}
+	m.Addresses = machine.addresses
 	for _, g := range machine.gpus {
 		s := f.moment(g, at).play()
 		if g.number < min(len(f.listens), ServingParts) {

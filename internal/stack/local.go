@@ -141,7 +141,9 @@ func (l *Local) startNATS(context.Context) (err error) {
 }
 
 // NATSURL is where a role connects, with its password.
-func (l *Local) NATSURL(role access.Role) string { return l.Secrets.URL(role, "nats", l.nats.Address()) }
+func (l *Local) NATSURL(role access.Role) string {
+	return l.Secrets.URL(role, "nats", l.nats.Address())
+}
 
 // Stop stops the servers, and frees the folder.
 func (l *Local) Stop() {

@@ -61,7 +61,9 @@ func ofServices(ctx context.Context, b *bus.Bus) (parts []Part) {
 	if err != nil {
 		return []Part{Failed("services", err)}
 	}
-	slices.SortFunc(replies, func(a, b ops.Status) int { return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Host, b.Host)) })
+	slices.SortFunc(replies, func(a, b ops.Status) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Host, b.Host))
+	})
 	for _, s := range replies {
 		age := units.FormatSpan(time.Since(time.UnixMicro(s.StartedUnixUS)).Round(time.Second))
 		part := Part{s.Service, OK, fmt.Sprintf("on %s for %s, version %s", s.Host, age, s.Version)}

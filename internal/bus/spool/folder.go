@@ -88,7 +88,9 @@ func (f *folder) saveCursor(gap Gap) {
 	}
 }
 
-func (f *folder) path(number int64) string { return filepath.Join(f.dir, fmt.Sprintf("%016d.spool", number)) }
+func (f *folder) path(number int64) string {
+	return filepath.Join(f.dir, fmt.Sprintf("%016d.spool", number))
+}
 
 func (f *folder) list() error {
 	entries, err := os.ReadDir(f.dir)
