@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/internal/explain"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -91,11 +92,11 @@ func (s *site) move(v *visit) error {
 
 func (s *site) moveBody(v *visit, steps []query.MoveEntry) error {
 	m := steps[0]
-	story, err := explainMove(v, s.DB, m.MigrationID)
+	told, err := s.DB.MigrationSteps(v.ctx, m.MigrationID)
 	if err != nil {
 		return err
 	}
-	cards := ui.Grid{ui.Prose{Title: "Why, and what came of it", Paragraphs: story}, moveFacts(v, m)}
+	cards := ui.Grid{ui.Prose{Title: "Why, and what came of it", Paragraphs: v.byName(explain.Migration(told), m.FromGPUID, m.ToGPUID)}, moveFacts(v, m)}
 	for _, end := range [][2]string{{"Source", m.FromGPUID}, {"Target", m.ToGPUID}} {
 		plot, _, err := s.past(v, subject{gpu: end[1]}, m.Simulated)
 		if err != nil {

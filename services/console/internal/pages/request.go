@@ -1,7 +1,101 @@
 package pages
 
-import "github.com/gpuyard/gpuyard/internal/query"
+import (
+	"cmp"
+	"strings"
 
-func (s *site) request(v *visit) error { return notFound("request", "") }
+	"github.com/gpuyard/gpuyard/internal/explain"
+	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/services/console/internal/live"
+	"github.com/gpuyard/gpuyard/services/console/internal/show"
+	"github.com/gpuyard/gpuyard/services/console/internal/ui"
+)
 
-func explainMove(v *visit, db *query.DB, id string) ([]string, error) { return nil, nil }
+// request explains the latest request that has the id.
+func (s *site) request(v *visit) error {
+	v.page.Section, v.page.Crumbs = "Routing", []ui.Link{{Text: "Routing", URL: v.link("/routing")}}
+	id := v.param("id")
+	records, err := s.DB.RoutingRecords(v.ctx, id, 2)
+	if err != nil || len(records) == 0 {
+		return cmp.Or(err, notFound("request", "A request shows here a few seconds after it ends, if its router publishes to NATS. Otherwise check the id."))
+	}
+	legs := only(records, func(r query.RoutingRecord) bool { return r.RequestUID == records[0].RequestUID })
+	last := legs[len(legs)-1]
+	v.page.Title, v.page.Badges = "Request "+cmp.Or(last.RequestID, last.RequestUID), []ui.Badge{stateBadge(last.Status)}
+	v.page.Lede = "Arrived " + v.clock(last.Time) + ", " + show.Ago(last.Time, v.now) + "."
+	v.dataset(!last.Simulated, last.Simulated)
+	if len(legs) < len(records) {
+		v.page.Add(ui.Notice{Tone: ui.Quiet, Text: "Several requests have this id, and this is the latest. Search for the id to list them."})
+	}
+	stories, err := explain.Request(v.ctx, s.DB, last.RequestUID)
+	if err != nil || len(stories) == 0 {
+		return err
+	}
+	v.page.Add(requestStats(legs), ui.Grid{ui.Prose{Title: "Why it went there", Paragraphs: v.byName(stories[0].Paragraphs, last.GPUIDs...)}, requestFacts(v, last)})
+	for _, leg := range legs {
+		if len(leg.CandidateWorkers) > 0 {
+			v.page.Add(candidatesTable(leg))
+		}
+	}
+	return nil
+}
+
+// byName puts the names that people know GPUs by in place of their ids.
+func (v *visit) byName(paragraphs []string, gpuIDs ...string) []string {
+	var pairs []string
+	for _, id := range gpuIDs {
+		if id != "" {
+			pairs = append(pairs, "GPU "+id, v.gpuName(id), id, v.gpuName(id))
+		}
+	}
+	for i, replacer := 0, strings.NewReplacer(pairs...); i < len(paragraphs); i++ {
+		paragraphs[i] = replacer.Replace(paragraphs[i])
+	}
+	return paragraphs
+}
+
+// requestStats takes the prompt's figures from the first leg, which prefilled it, and the rest from the last.
+func requestStats(legs []query.RoutingRecord) ui.Stats {
+	first, last := legs[0], legs[len(legs)-1]
+	wait, prompt := last.QueueWaitMS, cmp.Or(first.PromptTokens, last.PromptTokens)
+	if len(legs) > 1 && wait != nil {
+		wait = live.Add(wait, first.QueueWaitMS)
+	}
+	return ui.Stats{
+		{Label: "Queue", Value: show.Or(wait, show.Millis), Note: "at the router"},
+		{Label: "First token", Value: show.Or(last.TTFTMS, show.Millis), Note: "from arrival, if streamed"},
+		{Label: "Latency", Value: show.Or(last.LatencyMS, show.Millis), Note: show.Or(last.CompletionTokens, show.Number) + " tokens out"},
+		{Label: "Cached", Value: show.Or(percentOf(first.CachedTokens, prompt), show.Percent), Note: "of " + show.Or(prompt, show.Number) + " prompt tokens"},
+	}
+}
+
+func requestFacts(v *visit, r query.RoutingRecord) ui.Facts {
+	gpus := v.gpusCell(r.GPUIDs)
+	if len(r.GPUIDs) > 0 {
+		gpus.URL = v.link("/gpu", append(around(r.Time, margin/2), "id", r.GPUIDs[0])...)
+	}
+	return ui.Facts{Title: "About", Items: []ui.Fact{
+		fact("Model", words(&r.Model)), fact("Tenant", words(r.Tenant)), fact("Worker", words(r.Worker)), fact("GPUs, at the time", gpus),
+		fact("Policy", words(&r.Policy)), fact("HTTP status", figure(r.HTTPStatus, show.Number)), fact("Router's id", ui.Cell{Text: r.RequestUID, Mono: true}),
+	}}
+}
+
+func candidatesTable(r query.RoutingRecord) ui.Table {
+	table := ui.Table{Title: "Best candidates", Note: "Of " + show.Or(r.EligibleWorkers, show.Number) + " eligible in the " + r.Pool + " pool. The lowest score wins.",
+		Columns: columns("Worker", " ", "Score=", " >", "Cached tokens>", "Requests>", "Backlog tokens>", "Rank>", "Throttled")}
+	var worst float64
+	for _, score := range r.CandidateScores {
+		worst = max(worst, score)
+	}
+	for i, worker := range r.CandidateWorkers[:min(len(r.CandidateWorkers), pageRows)] {
+		verdict, colour := ui.Cell{}, "c6"
+		if i == 0 && worker == orEmpty(r.Worker) {
+			verdict, colour = ui.Cell{Text: "Chosen", Tone: ui.Good}, "c1"
+		}
+		score := &r.CandidateScores[i]
+		table.Rows = append(table.Rows, []ui.Cell{plain(worker), verdict, usageBar(colour, score, nil, worst), figure(score, show.Number),
+			figure(r.CandidateOverlap[i], show.Number), plain(whole(r.CandidateRequests[i])), plain(whole(r.CandidateBacklog[i])),
+			plain(whole(r.CandidateDPRanks[i])), yesNo(r.CandidateThrottled[i])})
+	}
+	return table
+}

@@ -1,0 +1,136 @@
+package console_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/sim"
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/console"
+	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
+)
+
+func TestFleetPutsTroubleFirstAndNeverGuesses(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	well := []card{busy(80, "slurm:ml/trainer"), busy(0, "slurm:ml/sleeper"), {health: events.HealthOK}}
+	past := append(history("a-well", now.Add(-slow), time.Hour, well...), history("m-silent", now.Add(-2*time.Hour), time.Hour, busy(77, "slurm:ml/old"))...)
+	imported := tick("i-log", now.Add(-40*24*time.Hour), slow, busy(33, ""))
+	imported.Imported = true
+	past = append(past, imported, tick("retired", now.Add(-8*24*time.Hour), slow, busy(1, "")),
+		&events.Fault{Envelope: source.Next(events.TypeFault, now.Add(-10*time.Minute)), Node: "z-broken", GPUID: new("z-broken/GPU-0"),
+			Kind: events.FaultXID, Class: events.ClassHardware, Code: new(int64(79)), Detail: "fell off the bus"},
+		&events.Trend{Envelope: source.Next(events.TypeTrend, now), Node: "a-well", WindowMS: 60000, Series: []events.TrendSeries{{
+			GPUID: "a-well/GPU-0", Workload: new("slurm:ml/trainer"), SecondsUntilFull: new(7200.0), MemoryGrowthBytesPerSecond: new(float64(gib) / 3600)}}})
+	s := start(t, console.Config{}, past, tick("a-well", now, slow, well...), tick("z-broken", now, slow, card{health: events.HealthLost}))
+
+	text := s.shows(t, "/", "holds 1 idle GPU", "GPUs in service 3 of 5 on 3 nodes", "m-silent is silent").text()
+	inOrder(t, text, "z-broken · GPU 0 is lost XID 79: fell off the bus", "m-silent is silent", "running out of memory slurm:ml/trainer grows by 1 GiB an hour. full in 2h",
+		"slurm:ml/sleeper holds 1 idle GPU", "GPU 0 Lost – –", "GPU 0 Stale – –", "GPU 0 80% 20 GiB trainer", "GPU 1 Idle 0%", "GPU 2 Free – –", "GPU 0 Imported – –")
+	assert.Contains(t, text, "Utilisation 40% mean", "neither the unknown nor the stale reading counts")
+	assert.Contains(t, text, "Power – ")
+	assert.NotContains(t, text, "retired")
+
+	s.shows(t, "/?state=gone", "retired")
+	assert.Equal(t, 1, strings.Count(s.get(t, "/?q=ML+sleep").body, `class="tile `))
+	s.shows(t, "/?q=nobody", "Nothing matches")
+	assert.Contains(t, s.shows(t, "/gpu?id=m-silent/GPU-0&range=6h", "Stale: m-silent is silent", "Not measured").body, "77%|77%")
+	assert.Contains(t, s.shows(t, "/gpu?id=i-log/GPU-0", "Known only from an imported log").body, "33%", "the range moves back to the log")
+	assert.Contains(t, s.shows(t, "/gpu?id=z-broken/GPU-0", "XID 79").body, `class="mark fault"`)
+}
+
+func inOrder(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	rest := text
+	for _, part := range parts {
+		var found bool
+		_, rest, found = strings.Cut(rest, part)
+		require.True(t, found, "%q is missing or out of order in: %s", part, text)
+	}
+}
+
+func TestSimulatedAndRealAreNeverSummed(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	measured, simulated := history("metal", now, time.Hour, busy(50, "slurm:a/1")), history("model", now, time.Hour, busy(10, "slurm:b/2"), busy(10, "slurm:b/2"))
+	for _, e := range simulated {
+		e.Head().Simulated = true
+	}
+	s := start(t, console.Config{}, nil, append(measured, simulated...)...)
+	s.shows(t, "/", "1 of 1 on 1 node Utilisation 50%", "model Simulated")
+	s.shows(t, "/?data=simulated", "Fleet Simulated", "2 of 2 on 1 node Utilisation 10%")
+	assert.NotContains(t, s.shows(t, "/owners", "GPU-hours measured 1 ", "slurm:a/1 0.5 1 50%").body, "slurm:b/2")
+	assert.NotContains(t, s.shows(t, "/owners?data=simulated", "GPU-hours measured 2 ", "slurm:b/2 0.2 2 10%").body, "slurm:a/1")
+}
+
+func TestThePresentShowsWhileTheDatabaseIsAway(t *testing.T) {
+	t.Parallel()
+	s := start(t, console.Config{DatabaseURL: noDatabase(t)}, nil, tick("n1", time.Now(), slow, busy(64, "slurm:ml/trainer")))
+	s.shows(t, "/", "64% 20 GiB trainer", "History is not available")
+	s.shows(t, "/gpu?id=n1/GPU-0", "Utilisation 64%", "History is not available")
+	for _, path := range []string{"/owners", "/reports/usage.csv"} {
+		got := s.get(t, path)
+		assert.Equal(t, http.StatusServiceUnavailable, got.status)
+		assert.Contains(t, got.body, "gpuyard status")
+		assert.NotContains(t, got.body, "hunter2")
+	}
+}
+
+func TestHistoryShowsWhileNATSIsAwayAndThePresentReturns(t *testing.T) {
+	t.Parallel()
+	s := start(t, console.Config{}, history("n1", time.Now().Add(-time.Hour), time.Hour, busy(64, "slurm:ml/trainer")))
+	s.shows(t, "/", "n1 is silent")
+	s.nats.Stop()
+	assert.NotContains(t, s.shows(t, "/", "NATS is away").text(), "n1 is silent", "the console cannot know that")
+	s.shows(t, "/owners", "slurm:ml/trainer")
+	require.NoError(t, s.ops.Ready(t.Context()))
+	s.nats.Start()
+	require.NoError(t, s.nats.Bus().Publish(t.Context(), tick("n1", time.Now(), slow, busy(12, "slurm:ml/trainer"))))
+	s.shows(t, "/", "12% 20 GiB trainer")
+}
+
+func TestTenThousandGPUsMakeABoundedPage(t *testing.T) {
+	t.Parallel()
+	fleet := sim.NewFleet(sim.FleetConfig{Nodes: 1250, GPUs: 8})
+	s := start(t, console.Config{DatabaseURL: noDatabase(t)}, nil, fleet.Tick(time.Now(), slow)...)
+	first := s.shows(t, "/", "1 to 128 of 10,000")
+	assert.Equal(t, 128, strings.Count(first.body, `class="tile `))
+	assert.Less(t, len(first.body), 200<<10)
+	s.shows(t, "/?page=9999", "9,985 to 10,000 of 10,000")
+	assert.Equal(t, 8, strings.Count(s.get(t, "/?q=sim-1249/").body, `class="tile `))
+}
+
+// BenchmarkPages times pages over HTTP, with ten minutes of samples at one a minute behind them.
+func BenchmarkPages(b *testing.B) {
+	for _, size := range []struct {
+		name  string
+		nodes int
+	}{{"128GPUs", 16}, {"10000GPUs", 1250}} {
+		b.Run(size.name, func(b *testing.B) {
+			fleet, now := sim.NewFleet(sim.FleetConfig{Nodes: size.nodes, GPUs: 8}), time.Now()
+			url := recordertest.Database(b)
+			for minutes := range time.Duration(10) {
+				recordertest.Store(b, url, fleet.Tick(now.Add(-minutes*time.Minute), time.Minute)...)
+			}
+			recordertest.RollUp(b, url)
+			s := start(b, console.Config{DatabaseURL: url}, nil, fleet.Tick(time.Now(), slow)...)
+			s.shows(b, "/", "GPUs used and allocated")
+			node, gpu := fleet.GPU(0)
+			for _, page := range [][2]string{{"fleet", "/"}, {"filter", "/?q=vision&state=idle"}, {"node", "/node?name=" + node}, {"gpu", "/gpu?id=" + gpu}, {"owners", "/owners"}} {
+				b.Run(page[0], func(b *testing.B) {
+					var got answer
+					for b.Loop() {
+						got = s.get(b, page[1])
+						require.Equal(b, http.StatusOK, got.status)
+					}
+					b.ReportMetric(float64(len(got.body))/1024, "KiB/page")
+				})
+			}
+		})
+	}
+}
