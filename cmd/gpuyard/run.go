@@ -27,12 +27,12 @@ func newRunCommand() *cobra.Command {
 		Short: "Wait for GPU memory on this node, and run a command on it",
 		Long: `Run waits for a grant, starts the command on the granted GPUs, and gives the memory back at the end.
 It sets CUDA_VISIBLE_DEVICES (or AMD's or Intel's counterpart), GPUYARD_GRANT_ID, GPUYARD_GRANT_BYTES and
-GPUYARD_JOB_ID, and fills in {gpus} and {grant} in the command. A grant is cooperative: nothing enforces its size.
+GPUYARD_JOB_ID, and fills in {gpus}, {grant} and {job} in the command. A grant is cooperative: nothing enforces its size.
 
 The exit status is the command's, or 75 if --wait ran out, or 1 if the job can never fit.`,
 		Example: `  gpuyard run --memory 20GiB -- python train.py
   gpuyard run --whole --gpus 4 --wait 2h -- torchrun --nproc-per-node 4 train.py
-  gpuyard run --memory 8GiB -- docker run --rm --gpus device={gpus} --label gpuyard.grant={grant} my-image`,
+  gpuyard run --memory 8GiB -- docker run --rm --gpus device={gpus} -l gpuyard.grant={grant} -l gpuyard.job={job} my-image`,
 	}
 	f := runFlags{grace: units.Span(30 * time.Second), probation: units.Span(10 * time.Second)}
 	flags := cmd.Flags()

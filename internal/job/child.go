@@ -62,9 +62,9 @@ func (c *child) running() bool {
 
 // halt ends the command and all that it started: SIGTERM, the grace period, and then SIGKILL.
 // It returns only when none is left, however long that takes.
-func (j *job) halt() {
+func (j *job) halt() (killed bool) {
 	j.signalAll(syscall.SIGTERM)
-	deadline, killing := time.Now().Add(j.Grace), false
+	deadline := time.Now().Add(j.Grace)
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
 	// A process that forks and exits can slip past one look, so it takes two in a row that find nothing.
@@ -79,13 +79,14 @@ func (j *job) halt() {
 			empty = 0
 		}
 		if empty == 0 && time.Now().After(deadline) {
-			if !killing {
+			if !killed {
 				j.note("the job is still running %v after SIGTERM; killing it", j.Grace)
 			}
-			killing = true
+			killed = true
 			j.signalAll(syscall.SIGKILL)
 		}
 	}
+	return killed
 }
 
 // signalAll reaches every process of the job. Signalling one that has just ended fails, harmlessly.

@@ -58,7 +58,7 @@ func names(gpus []grants.GPU, uuid func(identifier string) (string, bool)) (list
 // prepare returns the command line and the environment of a job under g.
 func prepare(command, inherited []string, jobID string, g grants.Grant) (args, env []string) {
 	list, variables := selection(g.GPUs)
-	fill := strings.NewReplacer("{gpus}", list, "{grant}", g.GrantID)
+	fill := strings.NewReplacer("{gpus}", list, "{grant}", g.GrantID, "{job}", jobID)
 	for _, arg := range command {
 		args = append(args, fill.Replace(arg))
 	}

@@ -47,7 +47,7 @@ type Config struct {
 	Bus *bus.Bus
 	// Request is completed with ids, the user and the workload.
 	Request grants.Request
-	// Command is the program and its arguments, in which {gpus} and {grant} are filled in.
+	// Command is the program and its arguments, in which {gpus}, {grant} and {job} are filled in.
 	Command []string
 	// Wait limits the time in the queue. Nil waits for ever.
 	Wait *time.Duration

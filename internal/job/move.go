@@ -141,14 +141,14 @@ func (j *job) try(lease *client.Lease) error {
 
 // vacate returns when nothing of the job runs under the lease, or the user has told the job to end.
 //
-// A container is not this process's descendant, and outlives a client that is killed. So for a command
-// that names its grant, as a container's label does, the node's measurements must confirm that it is gone.
+// A container is not this process's descendant, and outlives a client that is killed. So after a SIGKILL, and
+// for a command that names its grant as a container's label does, a measurement must confirm that the job is gone.
 func (j *job) vacate(lease *client.Lease) {
-	j.halt()
+	killed := j.halt()
 	labelled := slices.ContainsFunc(j.Command, func(arg string) bool {
 		return strings.Contains(arg, "{grant}") || strings.Contains(arg, "gpuyard.grant")
 	})
-	if !labelled || j.stopping {
+	if !labelled && !killed || j.stopping {
 		return
 	}
 	ctx, gone := context.WithCancel(context.Background())

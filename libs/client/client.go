@@ -20,16 +20,26 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/envfile"
 	"github.com/gpuyard/gpuyard/internal/retry"
 )
 
 // attemptTimeout is how long one request waits for its reply before it is sent again.
 const attemptTimeout = 3 * time.Second
 
-// Options says how to reach gpuyard.
+// Options says how to reach gpuyard. An empty field is filled as the gpuyard command fills its flag: from the
+// variable named here, else, unless URL is given, from the env file of `gpuyard up` or /etc/gpuyard/client.env.
 type Options struct {
-	// URL lists NATS servers, with their credentials. The default is GPUYARD_NATS_URL, else nats://127.0.0.1:4222.
+	// URL lists NATS servers, with their credentials (GPUYARD_NATS_URL, else nats://127.0.0.1:4222).
 	URL string
+	// CA is a PEM file of the authority that signs the servers' certificates (GPUYARD_NATS_CA).
+	CA string
+	// TLSName is the name that a server's certificate must have (GPUYARD_NATS_TLS_NAME).
+	TLSName string
+	// Cert and Key are PEM files of a client certificate (GPUYARD_NATS_CERT, GPUYARD_NATS_KEY).
+	Cert, Key string
+	// Creds is a NATS credentials file (GPUYARD_NATS_CREDS).
+	Creds string
 	// Log hears of outages. The default discards.
 	Log *slog.Logger
 }
@@ -43,8 +53,20 @@ type Client struct {
 
 // Connect opens a connection, which then reconnects for ever.
 func Connect(o Options) (*Client, error) {
-	url := cmp.Or(o.URL, os.Getenv("GPUYARD_NATS_URL"), "nats://127.0.0.1:4222")
-	b, err := bus.Connect(bus.Options{URL: url, Name: "client", Log: o.Log})
+	var file map[string]string
+	if o.URL == "" { // the file's other settings belong to the file's servers
+		var err error
+		if file, err = envfile.Load(os.Getenv("GPUYARD_ENV_FILE")); err != nil {
+			return nil, err
+		}
+	}
+	or := func(given, name string) string {
+		return cmp.Or(given, os.Getenv("GPUYARD_NATS_"+name), file["GPUYARD_NATS_"+name])
+	}
+	b, err := bus.Connect(bus.Options{
+		URL: cmp.Or(or(o.URL, "URL"), "nats://127.0.0.1:4222"), CA: or(o.CA, "CA"), TLSName: or(o.TLSName, "TLS_NAME"),
+		Cert: or(o.Cert, "CERT"), Key: or(o.Key, "KEY"), Creds: or(o.Creds, "CREDS"), Name: "gpuyard client", Log: o.Log,
+	})
 	if err != nil {
 		return nil, err
 	}
