@@ -16,11 +16,6 @@ import (
 
 func init() { register("", newExplainCommand) }
 
-// explainers each know one kind of id, and return nothing for any other.
-var explainers = []func(context.Context, *query.DB, string) ([]explain.Explanation, error){
-	explain.Request,
-}
-
 func newExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain ID",
@@ -50,10 +45,15 @@ and how those GPUs were doing. A reused id shows its latest %d requests. For a m
 }
 
 func findExplanations(ctx context.Context, db *query.DB, id string) ([]explain.Explanation, error) {
-	for _, explainer := range explainers {
-		if found, err := explainer(ctx, db, id); err != nil || len(found) > 0 {
-			return found, err
-		}
+	if found, err := explain.Request(ctx, db, id); err != nil || len(found) > 0 {
+		return found, err
+	}
+	steps, err := db.MigrationSteps(ctx, strings.ToValidUTF8(id, "?"))
+	if err != nil {
+		return nil, err
+	}
+	if len(steps) > 0 {
+		return []explain.Explanation{{Kind: "migration", ID: id, Time: steps[0].Time, Simulated: steps[0].Simulated, Paragraphs: explain.Migration(steps)}}, nil
 	}
 	return nil, fmt.Errorf("no request or move has the id %.300q; a request is recorded a moment after it ends, if its router has --nats-url and a recorder runs", id)
 }

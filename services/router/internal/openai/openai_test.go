@@ -1,0 +1,83 @@
+package openai
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func parse(t require.TestingT, body string) *Request {
+	r, err := Parse([]byte(body), "application/json")
+	require.NoError(t, err)
+	return r
+}
+
+func TestPromptTextIgnoresSpelling(t *testing.T) {
+	first := parse(t, `{"messages":[{"role":"user","content":"café"}],"model":"m"}`)
+	second := parse(t, "\xef\xbb\xbf"+`{"model": "x", "model": "m", "messages": [
+		{"content": [{"type": "text", "text": "caf\u00e9"}], "role": "user"}, {"role": "assistant", "content": "next"}]}`)
+	assert.Equal(t, "m", second.Model)
+	assert.True(t, strings.HasPrefix(string(second.Text), string(first.Text)), "%q", second.Text)
+	assert.Contains(t, string(first.Text), "café")
+}
+
+func TestImagesCountByIdentityAndNotSize(t *testing.T) {
+	with := func(data string) *Request {
+		return parse(t, `{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"`+data+`"}}]}]}`)
+	}
+	large := with(strings.Repeat("A", 1<<20))
+	assert.Less(t, len(large.Text), 2*mediaBytes)
+	assert.NotEqual(t, large.Text, with("B").Text)
+	assert.Nil(t, large.TokenizeBody())
+}
+
+func TestTokenPromptsAndTokenizeBodies(t *testing.T) {
+	assert.Equal(t, []uint32{1, 2}, parse(t, `{"prompt":[1,2]}`).Tokens)
+	assert.Equal(t, `{"model":"m","prompt":"hi"}`, string(parse(t, `{"model":"m","stream":true,"prompt":"hi"}`).TokenizeBody()))
+}
+
+func TestRewriteChangesOnlyWhatItIsTold(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		fields := rapid.MapOf(rapid.String(), rapid.String()).Draw(t, "fields")
+		fields["gone"] = "x"
+		body, _ := json.Marshal(fields)
+		var got map[string]string
+		require.NoError(t, json.Unmarshal(parse(t, string(body)).Rewrite(Edit{"gone", ""}, Edit{"added", `"y"`}), &got))
+		delete(fields, "gone")
+		fields["added"] = "y"
+		require.Equal(t, fields, got)
+	})
+}
+
+func TestStreamReadsTheSameHoweverItIsCut(t *testing.T) {
+	for _, c := range []struct{ opening, rest string }{
+		{": ping\n\ndata: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n",
+			"data: {\"choices\":[{\"delta\":{\"content\":\"\\\"usage\\\":\"}}],\"usage\":null}\n\n" +
+				"data: {\"usage\":{\"prompt_tokens\":9,\"completion_tokens\":2,\"prompt_tokens_details\":{\"cached_tokens\":4}}}\n\ndata: [DONE]\n\n"},
+		{"event: response.created\ndata: {\"type\":\"response.created\"}\n\n",
+			"data: {\"type\":\"response.output_text.delta\"}\n\nevent: response.completed\n" +
+				"data: {\"response\":{\"usage\":{\"input_tokens\":9,\"output_tokens\":2,\"input_tokens_details\":{\"cached_tokens\":4}}}}\n\n"},
+		{"data: {\"type\":\"message_start\",\"message\":{\"usage\":{\"input_tokens\":9,\"cache_read_input_tokens\":4}}}\n\n",
+			"data: {\"type\":\"message_delta\",\"usage\":{\"output_tokens\":2}}\n\nevent: message_stop\ndata: {}\n\n"},
+	} {
+		rapid.Check(t, func(t *rapid.T) {
+			var s Stream
+			write := func(text string) {
+				for len(text) > 0 {
+					n := rapid.IntRange(1, len(text)).Draw(t, "piece")
+					s.Write([]byte(text[:n]))
+					text = text[n:]
+				}
+			}
+			write(c.opening)
+			require.False(t, s.Token || s.Ended)
+			write(c.rest)
+			require.True(t, s.Token && s.Ended && s.BetweenEvents() && !s.Failed)
+			require.Equal(t, Usage{new(int64(9)), new(int64(2)), new(int64(4))}, s.Usage)
+		})
+	}
+}

@@ -1,0 +1,146 @@
+package prefix
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestTableAgreesWithAMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var got table[uint64]
+		want := map[Key]uint64{}
+		for _, key := range rapid.SliceOfN(rapid.Uint64Range(0, 90), 200, 400).Draw(t, "keys") {
+			if want[key] == 0 {
+				*got.at(key), want[key] = key+1, key+1
+			} else {
+				got.unset(key, ^uint64(0))
+				delete(want, key)
+			}
+		}
+		require.Equal(t, len(want), got.len)
+		for key := range Key(91) {
+			require.Equal(t, want[key], got.get(key))
+		}
+	})
+}
+
+// The model: an engine holds a block if it reported it, or if a request in flight there uses it.
+func TestMatchAgreesWithAModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		x := NewIndex(1 << 20)
+		var caches []*Cache
+		for range 70 {
+			caches = append(caches, x.Add())
+		}
+		type held struct {
+			cache int
+			key   Key
+		}
+		type flight struct {
+			cache int
+			keys  []Key
+			lease Lease
+		}
+		reported, flights := map[held]bool{}, []flight{}
+		anyCache := rapid.SampledFrom([]int{0, 1, 63, 64, 69})
+		prompt := func(t *rapid.T) []Key {
+			return []Key{0, 1, 2, 3 + rapid.Uint64Range(0, 2).Draw(t, "branch")}[:rapid.IntRange(0, 4).Draw(t, "length")]
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"pin": func(t *rapid.T) {
+				c, keys := anyCache.Draw(t, "cache"), prompt(t)
+				flights = append(flights, flight{c, keys, caches[c].Pin(keys, 16)})
+			},
+			"unpin": func(*rapid.T) {
+				if len(flights) > 0 {
+					caches[flights[0].cache].Unpin(flights[0].lease, false)
+					flights = flights[1:]
+				}
+			},
+			"report": func(t *rapid.T) {
+				h := held{anyCache.Draw(t, "cache"), rapid.Uint64Range(0, 5).Draw(t, "key")}
+				if reported[h] = !reported[h]; reported[h] {
+					caches[h.cache].Store(h.key, 16)
+				} else {
+					caches[h.cache].Evict(h.key)
+				}
+			},
+			"clear": func(t *rapid.T) {
+				c := anyCache.Draw(t, "cache")
+				caches[c].Clear()
+				for key := range Key(6) {
+					delete(reported, held{c, key})
+				}
+				for i := range flights {
+					if flights[i].cache == c {
+						flights[i].keys = nil
+					}
+				}
+			},
+			"": func(t *rapid.T) {
+				pinned := map[held]bool{}
+				for _, f := range flights {
+					for _, key := range f.keys {
+						pinned[held{f.cache, key}] = true
+					}
+				}
+				keys, want, pinnedTokens := prompt(t), make([]int32, len(caches)), 0
+				for c := range caches {
+					for int(want[c]) < len(keys) && (reported[held{c, keys[want[c]]}] || pinned[held{c, keys[want[c]]}]) {
+						want[c]++
+					}
+					pinnedTokens += caches[c].PinnedTokens()
+				}
+				require.Equal(t, want, x.Match(keys, nil))
+				require.Equal(t, 16*len(pinned), pinnedTokens)
+			},
+		})
+	})
+}
+
+func remember(c *Cache, keys ...Key) { c.Unpin(c.Pin(keys, 10), true) }
+
+func TestLearnedBlocksLeaveOldestAndTailFirst(t *testing.T) {
+	x := NewIndex(100)
+	c := x.Add()
+	c.Capacity = 50
+	remember(c, 1, 2, 3)
+	assert.Zero(t, c.VictimAge(), "there is still room")
+	remember(c, 11, 12, 13)
+	assert.Equal(t, []int32{2}, x.Match([]Key{1, 2, 3}, nil))
+	assert.Equal(t, []int32{3}, x.Match([]Key{11, 12, 13}, nil))
+	assert.Equal(t, 2, c.VictimAge())
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	x := NewIndex(100)
+	learned, reported := x.Add(), x.Add()
+	for key := range Key(10_000) {
+		remember(learned, key)
+		reported.Store(key, 16)
+	}
+	assert.Equal(t, 100, x.Blocks())
+	assert.Less(t, len(learned.slots)+len(reported.slots)+len(x.holders[0].cells), 500)
+	x.Remove(learned)
+	assert.Equal(t, []int32{0, 1}, x.Match([]Key{9999}, nil))
+	assert.Zero(t, x.Add().Position())
+}
+
+func TestChainGivesTheSameKeysHoweverItIsCut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		tokens := rapid.SliceOfN(rapid.Uint32(), TokenBlock, 100).Draw(t, "tokens")
+		cut := rapid.IntRange(0, len(tokens)).Draw(t, "cut")
+		_, whole := NewChain(Root("", "")).Extend(tokens, nil)
+		chain, keys := NewChain(Root("", "")).Extend(tokens[:cut], nil)
+		_, keys = chain.Extend(tokens[cut:], keys)
+		require.Equal(t, whole, keys)
+		require.Len(t, keys, len(tokens)/TokenBlock)
+
+		tokens[0]++
+		_, changed := NewChain(Root("", "")).Extend(tokens, nil)
+		require.NotEqual(t, whole[len(whole)-1], changed[len(changed)-1])
+	})
+}
