@@ -344,17 +344,21 @@ $$;
 -- already marked are marked again, because a refresh may be reading them now.
 -- +goose StatementBegin
 CREATE FUNCTION gpuyard_store.mark_granted_hours() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    since timestamptz;
+    granted text[];
 BEGIN
+    SELECT min(a.time) - interval '1 hour', array_agg(DISTINCT gpu_id) INTO since, granted
+    FROM added a, unnest(a.gpu_ids) gpu_id WHERE a.action IN ('granted', 'released', 'expired');
     INSERT INTO gpuyard_store.dirty_hours (hour, imported)
-    SELECT hour, false FROM gpuyard_store.gpu_hours
-    WHERE gpu_id = ANY (NEW.gpu_ids) AND hour > NEW.time - interval '1 hour' AND NOT imported AND NOT sealed
+    SELECT hour, false FROM gpuyard_store.gpu_hours WHERE gpu_id = ANY (granted) AND hour > since AND NOT imported AND NOT sealed
     UNION
-    SELECT hour, false FROM gpuyard_store.dirty_hours WHERE hour > NEW.time - interval '1 hour' AND NOT imported;
+    SELECT hour, false FROM gpuyard_store.dirty_hours WHERE hour > since AND NOT imported;
     RETURN NULL;
 END $$;
 -- +goose StatementEnd
-CREATE TRIGGER mark_granted_hours AFTER INSERT ON gpuyard_store.grants
-FOR EACH ROW WHEN (NEW.action IN ('granted', 'released', 'expired')) EXECUTE FUNCTION gpuyard_store.mark_granted_hours();
+CREATE TRIGGER mark_granted_hours AFTER INSERT ON gpuyard_store.grants REFERENCING NEW TABLE AS added
+FOR EACH STATEMENT EXECUTE FUNCTION gpuyard_store.mark_granted_hours();
 
 -- Samples from before this migration have no rollups yet.
 INSERT INTO gpuyard_store.dirty_hours (hour, imported)

@@ -1,6 +1,7 @@
 package analytics
 
 import (
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -42,10 +43,18 @@ func syntheticDay(node, gpus, day int, cadence time.Duration) (ticks []events.Ev
 	return ticks
 }
 
-// loadMonth stores 64 GPUs. The charted one is sampled at the producer's default 5 s. The others are
-// sampled each minute, which keeps the load short and makes their raw samples 12 times cheaper to read.
+var monthDatabase = flag.String("month-database", "", "a database of the benchmark's own, which keeps the month between runs")
+
+// loadMonth stores and rolls up 64 GPUs. The charted one is sampled at the producer's default 5 s. The others
+// are sampled each minute, which keeps the load short and makes their raw samples 12 times cheaper to read.
 func loadMonth(b *testing.B) (url string) {
-	url = recordertest.Database(b)
+	if url = *monthDatabase; url == "" {
+		url = testkit.Database(b)
+	}
+	require.NoError(b, recorder.SetPrice(b.Context(), url, "H100", new(2.0)))
+	if testkit.Value[bool](b, url, "SELECT EXISTS (SELECT FROM gpuyard.gpus)") {
+		return url
+	}
 	for day := range benchDays {
 		ticks := syntheticDay(0, 1, day, 5*time.Second)
 		for node := 1; node <= 9; node++ {
@@ -53,50 +62,39 @@ func loadMonth(b *testing.B) (url string) {
 		}
 		recordertest.Store(b, url, ticks...)
 	}
-	require.NoError(b, recorder.SetPrice(b.Context(), url, "H100", new(2.0)))
+	recordertest.RollUp(b, url)
 	testkit.Exec(b, url, "VACUUM ANALYZE")
 	return url
 }
 
-// BenchmarkMonthReports answers each question over 30 days from raw samples, then from rollups, and requires equal answers.
-// The range starts and ends in mid-hour, so the second answer reads raw samples too.
+// BenchmarkMonthReports answers each question over 30 days from raw samples and from rollups, and requires
+// equal answers. The range starts and ends in mid-hour, so the second answer reads some raw samples too.
 func BenchmarkMonthReports(b *testing.B) {
 	url := loadMonth(b)
 	db := open(b, url)
 	month := query.ReportOptions{Since: minute(20), Until: minute(benchDays*24*60 - 20)}
-	type question struct {
-		name    string
-		ask     func(b *testing.B) []string
-		raw     []string
-		rawTime time.Duration
-	}
-	questions := []*question{{name: "chart", ask: func(b *testing.B) []string {
-		return rows(b, db, "SELECT * FROM gpuyard.series($1, $2, '1 hour', of_gpu => 'node-0/GPU-0')", month.Since, month.Until)
-	}}}
 	for _, name := range []string{"usage", "idle", "coverage"} {
-		questions = append(questions, &question{name: name, ask: func(b *testing.B) []string { return report(b, db, name, month) }})
+		b.Run(name, func(b *testing.B) { compare(b, url, func() []string { return report(b, db, name, month) }) })
 	}
-	for _, q := range questions {
-		q.rawTime = timed(func() { q.raw = q.ask(b) })
-		require.NotEmpty(b, q.raw)
-	}
-	b.Logf("%d GPU samples; rolling up 720 hours took %v", testkit.Value[int64](b, url, "SELECT count(*) FROM gpuyard.gpu_samples"),
-		timed(func() { recordertest.RollUp(b, url) }))
-	testkit.Exec(b, url, "VACUUM ANALYZE gpuyard_store.gpu_hours, gpuyard_store.owner_hours, gpuyard_store.dirty_hours")
-	for _, q := range questions {
-		b.Run(q.name, func(b *testing.B) {
-			require.Equal(b, q.raw, q.ask(b))
-			for b.Loop() {
-				q.ask(b)
-			}
-			b.ReportMetric(float64(q.rawTime.Milliseconds()), "raw-ms")
-			b.ReportMetric(float64(b.N)*q.rawTime.Seconds()/b.Elapsed().Seconds(), "times-faster")
+	b.Run("chart", func(b *testing.B) {
+		compare(b, url, func() []string {
+			return rows(b, db, "SELECT * FROM gpuyard.series($1, $2, '1 hour', of_gpu => 'node-0/GPU-0')", month.Since, month.Until)
 		})
-	}
+	})
 }
 
-func timed(do func()) time.Duration {
+// compare marks every hour as dirty, which sends the question to the raw samples, and then clears the marks.
+func compare(b *testing.B, url string, ask func() []string) {
+	testkit.Exec(b, url, "INSERT INTO gpuyard_store.dirty_hours (hour, imported) SELECT DISTINCT hour, imported FROM gpuyard_store.gpu_hours")
 	began := time.Now()
-	do()
-	return time.Since(began)
+	raw := ask()
+	rawTime := time.Since(began)
+	testkit.Exec(b, url, "TRUNCATE gpuyard_store.dirty_hours")
+	require.NotEmpty(b, raw)
+	require.Equal(b, raw, ask())
+	for b.Loop() {
+		ask()
+	}
+	b.ReportMetric(float64(rawTime.Milliseconds()), "raw-ms")
+	b.ReportMetric(float64(b.N)*rawTime.Seconds()/b.Elapsed().Seconds(), "times-faster")
 }

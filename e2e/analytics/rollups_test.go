@@ -56,6 +56,17 @@ func TestAGrantThatIsRecordedLateChangesTheRollup(t *testing.T) {
 	assert.Equal(t, []string{"run:u/job 0.25 0", "(no owner) 1.75 0"}, hoursUsed(t, db))
 }
 
+func TestABatchOfGrantsMarksEachHourOnce(t *testing.T) {
+	t.Parallel()
+	url := recordertest.Database(t, everyMinute("n", 0, 120, halfBusy)...)
+	var grants []events.Event
+	for i := range 100 {
+		grants = append(grants, grant(events.GrantGranted, minute(i), "n/index-0", fmt.Sprint("run:u/", i), 1))
+	}
+	recordertest.Store(t, url, grants...)
+	assert.EqualValues(t, 2, testkit.Value[int64](t, url, "SELECT count(*) FROM gpuyard_store.dirty_hours"))
+}
+
 // logEvents imports a log of node n that has one row every 10 seconds.
 func logEvents(t *testing.T, header, row string, from time.Time, count int) (imported []events.Event) {
 	log := header + "\n"
