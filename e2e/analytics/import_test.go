@@ -31,7 +31,7 @@ func smiLog(ticks int) string {
 	return log.String()
 }
 
-func save(t *testing.T, content string) string {
+func save(t testing.TB, content string) string {
 	path := filepath.Join(t.TempDir(), "gpu.csv")
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
@@ -49,7 +49,7 @@ func resaved(t *testing.T, log string) string {
 	return packed.String()
 }
 
-func record(t *testing.T, b *bus.Bus) (url string) {
+func record(t testing.TB, b *bus.Bus) (url string) {
 	url = testkit.Database(t)
 	testkit.Go(t, func(ctx context.Context) error {
 		return recorder.Run(ctx, recorder.Config{Bus: b, Log: testkit.Log(t), DatabaseURL: url})
@@ -126,4 +126,18 @@ func TestImportRefusesWithTheCause(t *testing.T) {
 		assert.Equal(t, c.code, code, want)
 		assert.Contains(t, stderr, want)
 	}
+}
+
+// BenchmarkImport times the command from its start until the recorder has stored every row.
+func BenchmarkImport(b *testing.B) {
+	const ticks = 150_000
+	nats := testkit.NATS(b)
+	url, log := record(b, nats.Bus()), save(b, smiLog(ticks))
+	nodes := 0
+	for b.Loop() {
+		nodes++
+		testkit.Output(b, "import", log, "--node", fmt.Sprint("n", nodes), "--nats-url", nats.URL)
+		testkit.AwaitValue(b, int64(nodes*2*ticks), url, "SELECT count(*) FROM gpuyard.gpu_samples")
+	}
+	b.ReportMetric(float64(nodes*2*ticks)/b.Elapsed().Seconds(), "rows/s")
 }
