@@ -32,11 +32,11 @@ func Queue(l grants.Listing, now time.Time) render.Table {
 		}
 		t.Add(render.Text(g.GrantID).Showing(fmt.Sprintf("%.12s", g.GrantID)), render.Text(string(g.State)), position,
 			render.Text(g.UserName), render.Text(g.Workload), optional(g.Node), gpus, render.Int(int64(g.GPUCount)), bytes,
-			render.Maybe(g.PeakUsedBytes, render.Bytes), age(*cmp.Or(g.GrantedUnixUS, &g.AskedUnixUS)), render.List(notes(g)))
+			render.Maybe(g.PeakUsedBytes, render.Bytes), age(*cmp.Or(g.GrantedUnixUS, &g.AskedUnixUS)), optional(strings.Join(notes(g), ", ")))
 	}
 	for _, d := range l.Drains {
 		t.Add(unknown, render.Text("drained"), unknown, render.Text(d.UserName), unknown, render.Text(d.Node), render.List([]string{d.GPUID}),
-			render.Int(1), unknown, unknown, age(d.SinceUnixUS), render.List(slices.DeleteFunc([]string{d.Reason}, isEmpty)))
+			render.Int(1), unknown, unknown, age(d.SinceUnixUS), optional(d.Reason))
 	}
 	return t
 }
@@ -82,12 +82,10 @@ func Rooms(rooms []grants.Room) render.Table {
 			holders = append(holders, holder)
 		}
 		t.Add(render.Text(r.GPUID), render.Maybe(r.FreeBytes, render.Bytes), render.Maybe(r.TotalBytes, render.Bytes),
-			render.Bool(r.Simulated), optional(r.Closed), render.List(holders))
+			render.Bool(r.Simulated), optional(r.Closed), render.List(holders).Showing(cmp.Or(strings.Join(holders, ", "), "none")))
 	}
 	return t
 }
-
-func isEmpty(s string) bool { return s == "" }
 
 func optional(s string) render.Cell {
 	if s == "" {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -13,11 +14,17 @@ import (
 
 const maxDepth = 16
 
+// pasted matches the lines that come along with text from a page or a chat: code fences and // comments.
+var pasted = regexp.MustCompile("(?m)^[ \t]*(?:```|//).*$")
+
 // document parses JSON or YAML into one kind of tree, which keeps lines, repeated keys and numbers as written.
 func document(text []byte) (*yaml.Node, error) {
 	text = bytes.TrimRight(text, "\x1a\x00") // what old editors and cut-short writes leave at the end
 	if !utf8.Valid(text) {
 		return nil, errors.New("the file is not UTF-8 or UTF-16 text: save it as UTF-8")
+	}
+	if !json.Valid(text) {
+		text = pasted.ReplaceAll(bytes.ReplaceAll(text, []byte(":\u00a0"), []byte(": ")), nil)
 	}
 	if json.Valid(text) { // YAML reads most JSON, but not all of its escapes and tabs
 		r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: 1}

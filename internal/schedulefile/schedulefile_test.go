@@ -47,7 +47,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{asJSON, asYAML} {
 		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		require.NoError(t, err)
-		for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, "\n\n" + text + "\n\x1a"} {
+		for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, "\n\n" + text + "\n\x1a",
+			"```text\n// pasted\n" + strings.Replace(text, ": ", ":\u00a0", 1) + "\n```\n"} {
 			p, err := Compose(save(t, saved), false)
 			require.NoError(t, err)
 			assert.Equal(t, "composed-schedule-fnv1a64:1b0ed9120b1e10f1", p.Fingerprint())

@@ -17,7 +17,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/envfile"
@@ -97,6 +100,10 @@ func askAdmission[Reply, Args any](ctx context.Context, c *Client, call string, 
 		if refusal, ok := errors.AsType[*bus.Error](err); ok && refusal.Code == bus.CodeInvalid || c.bus.Conn().IsClosed() {
 			return nil
 		}
+		if err != nil && c.forbidden(call) {
+			err = fmt.Errorf("this NATS user may not call %s: use an operator's credentials", call)
+			return nil
+		}
 		if ctx.Err() == nil {
 			last = err
 		}
@@ -106,4 +113,10 @@ func askAdmission[Reply, Args any](ctx context.Context, c *Client, call string, 
 		return reply, fmt.Errorf("admission did not answer (%v): check that `gpuyard admission` or `gpuyard up` runs: %w", cmp.Or(last, err), ended)
 	}
 	return reply, err
+}
+
+// forbidden says whether NATS has turned the call away. It reports that beside the request, which only times out.
+func (c *Client) forbidden(call string) bool {
+	err := c.bus.Conn().LastError()
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "."+call+`"`)
 }

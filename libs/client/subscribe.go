@@ -43,7 +43,9 @@ func Subscribe[E events.Event](ctx context.Context, c *Client, s Subscription, h
 		return fmt.Errorf("the subscription's name %q is not 1 to 64 letters, digits, - and _", s.Name)
 	}
 	if s.Missed == nil {
-		s.Missed = func(count uint64) { c.log.Warn("the stream dropped unread events", "subscription", s.Name, "events", count) }
+		s.Missed = func(count uint64) {
+			c.log.Warn("the stream dropped unread events", "subscription", s.Name, "events", count)
+		}
 	}
 	c.bus.Consume(ctx, bus.Consumer{
 		Name: s.Name + "-" + string(eventType), Stream: bus.StreamOf(eventType), Filters: []string{events.Filter(eventType, s.Key)},

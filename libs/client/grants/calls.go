@@ -73,7 +73,6 @@ type Listing struct {
 type Drain struct {
 	GPUID       string `json:"gpu_id"`
 	Node        string `json:"node"`
-	Fault       bool   `json:"-"` // always false
 	UserName    string `json:"user_name"`
 	Reason      string `json:"reason"`
 	SinceUnixUS int64  `json:"since_unix_us"`
