@@ -6,12 +6,10 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/require"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -66,24 +64,5 @@ func TestPythonDecodesEachEvent(t *testing.T) {
 		decoded, err := cmd.Output()
 		require.NoError(t, err)
 		require.JSONEq(t, string(text), string(decoded))
-	}
-}
-
-func TestAsyncAPICoversEverySubject(t *testing.T) {
-	var api struct {
-		Channels map[string]struct {
-			Address  string
-			Messages map[string]struct {
-				Payload struct {
-					Ref string `yaml:"$ref"`
-				}
-			}
-		}
-	}
-	require.NoError(t, yaml.Unmarshal(read(t, "asyncapi.yaml"), &api))
-	for _, eventType := range events.Types() {
-		channel := api.Channels[string(eventType)]
-		require.Equal(t, events.Filter(eventType, ""), strings.NewReplacer("{node}", "*", "{model}", "*").Replace(channel.Address))
-		require.FileExists(t, channel.Messages[string(eventType)].Payload.Ref)
 	}
 }

@@ -20,6 +20,9 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
+// draft is the one that AsyncAPI 3 builds on.
+const draft = "http://json-schema.org/draft-07/schema#"
+
 var goTypes = map[events.Type]reflect.Type{
 	events.TypeMeasurement: reflect.TypeFor[events.Measurement](), events.TypeFault: reflect.TypeFor[events.Fault](),
 	events.TypeTrend: reflect.TypeFor[events.Trend](), events.TypeRouting: reflect.TypeFor[events.Routing](),
@@ -27,10 +30,10 @@ var goTypes = map[events.Type]reflect.Type{
 }
 
 func TestGeneratedSchemasAndReference(t *testing.T) {
-	g := generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}}
+	g := newGenerator(t)
 	for _, eventType := range events.Types() {
 		schema := g.schema(goTypes[eventType])
-		schema.Schema, schema.Title = "https://json-schema.org/draft/2020-12/schema", string(eventType)
+		schema.Schema, schema.Title = draft, string(eventType)
 		schema.Properties["type"].Enum = []any{eventType}
 		schema.Properties["id"].Pattern = "^[0-9a-f]{32}$"
 		text, err := json.MarshalIndent(schema, "", "  ")
@@ -40,18 +43,18 @@ func TestGeneratedSchemasAndReference(t *testing.T) {
 	testkit.Generated(t, "../docs/reference/events.md", g.reference())
 }
 
-// readComments maps Type and Type.Field to their doc comments, and Type's constants to their values.
+// readComments maps package.Type and package.Type.Field to their doc comments, and a type's constants to their values.
 func readComments(t *testing.T) map[string]string {
 	comments := map[string]string{}
-	for _, dir := range []string{"events", "schedule"} {
-		paths, err := filepath.Glob("../libs/" + dir + "/*.go")
+	for _, dir := range []string{"libs/events", "libs/schedule", "libs/client/grants", "internal/moveapi", "internal/ops"} {
+		paths, err := filepath.Glob("../" + dir + "/*.go")
 		require.NoError(t, err)
 		for _, path := range paths {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
 			require.NoError(t, err)
 			for _, declaration := range file.Decls {
 				if general, ok := declaration.(*ast.GenDecl); ok {
-					noteComments(comments, general)
+					noteComments(comments, file.Name.Name+".", general)
 				}
 			}
 		}
@@ -59,21 +62,21 @@ func readComments(t *testing.T) map[string]string {
 	return comments
 }
 
-func noteComments(comments map[string]string, declaration *ast.GenDecl) {
+func noteComments(comments map[string]string, prefix string, declaration *ast.GenDecl) {
 	for _, spec := range declaration.Specs {
 		switch spec := spec.(type) {
 		case *ast.ValueSpec:
 			if name, typed := spec.Type.(*ast.Ident); typed && len(spec.Values) == 1 {
 				if literal, ok := spec.Values[0].(*ast.BasicLit); ok {
-					comments[name.Name+" values"] += ", " + strings.Trim(literal.Value, `"`)
+					comments[prefix+name.Name+" values"] += ", " + strings.Trim(literal.Value, `"`)
 				}
 			}
 		case *ast.TypeSpec:
-			comments[spec.Name.Name] = strings.Join(strings.Fields(declaration.Doc.Text()), " ")
+			comments[prefix+spec.Name.Name] = strings.Join(strings.Fields(declaration.Doc.Text()), " ")
 			if structure, ok := spec.Type.(*ast.StructType); ok {
 				for _, field := range structure.Fields.List {
 					for _, name := range field.Names {
-						comments[spec.Name.Name+"."+name.Name] = strings.Join(strings.Fields(field.Doc.Text()+field.Comment.Text()), " ")
+						comments[prefix+spec.Name.Name+"."+name.Name] = strings.Join(strings.Fields(field.Doc.Text()+field.Comment.Text()), " ")
 					}
 				}
 			}
@@ -82,8 +85,13 @@ func noteComments(comments map[string]string, declaration *ast.GenDecl) {
 }
 
 type generator struct {
-	comments map[string]string
-	objects  map[string]*jsonschema.Schema // by the name of the Go type
+	comments     map[string]string
+	objects      map[string]*jsonschema.Schema // by the name of the Go type
+	descriptions map[string]string             // likewise
+}
+
+func newGenerator(t *testing.T) generator {
+	return generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}, descriptions: map[string]string{}}
 }
 
 // schema allows keys and names that it does not list, since later versions add them.
@@ -106,7 +114,7 @@ func (g generator) schema(t reflect.Type) *jsonschema.Schema {
 	case reflect.Struct:
 		return g.object(t)
 	}
-	names := map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Int64: "integer", reflect.Float64: "number"}
+	names := map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Int: "integer", reflect.Int64: "integer", reflect.Float64: "number"}
 	if names[t.Kind()] == "" {
 		panic(t.String() + " is no type for an event: MessagePack would narrow it silently")
 	}
@@ -120,7 +128,7 @@ func quantity(units ...any) *jsonschema.Schema {
 }
 
 func (g generator) object(t reflect.Type) *jsonschema.Schema {
-	s := &jsonschema.Schema{Types: []string{"object"}, Title: t.Name(), Description: g.comments[t.Name()], Properties: map[string]*jsonschema.Schema{}}
+	s := &jsonschema.Schema{Types: []string{"object"}, Title: t.Name(), Description: g.comments[t.String()], Properties: map[string]*jsonschema.Schema{}}
 	for field := range t.Fields() {
 		if field.Anonymous {
 			embedded := g.object(field.Type)
@@ -130,8 +138,8 @@ func (g generator) object(t reflect.Type) *jsonschema.Schema {
 		}
 		key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		property := g.schema(field.Type)
-		property.Description = strings.Replace(g.comments[t.Name()+"."+field.Name], field.Name, key, 1)
-		if values := g.comments[strings.TrimPrefix(strings.TrimPrefix(field.Type.String(), "*"), "events.")+" values"]; values != "" {
+		property.Description = describe(g.comments[t.String()+"."+field.Name], field.Name)
+		if values := g.comments[strings.TrimPrefix(field.Type.String(), "*")+" values"]; values != "" {
 			property.Description += " Values: " + values[2:] + "."
 		}
 		s.Properties[key], s.PropertyOrder = property, append(s.PropertyOrder, key)
@@ -139,8 +147,18 @@ func (g generator) object(t reflect.Type) *jsonschema.Schema {
 			s.Required = append(s.Required, key)
 		}
 	}
-	g.objects[t.Name()] = s
+	g.objects[t.Name()], g.descriptions[t.Name()] = s, s.Description
 	return s
+}
+
+// describe takes the field's Go name off the front of its comment.
+func describe(comment, name string) string {
+	for _, prefix := range []string{name + " is ", name + " are ", name + " "} {
+		if rest, found := strings.CutPrefix(comment, prefix); found {
+			return strings.ToUpper(rest[:1]) + rest[1:]
+		}
+	}
+	return comment
 }
 
 func (g generator) reference() string {
@@ -154,7 +172,7 @@ func (g generator) reference() string {
 	}
 	for i := 0; i < len(queue); i++ {
 		object := g.objects[queue[i]]
-		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| key | type | meaning |\n|---|---|---|\n", queue[i], g.comments[queue[i]])
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| key | type | meaning |\n|---|---|---|\n", queue[i], g.descriptions[queue[i]])
 		for _, key := range object.PropertyOrder {
 			if i > 0 && slices.Contains(object.Required, "source_run") && envelope.Properties[key] != nil {
 				continue

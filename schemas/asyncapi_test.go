@@ -1,0 +1,118 @@
+package schemas
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/moveapi"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/client/grants"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+var calls = []struct {
+	name           string
+	request, reply any
+}{
+	{grants.CallAcquire, grants.Request{}, grants.Decision{}},
+	{grants.CallRenew, grants.Renewal{}, grants.Decision{}},
+	{grants.CallAdopt, grants.Adoption{}, grants.Decision{}},
+	{grants.CallRelease, grants.Release{}, grants.Decision{}},
+	{grants.CallCancel, grants.Cancel{}, grants.Decision{}},
+	{grants.CallList, grants.Query{}, grants.Listing{}},
+	{grants.CallForceCancel, grants.Cancel{}, grants.Decision{}},
+	{grants.CallDrain, grants.DrainRequest{}, grants.DrainResult{}},
+	{grants.CallUndrain, grants.DrainRequest{}, grants.DrainResult{}},
+	{moveapi.CallList, moveapi.Filter{}, moveapi.Listing{}},
+	{moveapi.CallClaim, moveapi.Claim{}, moveapi.Move{}},
+	{moveapi.CallReport, moveapi.Report{}, moveapi.Move{}},
+	{moveapi.CallPlan, moveapi.Question{}, moveapi.Plan{}},
+	{"status", struct{}{}, ops.Status{}},
+}
+
+const (
+	apiHead = `# Written by make generate.
+asyncapi: 3.0.0
+info:
+  title: gpuyard
+  version: v1
+  description: >-
+    Events are MessagePack maps, or JSON under the header Content-Type: application/json. In a subject, each byte of a
+    node or model outside A-Za-z0-9_- is written as %XX. Requests and replies are JSON. A reply with the header
+    Nats-Service-Error-Code is {"error": {"code", "message"}}. Readers ignore keys that they do not know.
+servers:
+  local: {host: "127.0.0.1:4222", protocol: nats}
+channels:
+`
+	eventChannel = `  %[1]s:
+    address: "gpuyard.v1.%[1]s.{%[2]s}"
+    description: Kept in the stream %[3]s.
+    parameters: {%[2]s: {}}
+    messages:
+      %[1]s: {contentType: application/msgpack, payload: {$ref: ./%[1]s.schema.json}}
+`
+	callChannel = `  %[1]s:
+    address: gpuyard.rpc.v1.%[1]s
+    messages:
+      request: {contentType: application/json, payload: {$ref: "./requests.schema.json#/definitions/%[2]s"}}
+  %[1]s.reply:
+    address: null
+    messages:
+      reply: {contentType: application/json, payload: {$ref: "./requests.schema.json#/definitions/%[3]s"}}
+`
+	eventOperation = "  %[1]s: {action: send, channel: {$ref: \"#/channels/%[1]s\"}}\n"
+	callOperation  = "  %[1]s: {action: receive, channel: {$ref: \"#/channels/%[1]s\"}, reply: {channel: {$ref: \"#/channels/%[1]s.reply\"}}}\n"
+)
+
+func TestGeneratedAsyncAPI(t *testing.T) {
+	channels, operations := apiHead, "operations:\n"
+	for _, eventType := range events.Types() {
+		key := "node"
+		if eventType == events.TypeRouting {
+			key = "model"
+		}
+		channels += fmt.Sprintf(eventChannel, eventType, key, bus.StreamOf(eventType))
+		operations += fmt.Sprintf(eventOperation, eventType)
+	}
+	g, bodies := newGenerator(t), &jsonschema.Schema{Schema: draft, Title: "requests and replies", Definitions: map[string]*jsonschema.Schema{}}
+	define := func(body any) string {
+		name := strings.Replace(reflect.TypeOf(body).String(), "struct {}", "Empty", 1)
+		bodies.Definitions[name] = g.schema(reflect.TypeOf(body))
+		return name
+	}
+	for _, call := range calls {
+		channels += fmt.Sprintf(callChannel, call.name, define(call.request), define(call.reply))
+		operations += fmt.Sprintf(callOperation, call.name)
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(channels+operations), new(yaml.Node)))
+	testkit.Generated(t, "asyncapi.yaml", channels+operations)
+	text, err := json.MarshalIndent(bodies, "", "  ")
+	require.NoError(t, err)
+	testkit.Generated(t, "requests.schema.json", string(text)+"\n")
+}
+
+func TestAsyncAPICoversEveryCallInTheSource(t *testing.T) {
+	api, declaration, found := string(read(t, "asyncapi.yaml")), regexp.MustCompile(`Call\w+ += "([a-z.]+)"`), 0
+	require.NoError(t, fs.WalkDir(os.DirFS(".."), ".", func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, ".go") {
+			for _, call := range declaration.FindAllSubmatch(read(t, "../"+path), -1) {
+				found++
+				require.Contains(t, api, "gpuyard.rpc.v1."+string(call[1])+"\n")
+			}
+		}
+		return err
+	}))
+	require.NotZero(t, found)
+}
