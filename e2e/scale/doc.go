@@ -1,0 +1,2 @@
+// Package scale benchmarks the whole pipeline under a large simulated fleet.
+package scale
