@@ -22,9 +22,8 @@ import (
 )
 
 const (
-	benchNodes = 1250 // 10,000 GPUs
-	writers    = 2
-	million    = 1_000_000
+	writers = 2
+	million = 1_000_000
 )
 
 // BenchmarkDrain times a recorder, from its start, on a backlog of a million device rows. It then

@@ -17,8 +17,9 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 const (
-	interval = 5 * time.Second
-	gpus     = 8 // on each node
+	interval   = 5 * time.Second
+	gpus       = 8    // on each node
+	benchNodes = 1250 // 10,000 GPUs
 )
 
 func startRecorder(t testing.TB, natsURL, databaseURL string, args ...string) *testkit.Process {
