@@ -91,7 +91,7 @@ CALL gpuyard_store.describe_view('routing_records', 'One row for each request in
     'streamed', 'Whether the client asked for a stream.',
     'http_status', 'The status sent to the client. Null if it left before that.',
     'error', 'The cause when the status is not done, such as queue_full.',
-    'queue_reason', 'What it waited for: prefill, shorter or capacity. Null when immediate.',
+    'queue_reason', 'What it waited for: prefill, shorter, burst or capacity. Null when immediate.',
     'eligible_workers', 'How many engines the policy could choose from.',
     'failed_workers', 'Workers that were tried first, and failed before their first byte.',
     'excluded_workers', 'A few workers that serve the model and were out of service, each as "name: cause".',

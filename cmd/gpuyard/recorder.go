@@ -20,15 +20,19 @@ func newRecorderCommand() *cobra.Command {
 keeps the hourly rollups and drops what is past its retention. Several recorders share the work.`,
 		Args: cobra.NoArgs,
 	}
-	flags, database, retention := bindService(cmd, natsRequired, 9405), bindDatabase(cmd), bindRetention(cmd)
-	writers := cmd.Flags().Int("writers", 2, "batches of measurements to store at once, from 1 to 64")
-	cmd.RunE = func(*cobra.Command, []string) error {
-		config, err := retention.config()
-		if err != nil {
-			return err
+	const day = 24 * time.Hour
+	config := recorder.Config{KeepSamples: 30 * day, KeepRequests: 30 * day, KeepEvents: 400 * day}
+	flags, database := bindService(cmd, natsRequired, 9405), bindDatabase(cmd)
+	cmd.Flags().IntVar(&config.Writers, "writers", 2, "batches of measurements to store at once, from 1 to 64")
+	cmd.Flags().Var((*units.Span)(&config.KeepSamples), "keep-samples", "how long to keep live raw samples and trends; hourly rollups and imports stay")
+	cmd.Flags().Var((*units.Span)(&config.KeepRequests), "keep-requests", "how long to keep routing records")
+	cmd.Flags().Var((*units.Span)(&config.KeepEvents), "keep-events", "how long to keep faults, grants, moves, gaps and past workloads")
+	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if min(config.KeepSamples, config.KeepRequests, config.KeepEvents) <= 0 {
+			return usagef("--keep-samples, --keep-requests and --keep-events must be above 0: to keep everything, give 36500d")
 		}
-		if config.Writers = *writers; *writers < 1 || *writers > 64 {
-			return usagef("--writers is %d: give 1 to 64", *writers)
+		if config.Writers < 1 || config.Writers > 64 {
+			return usagef("--writers is %d: give 1 to 64", config.Writers)
 		}
 		if config.DatabaseURL, err = database.require(); err != nil {
 			return err
@@ -39,24 +43,4 @@ keeps the hourly rollups and drops what is past its retention. Several recorders
 		})
 	}
 	return cmd
-}
-
-// retentionFlags say how long a recorder keeps live data.
-type retentionFlags struct{ samples, requests, events units.Span }
-
-func bindRetention(cmd *cobra.Command) *retentionFlags {
-	const day = units.Span(24 * time.Hour)
-	f := &retentionFlags{samples: 30 * day, requests: 30 * day, events: 400 * day}
-	cmd.Flags().Var(&f.samples, "keep-samples", "how long to keep live raw samples and trends; hourly rollups and imports stay")
-	cmd.Flags().Var(&f.requests, "keep-requests", "how long to keep routing records")
-	cmd.Flags().Var(&f.events, "keep-events", "how long to keep faults, grants, moves, gaps and past workloads")
-	return f
-}
-
-// config returns a recorder's Config with only the retention set.
-func (f *retentionFlags) config() (recorder.Config, error) {
-	if min(f.samples, f.requests, f.events) <= 0 {
-		return recorder.Config{}, usagef("--keep-samples, --keep-requests and --keep-events must be above 0: to keep everything, give 36500d")
-	}
-	return recorder.Config{KeepSamples: time.Duration(f.samples), KeepRequests: time.Duration(f.requests), KeepEvents: time.Duration(f.events)}, nil
 }

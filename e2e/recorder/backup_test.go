@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
-	"github.com/gpuyard/gpuyard/internal/envfile"
 	"github.com/gpuyard/gpuyard/internal/sim"
 	"github.com/gpuyard/gpuyard/internal/stack"
 	"github.com/gpuyard/gpuyard/internal/testkit"
@@ -101,11 +100,8 @@ func TestRestoredStreamsDeliverWhatWasNotRecordedAndDoubleNothing(t *testing.T) 
 func TestADataFolderOpensWholeFromATarballInAnotherPlace(t *testing.T) {
 	t.Parallel()
 	up := func(dir string) (process *testkit.Process, b *bus.Bus, url string) {
-		process = testkit.Start(t, "up", "--dir", dir, "--source", "sim")
-		process.AwaitText("is ready")
-		env, err := envfile.Read(filepath.Join(dir, "env"))
-		require.NoError(t, err)
-		return process, testkit.Connect(t, env["GPUYARD_NATS_URL"]), env["GPUYARD_DATABASE_URL"]
+		d := testkit.Up(t, dir, "--source", "sim")
+		return d.Process, testkit.Connect(t, d.NATSURL), d.DatabaseURL
 	}
 	old, restored, tarball := filepath.Join(t.TempDir(), "old"), t.TempDir(), filepath.Join(t.TempDir(), "gpuyard.tar")
 	start := time.Now().Add(-time.Hour)
