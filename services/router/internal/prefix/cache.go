@@ -67,6 +67,9 @@ func (c *Cache) Pin(keys []Key, blockTokens int) Lease {
 	c.index.clock++
 	lease := Lease{slots: make([]int32, len(keys)), epoch: c.epoch}
 	for n, key := range keys {
+		if n%warmKeys == 0 {
+			c.warm(keys[n:min(n+warmKeys, len(keys))])
+		}
 		i := c.slotFor(key, blockTokens)
 		s := &c.slots[i]
 		if s.users++; s.users == 1 {
@@ -175,10 +178,26 @@ func (c *Cache) drop(i int32) {
 // trim drops the oldest unpinned blocks while the cache is over either bound.
 func (c *Cache) trim() {
 	share := c.index.maxBlocks / max(1, c.index.live)
-	for c.slots[0].next != 0 && (c.slotOf.len > share || (c.Capacity > 0 && c.guessed > c.Capacity)) {
+	for n := 0; c.slots[0].next != 0 && (c.slotOf.len > share || (c.Capacity > 0 && c.guessed > c.Capacity)); n++ {
+		if n%warmKeys == 1 {
+			c.warmOldest()
+		}
 		c.drop(c.slots[0].next)
 		c.full = true
 	}
+}
+
+func (c *Cache) warm(keys []Key) {
+	c.slotOf.warm(keys)
+	c.holders().warm(keys)
+}
+
+func (c *Cache) warmOldest() {
+	keys := make([]Key, 0, warmKeys)
+	for i := c.slots[0].next; i != 0 && len(keys) < warmKeys; i = c.slots[i].next {
+		keys = append(keys, c.slots[i].key)
+	}
+	c.warm(keys)
 }
 
 func (c *Cache) link(i int32) {

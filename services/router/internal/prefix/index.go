@@ -80,6 +80,9 @@ func (x *Index) Match(keys []Key, into []int32) []int32 {
 func matchGroup(holders *table[uint64], keys []Key, into []int32) {
 	var alive uint64
 	for i, key := range keys {
+		if i%warmKeys == 1 { // a new prompt costs only its first key
+			holders.warm(keys[i:min(i+warmKeys, len(keys))])
+		}
 		mask := holders.get(key)
 		if i == 0 {
 			alive = mask

@@ -39,12 +39,26 @@ type Chain struct {
 // NewChain starts a sequence.
 func NewChain(root Key) Chain { return Chain{state: root} }
 
+// weights holds an odd number for each place in a block. Summing weighted tokens,
+// and mixing once a block, spares each token the wait for the one before it.
+var weights = func() (w [TokenBlock]uint64) {
+	for i := range w {
+		w[i] = xxh3.Hash([]byte{byte(i)}) | 1
+	}
+	return w
+}()
+
 // Extend moves past the tokens, and appends to keys one key for each block that they complete.
 func (c Chain) Extend(tokens []uint32, keys []Key) (Chain, []Key) {
-	for _, token := range tokens {
-		c.state = bits.RotateLeft64((c.state^uint64(token))*0xd6e8feb86659fd93, 29) + 1
-		if c.filled++; c.filled == TokenBlock {
-			keys, c.filled = append(keys, c.state), 0
+	for len(tokens) > 0 {
+		places := weights[c.filled:min(TokenBlock, int(c.filled)+len(tokens))]
+		for i, token := range tokens[:len(places)] {
+			c.state += uint64(token) * places[i]
+		}
+		if tokens, c.filled = tokens[len(places):], c.filled+uint8(len(places)); c.filled == TokenBlock {
+			high, low := bits.Mul64(c.state^0xa0761d6478bd642f, 0xd6e8feb86659fd93)
+			c.state, c.filled = high^low, 0
+			keys = append(keys, c.state)
 		}
 	}
 	return c, keys

@@ -6,9 +6,10 @@ import "math/bits"
 // Routing a long prompt inserts and deletes thousands of keys. Unlike a Go map,
 // this finds, inserts or updates in one probe and leaves no tombstones behind.
 type table[V int32 | uint64] struct {
-	cells []cell[V]
-	shift uint
-	len   int
+	cells  []cell[V]
+	shift  uint
+	len    int
+	warmed V // keeps the compiler from dropping the reads of warm
 }
 
 type cell[V int32 | uint64] struct {
@@ -25,6 +26,22 @@ func (t *table[V]) find(key Key) int {
 		i = (i + 1) & (len(t.cells) - 1)
 	}
 	return i
+}
+
+// warmKeys is how many keys are worth warming at once.
+const warmKeys = 64
+
+// warm brings the keys' cells into the CPU's cache. A large table costs a memory
+// access for each key, and these reads, unlike a probe's, all run at the same time.
+func (t *table[V]) warm(keys []Key) {
+	if t.len == 0 {
+		return
+	}
+	var sum V
+	for _, key := range keys {
+		sum += t.cells[t.home(key)].value
+	}
+	t.warmed = sum
 }
 
 func (t *table[V]) get(key Key) V {
