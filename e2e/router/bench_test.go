@@ -115,16 +115,16 @@ func BenchmarkLive(b *testing.B) {
 	clock, err := strconv.ParseFloat(cmp.Or(os.Getenv("GPUYARD_BENCH_CLOCK"), "5"), 64)
 	require.NoError(b, err)
 	trace := firstFiveMinutes(b)
-	for _, mode := range []string{"streamed", "unstreamed"} {
+	for _, mode := range []string{"streamed", "unstreamed", "two-replicas"} {
 		for _, policy := range []string{"default", "lmetric", "round-robin"} {
 			b.Run(mode+"/"+policy, func(b *testing.B) {
 				var live router.ReplayResult
 				for b.Loop() {
-					live = playLive(b, trace, policy, mode == "unstreamed", clock)
+					live = playLive(b, trace, policy, mode, clock)
 				}
 				replayed, err := router.Replay(trace, router.ReplayConfig{Policy: policy, Workers: liveWorkers, CacheBlocks: liveCacheBlocks, Speed: liveSpeed, Seed: 1})
 				require.NoError(b, err)
-				if mode == "streamed" {
+				if mode != "unstreamed" {
 					b.ReportMetric(live.TTFTMeanMS, "ttft-ms")
 					b.ReportMetric(replayed.TTFTMeanMS, "replay-ttft-ms")
 				}
@@ -156,22 +156,37 @@ func firstFiveMinutes(b *testing.B) (trace []traffic.Request) {
 	return trace
 }
 
-func playLive(b *testing.B, trace []traffic.Request, policy string, unstreamed bool, clock float64) (sum router.ReplayResult) {
+func playLive(b *testing.B, trace []traffic.Request, policy, mode string, clock float64) (sum router.ReplayResult) {
 	var engines []http.Handler
 	for range liveWorkers {
 		engines = append(engines, engine.NewServer(engine.ServerConfig{CacheBlocks: liveCacheBlocks, BlockTokens: traffic.BlockTokens, Speed: clock}))
 	}
-	url, stop := runRouter(b, router.Config{Policy: policy}, engines...)
-	defer stop()
-	cached, prompt, perRequest := 0, 0, 1000*clock/float64(len(trace))
-	traffic.Client{URL: url, Unstreamed: unstreamed, Speed: liveSpeed * clock, OnResult: func(r traffic.Result) {
-		if r.Err != nil {
-			b.Error(r.Err)
+	shares := [][]traffic.Request{trace}
+	if mode == "two-replicas" { // as behind a load balancer that knows nothing of prompts
+		shares = make([][]traffic.Request, 2)
+		for i, request := range trace {
+			shares[i%2] = append(shares[i%2], request)
 		}
+	}
+	results, clients := make(chan traffic.Result, len(trace)), make([]traffic.Client, len(shares))
+	for i := range clients {
+		url, stop := runRouter(b, router.Config{Policy: policy}, engines...)
+		defer stop()
+		clients[i] = traffic.Client{URL: url, Unstreamed: mode == "unstreamed", Speed: liveSpeed * clock, OnResult: func(r traffic.Result) { results <- r }}
+	}
+	var playing sync.WaitGroup
+	for i, client := range clients {
+		playing.Go(func() { client.Play(b.Context(), slices.Values(shares[i])) })
+	}
+	playing.Wait()
+	cached, prompt, perRequest := 0, 0, 1000*clock/float64(len(trace))
+	for range trace {
+		r := <-results
+		require.NoError(b, r.Err)
 		sum.TTFTMeanMS += r.TTFT.Seconds() * perRequest
 		sum.LatencyMeanMS += r.Latency.Seconds() * perRequest
 		cached, prompt = cached+r.CachedTokens, prompt+r.PromptTokens
-	}}.Play(b.Context(), slices.Values(trace))
+	}
 	sum.CacheHitRatio = float64(cached) / float64(prompt)
 	return sum
 }

@@ -10,7 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -28,11 +31,11 @@ const (
 
 // Request is one line of a trace in Mooncake's format.
 type Request struct {
-	TimestampMS  float64 `json:"timestamp"`
-	InputTokens  int     `json:"input_length"`
-	OutputTokens int     `json:"output_length"`
+	TimestampMS  float64
+	InputTokens  int
+	OutputTokens int
 	// Blocks has an id for each block of the prompt. Equal ids mean equal text up to there.
-	Blocks []uint64 `json:"hash_ids"`
+	Blocks []uint64
 }
 
 // At is when the request arrives if the trace is played at the given speed.
@@ -46,6 +49,7 @@ func ReadTrace(in io.Reader) ([]Request, error) {
 	var trace []Request
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, maxLineBytes)
+	lines.Split(scanLines)
 	number := 1
 	for ; lines.Scan(); number++ {
 		line := bytes.TrimSpace(lines.Bytes())
@@ -82,22 +86,66 @@ func inOrder(trace []Request) ([]Request, error) {
 	return trace, nil
 }
 
-func parseRequest(line []byte) (Request, error) {
-	r := Request{TimestampMS: -1, OutputTokens: -1}
-	if err := json.Unmarshal(line, &r); err != nil {
-		return r, fmt.Errorf("%w; each line must be a JSON object with timestamp, input_length, output_length and hash_ids", err)
+// scanLines also ends a line at a lone carriage return.
+func scanLines(data []byte, atEOF bool) (int, []byte, error) {
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
+		return i + 1, data[:i], nil
 	}
-	blocks := (r.InputTokens + BlockTokens - 1) / BlockTokens
-	switch {
-	case r.TimestampMS < 0 || r.TimestampMS > maxTimestampMS:
+	return bufio.ScanLines(data, atEOF)
+}
+
+// traceLine takes numbers however they are spelled: 512, 512.0 or "512".
+type traceLine struct {
+	Timestamp json.Number   `json:"timestamp"`
+	Input     json.Number   `json:"input_length"`
+	Output    json.Number   `json:"output_length"`
+	Blocks    []json.Number `json:"hash_ids"`
+}
+
+func parseRequest(text []byte) (r Request, err error) {
+	if text[0] == '[' {
+		return r, errors.New("this is a JSON array, and a trace has one object a line: convert it with jq -c '.[]'")
+	}
+	var line traceLine
+	if err := json.Unmarshal(text, &line); err != nil {
+		return r, fmt.Errorf("%w; each line must be a JSON object with the numbers timestamp, input_length, output_length and hash_ids", err)
+	}
+	if r.TimestampMS, err = line.Timestamp.Float64(); err != nil || r.TimestampMS < 0 || r.TimestampMS > maxTimestampMS {
 		return r, errors.New("timestamp must be given, in milliseconds from 0")
-	case r.InputTokens < 1 || r.InputTokens > maxTokens:
-		return r, fmt.Errorf("input_length must be given, from 1 to %d", maxTokens)
-	case r.OutputTokens < 0 || r.OutputTokens > maxTokens:
-		return r, fmt.Errorf("output_length must be given, from 0 to %d", maxTokens)
-	case r.Blocks == nil || len(r.Blocks) > blocks || len(r.Blocks) < r.InputTokens/BlockTokens:
-		return r, fmt.Errorf("hash_ids has %d ids, and %d tokens need %d: one for each %d tokens", len(r.Blocks), r.InputTokens, blocks, BlockTokens)
+	}
+	if r.InputTokens, err = tokenCount(line.Input, "input_length", 1); err != nil {
+		return r, err
+	}
+	if r.OutputTokens, err = tokenCount(line.Output, "output_length", 0); err != nil {
+		return r, err
 	}
 	r.OutputTokens = max(1, r.OutputTokens) // the end of a prefill always yields a token
-	return r, nil
+	r.Blocks, err = blockIDs(line.Blocks, r.InputTokens)
+	return r, err
+}
+
+func tokenCount(number json.Number, name string, least float64) (int, error) {
+	n, err := number.Float64()
+	if err != nil || n < least || n > maxTokens || n != math.Trunc(n) {
+		return 0, fmt.Errorf("%s must be given, as a whole number from %v to %d", name, least, maxTokens)
+	}
+	return int(n), nil
+}
+
+func blockIDs(numbers []json.Number, tokens int) ([]uint64, error) {
+	if most := (tokens + BlockTokens - 1) / BlockTokens; numbers == nil || len(numbers) > most || len(numbers) < tokens/BlockTokens {
+		return nil, fmt.Errorf("hash_ids has %d ids, and %d tokens need %d: one for each %d tokens", len(numbers), tokens, most, BlockTokens)
+	}
+	ids := make([]uint64, len(numbers))
+	for i, number := range numbers {
+		digits, negative := strings.CutPrefix(strings.TrimSuffix(string(number), ".0"), "-")
+		id, err := strconv.ParseUint(digits, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("hash_ids must be whole numbers of 64 bits, and %.40q is not", number)
+		}
+		if ids[i] = id; negative {
+			ids[i] = -id
+		}
+	}
+	return ids, nil
 }

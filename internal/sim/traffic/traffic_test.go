@@ -13,12 +13,13 @@ import (
 )
 
 func TestReadTrace(t *testing.T) {
-	got, err := ReadTrace(strings.NewReader(`{"timestamp":1800000000020,"input_length":600,"output_length":0,"hash_ids":[1,2],"other":1}` +
-		"\r\n\r\n" + `{"timestamp":1800000000000,"input_length":5,"output_length":2,"hash_ids":[3]}`))
+	got, err := ReadTrace(strings.NewReader(`{"timestamp":1800000000020,"input_length":600.0,"output_length":0,"hash_ids":[1,2],"other":1}` +
+		"\r\n\r" + `{"timestamp":1800000000000,"input_length":"5","output_length":2,"hash_ids":[3]}`))
 	require.NoError(t, err)
 	assert.Equal(t, []Request{{0, 5, 2, []uint64{3}}, {20, 600, 1, []uint64{1, 2}}}, got)
 
 	for text, cause := range map[string]string{
+		"[{}]":                     "jq -c",
 		"\n":                       "no requests",
 		"\ntime,length":            "line 2",
 		`{"input_length":1}`:       "timestamp",

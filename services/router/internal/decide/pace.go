@@ -65,11 +65,11 @@ func (p *Pool) learn(e *Engine, r *Request, now time.Duration) {
 	if r.Streamed {
 		tokens += float64(e.endEarlier(r))
 	}
-	if e.prefills[0] == r {
+	if e.prefills[0] == r || e.since > began {
 		began = e.since
 	}
 	// One stall, such as a model's warm-up, must not pass for the engine's speed.
-	ms := min(milliseconds(now-max(began, e.since)), 8*(tokens+stepTokens)*p.enginePace(e)) / e.slowdown()
+	ms := min(milliseconds(now-began), 8*(tokens+stepTokens)*p.enginePace(e)) / e.slowdown()
 	e.pace.add(ms, tokens)
 	p.pace.add(ms, tokens)
 }

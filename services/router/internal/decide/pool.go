@@ -38,14 +38,15 @@ type Pool struct {
 	wake    time.Duration
 	crowd   int // requests waiting beside any one, at the start of this pass
 	scratch []Candidate
-	depth   map[string]int
+	depth   map[string]int  // by model, the requests held in this pass
+	full    map[string]bool // the models whose engines this pass has found full
 }
 
 // NewPool returns an empty pool. The seed breaks ties, so replicas should differ in it.
 func NewPool(policy Policy, seed uint64, indexBlocks int) *Pool {
 	return &Pool{
 		policy: policy, random: rand.New(rand.NewPCG(seed, 0)), index: prefix.NewIndex(indexBlocks),
-		turns: map[*Engine]int{}, depth: map[string]int{},
+		turns: map[*Engine]int{}, depth: map[string]int{}, full: map[string]bool{},
 	}
 }
 
@@ -116,6 +117,7 @@ func (p *Pool) Dispatch(now time.Duration) (wake time.Duration) {
 		e.planned = 0
 	}
 	clear(p.depth)
+	clear(p.full)
 	p.wake, p.crowd = now+matchLife, len(p.queue)-1
 	slices.SortStableFunc(p.queue, func(a, b *Request) int { return cmp.Compare(a.due, b.due) })
 	p.queue = slices.DeleteFunc(p.queue, func(r *Request) bool { return p.place(r, now) })
@@ -127,6 +129,10 @@ func (p *Pool) Dispatch(now time.Duration) (wake time.Duration) {
 
 // place releases a request or plans for it, and reports whether it left the queue.
 func (p *Pool) place(r *Request, now time.Duration) bool {
+	if p.full[r.Model] && r.Avoid == nil {
+		r.Decision.Held = cmp.Or(r.Decision.Held, HoldCapacity)
+		return false
+	}
 	if p.depth[r.Model] >= planDepth && p.mayHold(r, now) {
 		r.Decision.Held = cmp.Or(r.Decision.Held, HoldShorter)
 		return false
@@ -141,7 +147,11 @@ func (p *Pool) place(r *Request, now time.Duration) bool {
 	}
 	if hold != "" {
 		r.Decision.Held = cmp.Or(r.Decision.Held, hold)
-		p.depth[r.Model]++
+		if hold != HoldCapacity {
+			p.depth[r.Model]++
+		} else if r.Avoid == nil {
+			p.full[r.Model] = true
+		}
 		return false
 	}
 	p.release(r, candidates, now)
