@@ -147,11 +147,12 @@ FROM (SELECT gpu_id, simulated, node, parent_gpu_id, gpu_name FROM gpuyard_store
 GROUP BY n.gpu_id, n.simulated';
 
 -- The two functions that read raw samples sum them by step, for some whole GPUs and their slices or
--- for all. New partitions have no statistics, so nested loops are off: one wrong guess would take hours.
+-- for all. New partitions have no statistics, so only hash joins are allowed: a wrong guess at another takes hours.
 -- +goose StatementBegin
 CREATE FUNCTION gpuyard_store.sum_gpus(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[])
 RETURNS SETOF gpuyard_store.gpu_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET enable_nestloop = off SET work_mem = '64MB' AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB'
+SET enable_nestloop = off SET enable_mergejoin = off AS $$
 DECLARE
     device_keys bigint[];
     holding_keys bigint[];
@@ -195,7 +196,8 @@ WHERE d.gpu_id = gpu';
 CREATE FUNCTION gpuyard_store.sum_owners(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[],
                                          idle_percent double precision, shortest_idle interval)
 RETURNS SETOF gpuyard_store.owner_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET enable_nestloop = off SET work_mem = '64MB' AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB'
+SET enable_nestloop = off SET enable_mergejoin = off AS $$
 #variable_conflict use_variable
 DECLARE
     device_keys bigint[];

@@ -46,6 +46,10 @@ BEGIN
                         UNION SELECT h.gpu_id FROM gpuyard_store.holdings h WHERE h.node = of_node AND h.imported);
     END IF;
     step := gpuyard_store.series_step(since, until, step, chosen);
+    IF step >= interval '1 hour' THEN
+        since := gpuyard_store.bin('1 hour', since);
+        until := gpuyard_store.bin('1 hour', until - interval '1 microsecond') + interval '1 hour';
+    END IF;
     RETURN QUERY
     WITH pieces AS (
         SELECT g.hour, g.gpu_id, g.simulated, g.imported, g.measured_seconds AS measured, g.known_seconds AS known, g.used_seconds AS used,
@@ -79,4 +83,4 @@ BEGIN
     FROM each_gpu g GROUP BY g.time, g.simulated ORDER BY g.time, g.simulated;
 END $$;
 -- +goose StatementEnd
-COMMENT ON FUNCTION gpuyard.series IS 'A chart of the fleet, or of one GPU, node or workload: a row for each step that has samples, at its start. Values are means over time, summed over GPUs; temperature and peak utilisation are the highest sample. For a workload, memory_total_bytes is what it asked for, else the capacity. The step grows to the samples'' cadence and to a divisor of an hour; it grows to whole hours where raw samples have expired or number over 300,000.';
+COMMENT ON FUNCTION gpuyard.series IS 'A chart of the fleet, or of one GPU, node or workload: a row for each step that has samples, at its start. Values are means over time, summed over GPUs; temperature and peak utilisation are the highest sample. For a workload, memory_total_bytes is what it asked for, else the capacity. The step grows to the samples'' cadence and to a divisor of an hour; it grows to whole hours where raw samples have expired or number over 300,000, and then the range is widened to whole hours too.';

@@ -68,7 +68,7 @@ func loadMonth(b *testing.B) (url string) {
 }
 
 // BenchmarkMonthReports answers each question over 30 days from raw samples and from rollups, and requires
-// equal answers. The range starts and ends in mid-hour, so the second answer reads some raw samples too.
+// equal answers. The range starts and ends in mid-hour, so the reports read some raw samples even then.
 func BenchmarkMonthReports(b *testing.B) {
 	url := loadMonth(b)
 	db := open(b, url)
@@ -76,24 +76,42 @@ func BenchmarkMonthReports(b *testing.B) {
 	for _, name := range []string{"usage", "idle", "coverage"} {
 		b.Run(name, func(b *testing.B) { compare(b, url, func() []string { return report(b, db, name, month) }) })
 	}
-	b.Run("chart", func(b *testing.B) {
-		compare(b, url, func() []string {
-			return rows(b, db, "SELECT * FROM gpuyard.series($1, $2, '1 hour', of_gpu => 'node-0/GPU-0')", month.Since, month.Until)
-		})
+	chart := func(b *testing.B, columns string) []string {
+		return rows(b, db, "SELECT "+columns+" FROM gpuyard.series($1, $2, '1 hour', of_gpu => 'node-0/GPU-0')", month.Since, month.Until)
+	}
+	b.Run("chart", func(b *testing.B) { compare(b, url, func() []string { return chart(b, "*") }) })
+	// The query that a user would write is a harder rival, since it leaves out owners and overlaps.
+	b.Run("chart-against-plain-sql", func(b *testing.B) {
+		race(b, func() []string { return rows(b, db, plainChart, start, minute(benchDays*24*60)) },
+			func() []string {
+				return chart(b, "time, utilization_percent, memory_used_bytes, power_watts, temperature_celsius")
+			})
 	})
 }
 
-// compare marks every hour as dirty, which sends the question to the raw samples, and then clears the marks.
+const plainChart = `SELECT date_bin('1 hour', time, 'epoch') AS time,
+		sum(interval_ms * utilization_percent) / sum(interval_ms) AS utilization_percent,
+		sum(interval_ms * memory_used_bytes::float8) / sum(interval_ms) AS memory_used_bytes,
+		sum(interval_ms * power_watts) / sum(interval_ms) AS power_watts, max(temperature_celsius) AS temperature_celsius
+	FROM gpuyard.gpu_samples WHERE gpu_id = 'node-0/GPU-0' AND time >= $1 AND time < $2 GROUP BY 1 ORDER BY 1`
+
+// compare asks once with every hour marked as dirty, which sends the question to the raw samples.
 func compare(b *testing.B, url string, ask func() []string) {
 	testkit.Exec(b, url, "INSERT INTO gpuyard_store.dirty_hours (hour, imported) SELECT DISTINCT hour, imported FROM gpuyard_store.gpu_hours")
+	race(b, func() []string {
+		defer testkit.Exec(b, url, "TRUNCATE gpuyard_store.dirty_hours")
+		return ask()
+	}, ask)
+}
+
+func race(b *testing.B, fromRaw, fromRollups func() []string) {
 	began := time.Now()
-	raw := ask()
+	raw := fromRaw()
 	rawTime := time.Since(began)
-	testkit.Exec(b, url, "TRUNCATE gpuyard_store.dirty_hours")
 	require.NotEmpty(b, raw)
-	require.Equal(b, raw, ask())
+	require.Equal(b, raw, fromRollups())
 	for b.Loop() {
-		ask()
+		fromRollups()
 	}
 	b.ReportMetric(float64(rawTime.Milliseconds()), "raw-ms")
 	b.ReportMetric(float64(b.N)*rawTime.Seconds()/b.Elapsed().Seconds(), "times-faster")

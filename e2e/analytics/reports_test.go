@@ -117,6 +117,8 @@ func checkPartsOfHours(t *testing.T, db *query.DB) {
 	assert.Equal(t, "n1/b 0.167 0.05", report(t, db, "usage", by("gpu", minutes(35, 45)), "gpu_id", "gpu_hours", "used_gpu_hours")[1])
 	assert.Equal(t, []string{"pod:ml/notebook 0.583", "run:dee/held 0.583"}, report(t, db, "idle", minutes(45, 80), "workload", "idle_gpu_hours"))
 
+	assert.Equal(t, []string{"10:00 20", "11:00 0"},
+		rows(t, db, "SELECT time, utilization_percent FROM gpuyard.series($1, $2, '1 hour', of_gpu => 'n1/b')", minute(45), minute(80)), "whole hours")
 	points, err := db.Series(t.Context(), query.SeriesOptions{Since: minute(0), Until: minute(120), Step: 17 * time.Minute, GPUID: "n2/e"})
 	require.NoError(t, err)
 	var starts []time.Time
