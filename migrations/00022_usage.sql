@@ -36,6 +36,10 @@ END $$;
 CREATE FUNCTION gpuyard_store.require_range(since timestamptz, until timestamptz) RETURNS void LANGUAGE sql IMMUTABLE
 RETURN gpuyard_store.require(since <= until, 'the range ends before it starts, or lacks an end: give since, then a later until');
 
+-- rest is what owners left of a sum: null if the sum is, and 0 where only rounding would remain.
+CREATE FUNCTION gpuyard_store.rest(whole double precision, taken double precision) RETURNS double precision LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN taken >= whole * (1 - 1e-9::float8) THEN 0 ELSE whole - coalesce(taken, 0) END;
+
 -- +goose StatementBegin
 CREATE FUNCTION gpuyard.usage(since timestamptz DEFAULT now() - interval '7 days', until timestamptz DEFAULT now(), group_by text DEFAULT 'workload')
 RETURNS TABLE (name text, gpu_hours double precision, allocated_gpu_hours double precision, used_gpu_hours double precision,
@@ -78,11 +82,11 @@ BEGIN
         UNION ALL
         -- A whole GPU, or what its owners left of it. A log of GPUs alone does not say whether anyone held them.
         SELECT CASE group_by WHEN 'node' THEN g.node WHEN 'gpu' THEN g.gpu_id WHEN 'model' THEN g.gpu_name ELSE '(no owner)' END,
-               NOT by_place, g.simulated, g.gpu_name, greatest(g.seconds - coalesce(t.seconds * less, 0), 0),
+               NOT by_place, g.simulated, g.gpu_name, gpuyard_store.rest(g.seconds, t.seconds * less),
                CASE WHEN t.seconds IS NOT NULL THEN t.seconds * (1 - less) WHEN NOT g.imported THEN 0 END,
-               g.known - least(coalesce(t.known * less, 0), g.known), g.used - least(coalesce(t.used * less, 0), g.used),
-               g.memory - least(coalesce(t.memory * less, 0), g.memory), CASE WHEN by_place OR t.seconds IS NULL THEN g.peak END,
-               g.energy - least(coalesce(t.energy * less, 0), g.energy)
+               gpuyard_store.rest(g.known, t.known * less), gpuyard_store.rest(g.used, t.used * less),
+               gpuyard_store.rest(g.memory, t.memory * less), CASE WHEN by_place OR t.seconds IS NULL THEN g.peak END,
+               gpuyard_store.rest(g.energy, t.energy * less)
         FROM gpus g LEFT JOIN taken t ON (t.gpu_id, t.simulated, t.gpu_name) = (g.gpu_id, g.simulated, coalesce(g.gpu_name, '')),
              LATERAL (SELECT (NOT by_place)::int AS less) l
     ), priced AS MATERIALIZED (
