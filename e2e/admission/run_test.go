@@ -43,7 +43,7 @@ func TestTwentyJobsHoldOneGrantAtATime(t *testing.T) {
 		case events.GrantGranted:
 			held++
 			require.Equal(t, 1, held)
-		case events.GrantReleased:
+		case events.GrantReleased, events.GrantExpired: // a job that ends while no replica answers leaves its grant to expire
 			held, ended = held-1, ended+1
 		}
 	}

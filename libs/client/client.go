@@ -110,7 +110,7 @@ func askAdmission[Reply, Args any](ctx context.Context, c *Client, call string, 
 		return err
 	}, away)
 	if ended != nil {
-		return reply, fmt.Errorf("admission did not answer (%v): check that `gpuyard admission` or `gpuyard up` runs: %w", cmp.Or(last, err), ended)
+		return reply, fmt.Errorf("admission did not answer (%w): check that `gpuyard admission` or `gpuyard up` runs: %w", cmp.Or(last, err), ended)
 	}
 	return reply, err
 }
