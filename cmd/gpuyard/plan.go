@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -53,11 +54,20 @@ func planTable(rows []moveapi.Row) render.Table {
 		"verdict", "workload", "gpu_id", "to_gpu_id", "load_percent", "gpu_load_percent", "gain_percent", "simulated", "migration_id", "reason",
 	}}
 	for _, r := range rows {
-		table.Add(render.Text(r.Verdict), render.Text(r.Workload), render.Text(r.GPUID), render.Maybe(r.ToGPUID, render.Text),
+		table.Add(render.Text(r.Verdict), render.Text(r.Workload), abridgedGPU(r.GPUID), render.Maybe(r.ToGPUID, abridgedGPU),
 			render.Maybe(r.LoadPercent, render.Float), render.Maybe(r.GPULoadPercent, render.Float), render.Maybe(r.GainPercent, render.Float),
 			render.Bool(r.Simulated), render.Maybe(r.MigrationID, render.Text), render.Text(r.Reason))
 	}
 	return table
+}
+
+// abridgedGPU shows people both ends of a UUID, and gives programs all of it.
+func abridgedGPU(id string) render.Cell {
+	const head, tail = len("/GPU-1234"), 4
+	if slash := strings.LastIndexByte(id, '/'); slash >= 0 && len(id)-slash > 2*head+tail {
+		return render.Text(id).Showing(id[:slash+head] + "…" + id[len(id)-tail:])
+	}
+	return render.Text(id)
 }
 
 func summarisePlan(w io.Writer, plan *moveapi.Plan) {

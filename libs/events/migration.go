@@ -63,7 +63,7 @@ type Migration struct {
 	PredictedCostSeconds *float64 `json:"predicted_cost_seconds"`
 	// MeasuredCostSeconds is the time from the claim to the executor's report.
 	MeasuredCostSeconds *float64 `json:"measured_cost_seconds"`
-	// MeasuredGainPercent is the overload on both GPUs before the move, less that after it. It is set on the measured step.
+	// MeasuredGainPercent is the overload on both GPUs before the move, less that after it. What one workload uses by itself is left out. It is set on the measured step.
 	MeasuredGainPercent *float64 `json:"measured_gain_percent"`
 	// WorkloadBeforePercent is the utilisation that the workload got before the move.
 	WorkloadBeforePercent *float64 `json:"workload_before_percent"`

@@ -61,8 +61,9 @@ type gpu struct {
 
 // reading is a GPU's load in the window that ends at endUS.
 type reading struct {
-	endUS int64
-	load  float64
+	endUS   int64
+	load    float64
+	busiest float64 // the load of its busiest workload
 }
 
 // tenant is a workload on one GPU.
@@ -181,7 +182,7 @@ func (f *Fleet) describe(g *gpu, t *events.Trend, s *events.TrendSeries) {
 	if len(g.loads) > f.settings.HorizonWindows {
 		g.loads = slices.Delete(g.loads, 0, 1)
 	}
-	g.loads = append(g.loads, reading{t.TimeUnixUS, loadOf(s)})
+	g.loads = append(g.loads, reading{endUS: t.TimeUnixUS, load: loadOf(s)})
 }
 
 // house replaces a GPU's tenants with those of its latest window.
@@ -198,6 +199,9 @@ func (f *Fleet) house(g *gpu, own *events.TrendSeries, workloads []*events.Trend
 		f.record(t, loadOf(s), bytesOf(s.MemoryUsedBytes), bytesOf(s.MemoryPeakBytes))
 		g.tenants, f.workloads[t.name] = append(g.tenants, t), t
 		restBytes -= t.bytes
+		if latest := &g.loads[len(g.loads)-1]; t.load > latest.busiest {
+			latest.busiest = t.load
+		}
 	}
 	for _, s := range workloads {
 		if load := loadOf(s); !math.IsNaN(load) && own.Coverage > 0 {

@@ -44,12 +44,13 @@ func (f *Fleet) observe(workload, onID, otherID string, since time.Time) (o Obse
 	return o
 }
 
-// meanOverload is NaN if no window was measured.
+// meanOverload leaves out what one workload uses by itself: a job that gets a GPU of its own and fills it has
+// gained. It is NaN if no window was measured.
 func (f *Fleet) meanOverload(g *gpu, since time.Time) (mean float64, windows int) {
 	sum := 0.0
 	for _, r := range g.loads {
 		if !time.UnixMicro(r.endUS).Add(-g.window).Before(since) && !math.IsNaN(r.load) {
-			sum += max(r.load-f.settings.OverloadThreshold, 0)
+			sum += max(r.load-max(f.settings.OverloadThreshold, r.busiest), 0)
 			windows++
 		}
 	}

@@ -64,8 +64,10 @@ func (b *board) calm(s *slot) string {
 		return whyStale
 	case math.IsNaN(s.load()):
 		return whyUnmeasured
-	case s.demand.overload(b.OverloadThreshold) <= b.MinGain:
+	case max(s.measured.overload(b.OverloadThreshold), s.demand.overload(b.OverloadThreshold)) <= b.MinGain:
 		return whyCalm
+	case s.demand.overload(b.OverloadThreshold) <= b.MinGain:
+		return whyRelieved
 	case b.EnablePredictiveMigration && b.overloads(s) < min(leastOverloads, b.HorizonWindows):
 		return whySpike
 	}

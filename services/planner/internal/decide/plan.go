@@ -106,6 +106,8 @@ func (b *board) stay(j *job) Stay {
 	stay.Why = cmp.Or(j.pinned, j.why, s.why, whyFleetLimit)
 	if b.Policy == Never {
 		stay.Why = whyNever
+	} else if s.why == whyCalm && j.why == "" && s.growth == 0 {
+		stay.Why = whyCalm // whatever else would hold it
 	}
 	if j.windows > 0 {
 		stay.Load = new(j.mean)
@@ -123,6 +125,7 @@ const (
 	whyUnmeasured = "its utilisation is not measured"
 	whyYoung      = "too few windows have been measured"
 	whyCalm       = "its GPU is not overloaded"
+	whyRelieved   = "an open move of another workload would relieve its GPU"
 	whySpike      = "its GPU's overload has been too brief"
 	whyNoRelief   = "its leaving would not relieve the GPU enough"
 	whyNoGain     = "no move would gain enough to pay for the pause"

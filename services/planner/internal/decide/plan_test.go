@@ -159,6 +159,10 @@ func TestJobsUnderRunMoveOnlyIfTheyOptIn(t *testing.T) {
 	assert.Equal(t, []string{"run:u/1>n/1"}, s.play(1, l).drain("n/0").moves())
 }
 
+func TestACalmGPUIsReasonEnoughToStay(t *testing.T) {
+	assert.Equal(t, whyCalm, newScene().play(10, layout{"n/0": {"run:u/1": {10, gib}}}).why("run:u/1"))
+}
+
 func TestAWorkloadOnSeveralGPUsStays(t *testing.T) {
 	l := crowded()
 	l["n/2"] = map[string]use{"a": {60, gib}, "b": {10, gib}}
@@ -181,7 +185,7 @@ func TestAnOpenMoveCountsAsMade(t *testing.T) {
 	s := newScene().play(10, l)
 	s.Moves = []Past{{Workload: "b", From: "n/0", To: "n/1", Bytes: 10 * gib, Proposed: s.Now.Add(-5 * time.Minute)}}
 	assert.Empty(t, s.moves())
-	assert.Equal(t, whyCalm, s.why("a"))
+	assert.Equal(t, whyRelieved, s.why("a"))
 }
 
 func TestATrendFromBeforeAMoveDecidesNothing(t *testing.T) {
@@ -198,12 +202,12 @@ func TestHistoryFollowsAWorkloadAndGivesTheOutcome(t *testing.T) {
 	assert.InDelta(t, 0.3, *before.Overload, 1e-6)
 	assert.InDelta(t, 0.5, *before.Workload, 1e-6)
 	move := s.moved("b", "n/0", "n/1", 0).Moves[0]
-	apart := layout{"n/0": {"a": {85, 30 * gib}}, "n/1": {"b": {70, gib}}}
+	apart := layout{"n/0": {"a": {100, 30 * gib}}, "n/1": {"b": {70, gib}, "c": {15, gib}}}
 	_, ready := s.play(29, apart).After(move, s.Now)
 	assert.False(t, ready)
 	after, ready := s.play(1, apart).After(move, s.Now)
 	require.True(t, ready)
-	assert.InDelta(t, 0.05, *after.Overload, 1e-6)
+	assert.InDelta(t, 0.05, *after.Overload, 1e-6, "a workload that fills a GPU by itself is no overload")
 	assert.InDelta(t, 0.7, *after.Workload, 1e-6)
 	assert.EqualValues(t, 10*gib, s.byID["n/1"].tenants[0].peakBytes)
 }
