@@ -1,0 +1,67 @@
+package planner_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
+)
+
+func write(t *testing.T, name, text string) string {
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// crowdedTrace asks for 125% of GPU 0 of two.
+func crowdedTrace(t *testing.T) string {
+	text := "time_s,workload,demand_percent,memory_mib\n"
+	for i := range 10 {
+		text += fmt.Sprintf("%d,a,75,20480\n%[1]d,b,0,1024\n%[1]d,c,50,10240\n", 60*i)
+	}
+	return write(t, "demand.csv", text)
+}
+
+func TestReplayPrintsEachPolicyAndWritesTheMoves(t *testing.T) {
+	t.Parallel()
+	trace, moves := crowdedTrace(t), filepath.Join(t.TempDir(), "moves.csv")
+	assert.Equal(t, `{"policy":"never","lost_demand_percent":20,"moves":0,"refused_moves":0,"over_capacity_samples":0,"overloaded_demand_percent":36}
+{"policy":"default","lost_demand_percent":11,"moves":1,"refused_moves":0,"over_capacity_samples":0,"overloaded_demand_percent":18}
+`, testkit.Output(t, "replay", "migration", trace, "--gpus", "2", "--policy", "never,default", "--json"))
+	testkit.Output(t, "replay", "migration", trace, "--gpus", "2", "--moves", moves)
+	written, err := os.ReadFile(moves)
+	require.NoError(t, err)
+	assert.Equal(t, "time_s,workload,to_gpu\n240,c,1\n", string(written))
+}
+
+func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
+	t.Parallel()
+	call := []string{"replay", "migration", crowdedTrace(t), "--gpus", "2", "--policy", "default", "--json",
+		"--config", write(t, "planner.yaml", "min_migration_size: 1TiB\n")}
+	variable := append([]string{"GPUYARD_MIN_MIGRATION_SIZE=1"}, call...)
+	assert.Contains(t, testkit.Output(t, call...), `"moves":0`)
+	assert.Contains(t, testkit.Output(t, variable...), `"moves":1`)
+	assert.Contains(t, testkit.Output(t, append(variable, "--min-migration-size", "99GiB")...), `"moves":0`)
+}
+
+func TestWrongCallsAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	trace := crowdedTrace(t)
+	for want, args := range map[string][]string{
+		"overload_threshold is 80":   {"planner", "--overload-threshold", "80"},
+		"underutilization_threshold": {"GPUYARD_UNDERUTILIZATION_THRESHOLD=0.9", "planner"},
+		"--window is 1ms":            {"trends", "--window", "1ms"},
+		`unknown policy "best"`:      {"replay", "migration", trace, "--policy", "best"},
+		"either a trace, or --since": {"replay", "migration"},
+		"names the trace itself":     {"replay", "migration", trace, "--moves", trace},
+	} {
+		_, stderr, code := testkit.Run(t, args...)
+		assert.Contains(t, stderr, want)
+		assert.Equal(t, 2, code, want)
+	}
+}
