@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,9 @@ import (
 )
 
 const maxSettingsFile = 64 << 10
+
+// spaces matches the blanks that editors and web pages leave, and YAML does not take as such.
+var spaces = regexp.MustCompile("[\t\u00a0]")
 
 // readSettingsFile returns a file's values as text, by key. JSON is YAML too.
 func readSettingsFile(path string) (map[string]string, error) {
@@ -37,7 +41,7 @@ func readSettingsFile(path string) (map[string]string, error) {
 // parseYAML returns the file's one mapping, which is empty for an empty file.
 func parseYAML(text []byte) (*yaml.Node, error) {
 	root := new(yaml.Node)
-	for decoder := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(text, []byte("\t"), []byte(" ")))); ; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(spaces.ReplaceAll(text, []byte(" ")))); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):

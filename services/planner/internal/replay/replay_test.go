@@ -109,12 +109,13 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 
 func TestBadTracesNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                     "found no header",
-		header + "0,a,1,1\n":                   "two or more values",
-		header + "0,a,NaN,1\n":                 `line 2: demand_percent is "NaN"`,
-		header + "0,a,1,-1\n":                  "line 2: memory_mib",
-		header + "0,a,1,\"1,024\"\n":           "no thousands separator",
-		header + "0,a,1,5,1\n":                 "line 2: it has 5 values",
+		"":                           "found no header",
+		header + "0,a,1,1\n":         "two or more values",
+		header + "0,a,NaN,1\n":       `line 2: demand_percent is "NaN"`,
+		header + "0,a,1,-1\n":        "line 2: memory_mib",
+		header + "0,a,1,\"1,024\"\n": "no thousands separator",
+		header + "0,a,1,5,1\n":       "line 2: it has 5 values",
+		strings.ReplaceAll(header+"0,a,1,23.362\n", ",", ";"): "can be read two ways",
 		header + "0,,1,1\n":                    "workload is empty",
 		header + "0,a,1,1\n0,a,2,1\n":          "line 3: workload \"a\" already has a row",
 		header + "0,a,1,1\n1,a,1,1\n5,a,1,1\n": "line 4: time_s goes from 1 to 5",

@@ -132,14 +132,17 @@ func (t *table) pick(line string) error {
 	return nil
 }
 
-// grouped matches a number whose one comma could as well set off thousands.
-var grouped = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
+// grouped matches a number whose one comma or point could as well set off thousands.
+var grouped = regexp.MustCompile(`^[1-9]\d{0,2}[,.]\d{3}$`)
 
 // number reads a cell that may end in its unit, and may have a decimal comma where that is unambiguous.
 func (t *table) number(name, cell, unit string, most float64) (float64, error) {
 	text := strings.TrimSpace(strings.TrimSuffix(cell, unit))
 	if strings.Count(text, ",") == 1 && !grouped.MatchString(text) {
 		text = strings.Replace(text, ",", ".", 1)
+	}
+	if t.comma == ';' && most > maxPercent && grouped.MatchString(text) { // where semicolons are usual, so are such points
+		return 0, fmt.Errorf("%s is %q, which can be read two ways: save the file with commas between values, and no thousands separator", name, cell)
 	}
 	if v, err := strconv.ParseFloat(text, 64); err == nil && v >= 0 && v <= most {
 		return v, nil
