@@ -27,7 +27,7 @@ func BenchmarkFleet(b *testing.B) {
 	}
 	b.ResetTimer()
 	before := cpuTime(b)
-	testkit.Go(b, func(ctx context.Context) error {
+	stop := testkit.Go(b, func(ctx context.Context) error {
 		return Run(ctx, Config{Bus: conn, Log: slog.New(slog.DiscardHandler)})
 	})
 	for published := 0; published < nodes*b.N; time.Sleep(50 * time.Millisecond) {
@@ -38,11 +38,17 @@ func BenchmarkFleet(b *testing.B) {
 	b.StopTimer()
 	b.ReportMetric(100*(cpuTime(b)-before).Seconds()/60/float64(b.N), "%-of-a-core")
 	time.Sleep(15 * time.Second) // the server lets go of its cache
+	running := heapMiB()
+	stop()
+	b.ReportMetric(running-heapMiB(), "service-heap-MiB")
+}
+
+func heapMiB() float64 {
 	runtime.GC()
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	b.ReportMetric(float64(memory.HeapAlloc)/(1<<20), "heap-MiB")
+	return float64(memory.HeapAlloc) / (1 << 20)
 }
 
 // forgetIDs keeps the server's memory of recent event ids out of the heap that is measured.
