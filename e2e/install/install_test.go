@@ -1,0 +1,121 @@
+// Package install_test installs gpuyard in each documented way, and runs it away from the checkout.
+package install_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/testcontainers/testcontainers-go"
+	tcexec "github.com/testcontainers/testcontainers-go/exec"
+
+	"github.com/gpuyard/gpuyard/internal/stack"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+const demoRuns = "SELECT 'demo ' || 'runs' FROM gpuyard.gpu_samples WHERE simulated LIMIT 1"
+
+func run(t *testing.T, dir string, words ...string) string {
+	t.Helper()
+	cmd := exec.Command(words[0], words[1:]...)
+	cmd.Dir = dir
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%v: %s", words, output)
+	return string(output)
+}
+
+func needPostgres(t *testing.T) {
+	_, err := stack.FindPostgres(0)
+	testkit.Need(t, "PostgreSQL", err)
+}
+
+func TestPackages(t *testing.T) {
+	t.Parallel()
+	deb, tarball := testkit.Packages(t)
+	t.Run("the .deb runs the demo, and is removed whole", func(t *testing.T) { testDeb(t, deb) })
+	t.Run("the tarball's units and completion are valid", func(t *testing.T) { testTarball(t, tarball) })
+}
+
+// testDeb uses PostgreSQL's image as a Debian machine with PostgreSQL and an ordinary user.
+func testDeb(t *testing.T, deb string) {
+	machine, err := testcontainers.Run(t.Context(), testkit.Image(t, "POSTGRES"), testcontainers.WithEntrypoint("sleep", "900"),
+		testcontainers.WithFiles(testcontainers.ContainerFile{HostFilePath: deb, ContainerFilePath: "/gpuyard.deb", FileMode: 0o644}))
+	testcontainers.CleanupContainer(t, machine, testcontainers.StopTimeout(0))
+	require.NoError(t, err)
+	as := func(user, script string) error { return shell(t.Context(), machine, user, script) }
+
+	require.NoError(t, as("root", "dpkg --install /gpuyard.deb && test -s /usr/lib/systemd/system/gpuyard-producer.service"))
+	require.NoError(t, as("postgres", "gpuyard up --demo --history 1m >/tmp/log 2>&1 &"))
+	testkit.Await(t, func() error {
+		return as("postgres", fmt.Sprintf("gpuyard sql %q | grep 'demo runs' || ! cat /tmp/log", demoRuns))
+	})
+	require.NoError(t, as("root", "dpkg --remove gpuyard && ! test -e /usr/bin/gpuyard"))
+}
+
+func shell(ctx context.Context, machine testcontainers.Container, user, script string) error {
+	code, output, err := machine.Exec(ctx, []string{"bash", "-c", script}, tcexec.WithUser(user), tcexec.Multiplexed())
+	if err != nil || code == 0 {
+		return err
+	}
+	text, _ := io.ReadAll(output)
+	return fmt.Errorf("%s: exit status %d: %s", script, code, text)
+}
+
+func testTarball(t *testing.T, tarball string) {
+	_, err := exec.LookPath("systemd-analyze")
+	testkit.Need(t, "systemd-analyze", err)
+	prefix := t.TempDir()
+	run(t, prefix, "tar", "--strip-components=1", "-xzf", tarball)
+	assert.Contains(t, run(t, prefix, "bash", "-c", ". share/bash-completion/completions/gpuyard && complete -p gpuyard"), "__start_gpuyard")
+
+	units, _ := filepath.Glob(filepath.Join(prefix, "lib/systemd/system/*.service"))
+	require.Len(t, units, 3)
+	for _, unit := range units {
+		text, err := os.ReadFile(unit)
+		require.NoError(t, err)
+		moved := strings.ReplaceAll(string(text), "/usr/local/", prefix+"/")
+		require.NoError(t, os.WriteFile(unit, []byte(moved), 0o644))
+		assert.NotContains(t, run(t, prefix, "systemd-analyze", "verify", "--man=no", unit), "gpuyard")
+
+		_, start, _ := strings.Cut(strings.ReplaceAll(moved, "%i", "recorder"), "ExecStart=")
+		start, _, _ = strings.Cut(start, "\n")
+		run(t, prefix, append(strings.Fields(start), "--help")...)
+	}
+}
+
+func TestGoInstallFromAFreshClone(t *testing.T) {
+	t.Parallel()
+	needPostgres(t)
+	testkit.Need(t, "a git checkout", exec.Command("git", "rev-parse", "HEAD").Run())
+	clone, bin := t.TempDir(), t.TempDir()
+	run(t, "", "git", "clone", "--quiet", "../..", clone)
+	run(t, clone, "env", "GOBIN="+bin, "go", "install", "./cmd/gpuyard")
+	require.NoError(t, os.RemoveAll(clone))
+
+	dir := t.TempDir()
+	up := testkit.Command(t, "up", "--demo", "--history", "1m", "--dir", dir)
+	up.Path, up.Dir = filepath.Join(bin, "gpuyard"), bin
+	testkit.StartCommand(t, up)
+	awaitSQL(t, dir, demoRuns, "demo runs")
+}
+
+func awaitSQL(t *testing.T, dir, query, want string) {
+	testkit.Await(t, func() error {
+		if _, err := os.Stat(filepath.Join(dir, "env")); err != nil {
+			return err
+		}
+		if stdout, stderr, _ := testkit.Run(t, "sql", "--env-file", filepath.Join(dir, "env"), query); !strings.Contains(stdout, want) {
+			return fmt.Errorf("no %q in: %s%s", want, stdout, stderr)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package install_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/internal/testkit/fakenvml"
+)
+
+func TestJoiningUp(t *testing.T) {
+	t.Parallel()
+	needPostgres(t)
+	dir, address, config := t.TempDir(), testkit.FreeAddress(t), filepath.Join(t.TempDir(), "gpuyard")
+	start := func() *testkit.Process {
+		up := testkit.Start(t, "up", "--dir", dir, "--nats-listen", address, "--source", "sim")
+		up.AwaitText(address)
+		return up
+	}
+	join := func(invitation string) (stderr string, exitCode int) {
+		cmd := testkit.Command(t, "join", "--config-dir", config)
+		cmd.Stdin = strings.NewReader(invitation)
+		p := testkit.StartCommand(t, cmd)
+		exitCode = p.Wait()
+		return p.Stderr(), exitCode
+	}
+	up := start()
+	invitation := testkit.Output(t, "invite", "--dir", dir, address)
+
+	stderr, exitCode := join(invitation[:len(invitation)/2])
+	assert.Equal(t, 1, exitCode)
+	assert.Contains(t, stderr, "cut short")
+	_, stderr, exitCode = testkit.Run(t, "join", "--config-dir", config, invitation)
+	assert.Equal(t, 2, exitCode)
+	assert.NotContains(t, stderr, strings.TrimSpace(invitation))
+	assert.NoDirExists(t, config)
+
+	stderr, exitCode = join(invitation)
+	require.Zero(t, exitCode, stderr)
+	producer := []string{"producer", "--env-file", filepath.Join(config, "producer.env"), "--node", "joined", "--interval", "200ms"}
+	testkit.Start(t, append(producer, fakenvml.New(t, fakenvml.GPU{}).Flags()...)...)
+	awaitSQL(t, dir, "SELECT gpu_id FROM gpuyard.gpus", "joined/"+fakenvml.UUID(0))
+	assert.Contains(t, testkit.Output(t, "run", "--env-file", filepath.Join(config, "client.env"), "--node", "joined", "--memory", "1G",
+		"--", "printenv", "CUDA_VISIBLE_DEVICES"), fakenvml.UUID(0))
+
+	old := strings.TrimSpace(testkit.Output(t, "secrets", "show", "--dir", dir, "producer"))
+	testkit.Output(t, "secrets", "rotate", "--dir", dir, "producer")
+	require.Zero(t, up.Stop())
+	start()
+	stderr, exitCode = join(invitation)
+	assert.Equal(t, 1, exitCode)
+	assert.Contains(t, stderr, "new invitation")
+	assert.NotContains(t, stderr+up.Stderr()+up.Stdout(), old)
+	kept, err := os.ReadFile(filepath.Join(config, "producer.env"))
+	require.NoError(t, err)
+	assert.Contains(t, string(kept), old, "a failed join must change nothing")
+}
