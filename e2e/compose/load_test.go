@@ -171,7 +171,7 @@ func (l *load) moveJob(ctx context.Context) {
 	if from == "" {
 		return
 	}
-	drain := grants.DrainRequest{GPU: from, UserName: "chaos"}
+	drain := grants.DrainRequest{GPU: machineName + "/" + from, UserName: "chaos"}
 	if _, err := l.operator.Drain(ctx, drain); err == nil {
 		for begun := time.Now(); l.moverGPU() == from && time.Since(begun) < 20*time.Second && retry.Sleep(ctx, time.Second); {
 			continue
