@@ -48,7 +48,7 @@ func BenchmarkFootprint(b *testing.B) {
 	require.Equal(b, 200, strings.Count(scrape(b, address), "\ngpuyard_workload_processes{"), "it measured all the while")
 }
 
-func setting(b *testing.B, name string, fallback time.Duration) time.Duration {
+func setting(b testing.TB, name string, fallback time.Duration) time.Duration {
 	if os.Getenv(name) == "" {
 		return fallback
 	}

@@ -1,0 +1,21 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestClockSkewLeavesOutTheRoundTrip(t *testing.T) {
+	asked := time.Unix(1e9, 0)
+	for offset, want := range map[time.Duration]string{
+		2 * time.Second:  "ok within a second of NATS",
+		6 * time.Second:  "warn 3s behind NATS",
+		-2 * time.Second: "warn 2s ahead of NATS",
+		-time.Hour:       "fail 1h ahead of NATS",
+	} {
+		f := clockFinding("NATS", asked, asked.Add(3*time.Second), asked.Add(offset))
+		assert.Contains(t, string(f.Verdict)+" "+f.Detail, want)
+	}
+}
