@@ -39,7 +39,7 @@ func startChild(library string) (*child, error) {
 	defer theirReplies.Close()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{childName, library}, SysProcAttr: childAttributes,
-		Env:    append(os.Environ(), "GOMAXPROCS=1", "GOGC=50"),
+		Env:    append(os.Environ(), "GOMAXPROCS=1"),
 		Stderr: os.Stderr, ExtraFiles: []*os.File{theirRequests, theirReplies},
 	}
 	if err := cmd.Start(); err != nil {

@@ -3,10 +3,12 @@
 package nvml
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -23,6 +25,7 @@ func init() {
 		// A service manager signals every process of a unit; the parent decides when this one ends.
 		signal.Ignore(syscall.SIGTERM, syscall.SIGINT)
 		_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // or ps would show "exe"
+		_ = syscall.SetNonblock(3, true)                          // so that the runtime sleeps between requests
 		serve(os.Args[1], os.NewFile(3, "requests"), os.NewFile(4, "replies"))
 		os.Exit(0)
 	}
@@ -32,7 +35,7 @@ func init() {
 func serve(library string, in, out *os.File) {
 	requests := make(chan request)
 	go func() {
-		s := &session{encoder: json.NewEncoder(out)}
+		s := &session{out: &replies{pipe: out}}
 		for req := range requests {
 			s.answer(library, req)
 		}
@@ -47,27 +50,30 @@ func serve(library string, in, out *os.File) {
 }
 
 type session struct {
-	encoder *json.Encoder
-	lib     *library
+	out *replies
+	lib *library
 }
 
 func (s *session) answer(path string, req request) {
+	if s.lib != nil {
+		defer s.out.hold()()
+	}
 	count, failure := s.count(path)
 	if failure != nil {
-		s.send(reply{Failure: failure})
+		s.out.send(reply{Failure: failure})
 		return
 	}
 	last := reply{Driver: &s.lib.driver}
 	for _, step := range steps(count, req.Skip) {
 		last.Next = &step
-		s.send(last)
+		s.out.send(last)
 		if step == stepEvents {
 			last = reply{XIDs: s.lib.xids()}
 		} else {
 			last = reply{Card: s.lib.read(step, time.Duration(req.WindowUS)*time.Microsecond)}
 		}
 	}
-	s.send(last)
+	s.out.send(last)
 }
 
 func (s *session) count(path string) (count int, failure *Error) {
@@ -79,9 +85,33 @@ func (s *session) count(path string) (count int, failure *Error) {
 	return s.lib.count()
 }
 
-func (s *session) send(r reply) {
-	if s.encoder.Encode(r) != nil {
-		os.Exit(1)
+// replies is the pipe to the parent. Waking the parent costs more than reading a card, so a quick pass is sent whole.
+// A slow one is sent step by step, and so is a child's first: after a crash, that is the pass that names the card.
+type replies struct {
+	pipe    *os.File
+	mu      sync.Mutex
+	held    bytes.Buffer
+	holding bool
+}
+
+const quickPass = 100 * time.Millisecond
+
+func (r *replies) hold() (release func()) {
+	r.update(func() { r.holding = true })
+	flush := func() { r.update(func() { r.holding = false }) }
+	slow := time.AfterFunc(quickPass, flush)
+	return func() { slow.Stop(); flush() }
+}
+
+func (r *replies) send(answer reply) {
+	r.update(func() { _ = json.NewEncoder(&r.held).Encode(answer) }) // every number in it is finite
+}
+
+func (r *replies) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if change(); !r.holding {
+		_, _ = r.held.WriteTo(r.pipe) // if the parent has gone, serve ends the process
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 const (
 	maxRetryDelay = 30 * time.Second
 	// maxFailures bounds the children that one Read loses, and so the time that it takes.
-	maxFailures = 3
+	maxFailures = 4
 )
 
 // Reading is one pass over the cards. A card that could not be named has only its index.
@@ -112,7 +112,7 @@ func (s *Supervisor) attempt(ctx context.Context, r *Reading) (err error) {
 	if err == nil {
 		return nil
 	}
-	// A child that was killed between two reads says nothing about the driver.
+	// A child that ended without a word names no culprit. The first pass of the next one will, if there is one.
 	if fresh || step != stepDriver || !errors.Is(err, errEnded) {
 		s.note(step, err, s.main)
 	}

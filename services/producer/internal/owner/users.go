@@ -29,7 +29,7 @@ func (u *users) load() {
 	}
 	u.names, u.homes, u.expiry = map[int]string{}, map[string]string{}, time.Now().Add(usersLife)
 	passwd := u.proc.Read(1, "root/etc/passwd")
-	if passwd == nil {
+	if len(passwd) == 0 {
 		passwd = proc.ReadFile("/etc/passwd")
 	}
 	for line := range strings.Lines(string(passwd)) {

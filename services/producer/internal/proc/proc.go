@@ -4,14 +4,14 @@ package proc
 
 import (
 	"bytes"
-	"io"
-	"os"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 	"unicode"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -31,29 +31,52 @@ func (fs FS) Path(pid int, name string) string {
 // Read returns up to 1 MiB of a process's file.
 func (fs FS) Read(pid int, name string) []byte { return ReadFile(fs.Path(pid, name)) }
 
-// ReadFile returns up to 1 MiB of a regular file. A process's root is its owner's to arrange, so a pipe there is not waited for.
-func ReadFile(path string) []byte {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+// ReadFile returns up to 1 MiB of a regular file. A process's root is its owner's to arrange, so a pipe there is not
+// waited for. It and Names use bare descriptors, since an os.File doubles the system calls.
+func ReadFile(path string) (text []byte) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+	defer unix.Close(fd)
+	var info unix.Stat_t
+	if unix.Fstat(fd, &info) != nil || info.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil
 	}
-	text, _ := io.ReadAll(io.LimitReader(f, maxFile))
+	for len(text) < maxFile {
+		text = slices.Grow(text, 512)
+		n, err := unix.Read(fd, text[len(text):min(cap(text), maxFile)])
+		if n <= 0 && !errors.Is(err, unix.EINTR) {
+			break
+		}
+		text = text[:len(text)+max(n, 0)]
+	}
 	return text
 }
 
 // Names lists a folder, in no order.
-func Names(dir string) []string {
-	f, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	names, _ := f.Readdirnames(-1)
+func Names(dir string) (names []string) {
+	eachEntry(dir, func(_ int, name string) { names = append(names, name) })
 	return names
+}
+
+func eachEntry(dir string, visit func(dirFD int, name string)) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	var buffer [8192]byte
+	for {
+		n, err := unix.ReadDirent(fd, buffer[:])
+		if n <= 0 && !errors.Is(err, unix.EINTR) {
+			return
+		}
+		_, _, names := unix.ParseDirent(buffer[:max(n, 0)], -1, nil)
+		for _, name := range names {
+			visit(fd, name)
+		}
+	}
 }
 
 // Numbers lists the entries of a folder whose names are numbers, in order.
@@ -79,13 +102,13 @@ type Stat struct {
 
 // Stat reads a process's stat file. It runs often, so it keeps to three system calls.
 func (fs FS) Stat(pid int) (Stat, bool) {
-	fd, err := syscall.Open(fs.Path(pid, "stat"), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	fd, err := unix.Open(fs.Path(pid, "stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return Stat{}, false
 	}
-	defer syscall.Close(fd)
+	defer unix.Close(fd)
 	var buffer [1024]byte
-	n, _ := syscall.Read(fd, buffer[:])
+	n, _ := unix.Read(fd, buffer[:])
 	return parseStat(pid, buffer[:max(n, 0)])
 }
 
@@ -129,14 +152,14 @@ func (fs FS) Environment(pid int, names ...string) map[string]string {
 	return found
 }
 
-// Links calls visit with each open file's number and target.
+// Links calls visit with each open file's number and the start of its target.
 func (fs FS) Links(pid int, visit func(fd, target string)) {
-	dir := fs.Path(pid, "fd/")
-	for _, fd := range Names(dir) {
-		if target, err := os.Readlink(dir + fd); err == nil {
-			visit(fd, target)
+	target := make([]byte, 64) // enough for a socket or a device
+	eachEntry(fs.Path(pid, "fd"), func(dir int, fd string) {
+		if n, err := unix.Readlinkat(dir, fd, target); err == nil {
+			visit(fd, string(target[:n]))
 		}
-	}
+	})
 }
 
 // BootID is new at each boot. It is empty if unknown.
