@@ -192,7 +192,8 @@ func checkKernelLog(c Config) Finding {
 		return Finding{"kernel log", Warn, err.Error() + "; NVML alone can miss XIDs 79, 119 and 120",
 			"run with CAP_SYSLOG and access to /dev/kmsg, or name a syslog file with --kernel-log"}
 	}
-	return Finding{"kernel log", OK, fmt.Sprintf("%s holds %d XIDs", c.KernelLog, len(lines)), ""}
+	last, _ := reader.Poll(time.Now()) // a last line that has no end
+	return Finding{"kernel log", OK, fmt.Sprintf("%s holds %d XIDs", c.KernelLog, len(lines)+len(last)), ""}
 }
 
 var sourceAdvice = map[string]string{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
+	"github.com/gpuyard/gpuyard/services/producer/internal/drm"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
 	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
 	"github.com/gpuyard/gpuyard/services/producer/internal/kube"
@@ -30,9 +31,10 @@ type node struct {
 	owners  *owner.Resolver
 	tracker *health.Tracker
 
-	lastTick time.Time
-	lastView owner.View
-	problems map[string]string // the last that was logged, by subject
+	expectNVML bool // so its absence is worth a warning, though other cards answer
+	lastTick   time.Time
+	lastView   owner.View
+	problems   map[string]string // the last that was logged, by subject
 }
 
 func newNode(c Config, out *output) *node {
@@ -40,7 +42,7 @@ func newNode(c Config, out *output) *node {
 	if c.KernelLog != "" && c.Source != SourceDRM {
 		n.kernel = kernlog.New(c.KernelLog, proc.FS(c.ProcRoot))
 	}
-	n.tracker = n.loadState()
+	n.tracker, n.expectNVML = n.loadState(), c.NVMLLibrary != nvml.DefaultLibrary || drm.HasNVIDIA(c.SysfsRoot)
 	return n
 }
 
@@ -72,8 +74,8 @@ func (n *node) tick(ctx context.Context) error {
 	cards := n.tracker.Complete(r.Cards, r.outages())
 	faults := n.tracker.XIDs(n.Node, now, xidWindow+2*n.Interval, cards, n.kernelLines(now), r.XIDs)
 	statuses, changes := n.tracker.Observe(now, cards)
-	n.saveState() // before the faults go out, so that a restart gives an XID the same time
 	view := n.owners.Resolve(ctx, now, cardsOf(statuses))
+	n.saveState() // just before the faults go out, so that a restart gives an XID the same time
 	for _, f := range append(faults, changes...) {
 		n.report(f, view)
 	}
@@ -152,7 +154,7 @@ func (n *node) review(r reading, cards []card.Card) error {
 		return problem // and Run ends with it
 	}
 	n.note("not measuring", problem)
-	if len(cards) > 0 && (!nvml.Absent(r.nvmlErr) || n.NVMLLibrary != nvml.DefaultLibrary) {
+	if len(cards) > 0 && (!nvml.Absent(r.nvmlErr) || n.expectNVML) {
 		n.note("cannot read NVIDIA cards", r.nvmlErr)
 	}
 	for _, source := range n.owners.Sources() {

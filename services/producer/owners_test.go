@@ -125,6 +125,20 @@ func TestADaemonThatHangsOrFailsHoldsUpNothing(t *testing.T) {
 	assert.Equal(t, []string{"docker:root/late@111111111111 root python null"}, owners(r.expect(allocations, "null")))
 }
 
+func TestARenamedContainerStaysOneWithItsAllocation(t *testing.T) {
+	r, name := newRig(t, using(10)), atomic.Pointer[string]{}
+	name.Store(new("old"))
+	r.DockerSocket = serveSocket(t, func(w http.ResponseWriter, request *http.Request) {
+		dockerOf(t, container{containerID("1"), *name.Load(), "",
+			`"State":{"Pid":10},"Config":{"Env":["NVIDIA_VISIBLE_DEVICES=0"]},"HostConfig":{"Runtime":"nvidia"}`})(w, request)
+	})
+	r.spawn(process{pid: 10, cgroup: "/docker/" + containerID("1")})
+	r.start().expect(owners, "docker:root/old@111111111111 root python null")
+	name.Store(new("new"))
+	m := r.expect(allocations, "[{docker:root/new@111111111111 docker}]")
+	assert.Equal(t, []string{"docker:root/new@111111111111 root python null"}, owners(m))
+}
+
 func TestAJobUnderRunHasOneNameEverywhere(t *testing.T) {
 	r := newRig(t, using(10, 11, 13, 20, 21))
 	granted := []string{"GPUYARD_GRANT_ID=g1", "GPUYARD_JOB_ID=j1"}

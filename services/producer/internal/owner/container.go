@@ -27,7 +27,7 @@ func (r *Resolver) containerOwner(at place, pid int) Owner {
 	}
 	user := cmp.Or(r.claimedUser(c), r.userOf(c.PID, at), r.userOf(pid, at))
 	o := newOwner(at.kind, user, proc.Text(cmp.Or(name, "container"))+"@"+at.id[:min(len(at.id), markLength)], user)
-	o.Labels, o.guessed = r.picked(c.Labels), !listed && name == ""
+	o.Labels, o.guessed = r.picked(c.Labels), !listed && (name == "" || !r.containers.status(SourceDocker).Off)
 	grant := proc.Text(cmp.Or(c.Labels[labelGrant], c.Grant))
 	if grant == "" {
 		return o

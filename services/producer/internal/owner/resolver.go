@@ -41,12 +41,13 @@ type Process struct {
 	Owner
 	Program string
 
-	stat    proc.Stat
-	watch   *proc.Watch
-	place   place
-	card    card.Identity
-	due     time.Time // for naming it again; zero while it is new
-	sockets socketSet
+	stat     proc.Stat
+	watch    *proc.Watch
+	place    place
+	card     card.Identity
+	due      time.Time // for naming it again; zero while it is new
+	listedAs string    // its container's name when it was named
+	sockets  socketSet
 }
 
 // View is the node at one tick.
@@ -108,7 +109,7 @@ func (r *Resolver) Resolve(ctx context.Context, now time.Time, cards []card.Card
 	arrived := r.track(cards)
 	r.ask(ctx, now, arrived)
 	for _, p := range r.processes {
-		if !now.Before(p.due) {
+		if !now.Before(p.due) || p.listedAs != r.containers.value[p.place.id].Name() {
 			r.name(p, now)
 		}
 	}
@@ -173,13 +174,15 @@ func (r *Resolver) ask(ctx context.Context, now time.Time, arrived map[kind]bool
 	}
 }
 
-// name names a process. A pod's labels can change, so pods are named again from time to time; other names are final.
+// name names a process. A pod's labels can change, so pods are named again from time to time.
 func (r *Resolver) name(p *Process, now time.Time) {
 	if _, alive := r.Proc.Stat(p.stat.PID); !alive && !p.due.IsZero() {
 		return
 	}
-	p.Program = r.program(p.stat)
-	p.Owner = r.ownerOf(p)
+	p.Program, p.listedAs = r.program(p.stat), r.containers.value[p.place.id].Name()
+	if o := r.ownerOf(p); !o.guessed || p.guessed || p.due.IsZero() {
+		p.Owner = o
+	}
 	switch {
 	case p.guessed:
 		p.due = now.Add(r.Refresh)
