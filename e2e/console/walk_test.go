@@ -2,7 +2,6 @@ package console
 
 import (
 	"net/url"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
-	"github.com/gpuyard/gpuyard/internal/envfile"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -42,18 +40,15 @@ func report(t *testing.T, b *bus.Bus, percent events.Percent, workloads ...strin
 
 func TestTheDemoInChromium(t *testing.T) {
 	t.Parallel()
-	b, dir := newBrowser(t), t.TempDir()
-	up := testkit.Start(t, "up", "--demo", "--dir", dir, "--database-url", testkit.Database(t), "--console-token", token)
-	up.AwaitText("gpuyard is ready")
-	env, err := envfile.Load(filepath.Join(dir, "env"))
-	require.NoError(t, err)
-	home := env["GPUYARD_CONSOLE_URL"]
+	b := newBrowser(t)
+	up := testkit.Up(t, t.TempDir(), "--demo", "--console-token", token)
+	home := up.ConsoleURL
 
 	signIn(b, home)
 	walk(b, home)
 	useAChart(b, home)
 	useTheKeyboard(b, home)
-	watchNamesStayText(b, home, testkit.Connect(t, env["GPUYARD_NATS_URL"]))
+	watchNamesStayText(b, home, testkit.Connect(t, up.NATSURL))
 	assert.Empty(t, b.logged())
 
 	up.Stop()
@@ -81,7 +76,7 @@ func stops() []stop {
 	const drawn, row = ".plot .stroke", "tbody tr"
 	all := []stop{
 		{"fleet", "/", nil, ".tile", []string{"Simulated", "Needs attention", "GPUs used and allocated"}},
-		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79"}},
+		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79", "running out of memory"}},
 		{"gpu", "/attention", []string{`.attention a:has([title*="XID 79"])`}, ".mark.fault", []string{"XID 79", "Temperature"}},
 		{"node", "/", []string{".node h3 a"}, drawn, []string{"Largest owners"}},
 		{"owners", "/owners", nil, ".gauge rect", []string{"Used against allocated", "did no work"}},
@@ -96,9 +91,7 @@ func stops() []stop {
 		{"reports", "/reports", nil, ".catalog a", nil},
 	}
 	for _, r := range query.Reports() {
-		if r.Name != "gaps" { // the demo's history has none
-			all = append(all, stop{"report-" + r.Name, "/reports", []string{`a[href="/reports/` + r.Name + `"]`}, row, []string{"CSV"}})
-		}
+		all = append(all, stop{"report-" + r.Name, "/reports", []string{`a[href="/reports/` + r.Name + `"]`}, row, []string{"CSV"}})
 	}
 	return all
 }

@@ -68,6 +68,18 @@ func (db *DB) ListHolders(ctx context.Context, l Listing) ([]HolderEntry, error)
 		GROUP BY workload ORDER BY allocated_hours DESC NULLS LAST, workload`+onePage, l)
 }
 
+// LongestInterval returns the longest time that one sample of a GPU, a node or a workload's GPUs stands for. It reads raw samples.
+func (db *DB) LongestInterval(ctx context.Context, l Listing) (time.Duration, error) {
+	rows, err := list[struct{ MS int64 }](ctx, db, `
+		SELECT least(coalesce(max(interval_ms), 0), 3600000) AS ms FROM gpuyard.gpu_samples
+		WHERE`+inRange+`AND (@gpu = '' OR gpu_id = @gpu) AND (@node = '' OR node = @node)
+		  AND (@workload = '' OR gpu_id = ANY (ARRAY(SELECT unnest(gpu_ids) FROM gpuyard.workloads WHERE workload = @workload)))`, l)
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(rows[0].MS) * time.Millisecond, nil
+}
+
 // FaultEntry is something that went wrong, or came right again.
 type FaultEntry struct {
 	Time                time.Time

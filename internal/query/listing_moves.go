@@ -5,23 +5,17 @@ import (
 	"time"
 )
 
-// MoveEntry is a step of a move. Each step repeats all that is known of the move.
+// MoveEntry is a move at its latest step.
 type MoveEntry struct {
-	Time                                             time.Time
-	MigrationID, Step                                string
-	Workload, FromGPUID, ToGPUID                     string
-	Policy, Cause, Reason, GrantID, Executor, Detail *string
-	MemoryBytes                                      *int64
-	PredictedGainPercent, MeasuredGainPercent        *float64
-	PredictedCostSeconds, MeasuredCostSeconds        *float64
-	Advice, Simulated                                bool
+	Time                                      time.Time // of its proposal
+	MigrationID, Step                         string
+	Workload, FromGPUID, ToGPUID              string
+	Cause                                     *string
+	PredictedGainPercent, MeasuredGainPercent *float64
+	Advice, Simulated                         bool
 }
 
 const (
-	moveEntry = `migration_id, step, coalesce(workload, '') AS workload, coalesce(from_gpu_id, '') AS from_gpu_id, coalesce(to_gpu_id, '') AS to_gpu_id,
-		policy, cause, reason, grant_id, executor, detail, memory_bytes, predicted_gain_percent, measured_gain_percent,
-		predicted_cost_seconds, measured_cost_seconds, advice, simulated`
-
 	// moveStepRank orders steps that share a time.
 	moveStepRank = `array_position('{proposed,started,expired,failed,done,measured}', step)`
 
@@ -34,10 +28,12 @@ const (
 		ORDER BY migration_id, time DESC, ` + moveStepRank + ` DESC) `
 )
 
-// ListMoves returns each move's latest step, dated at its proposal, the latest first. State is advice, pending, done or failed.
+// ListMoves returns moves, the latest first. State is advice, pending, done or failed.
 func (db *DB) ListMoves(ctx context.Context, l Listing) ([]MoveEntry, error) {
 	return list[MoveEntry](ctx, db, latestMoveSteps+`
-		SELECT began AS time, `+moveEntry+` FROM latest
+		SELECT began AS time, migration_id, step, coalesce(workload, '') AS workload, coalesce(from_gpu_id, '') AS from_gpu_id,
+		       coalesce(to_gpu_id, '') AS to_gpu_id, cause, predicted_gain_percent, measured_gain_percent, advice, simulated
+		FROM latest
 		WHERE`+inDataset+`AND (@state = '' OR state = @state) AND (@workload = '' OR workload = @workload)
 		  AND (@gpu = '' OR @gpu IN (from_gpu_id, to_gpu_id)) AND (@node = '' OR @node IN (node, to_node))
 		  AND`+mentions("migration_id, workload, from_gpu_id, to_gpu_id, cause")+`
@@ -62,10 +58,4 @@ func (db *DB) SumMoves(ctx context.Context, l Listing) ([]MoveTotals, error) {
 		       avg(measured_gain_percent) FILTER (WHERE predicted_gain_percent IS NOT NULL) AS measured_gain_percent,
 		       avg(measured_cost_seconds) AS cost_seconds, simulated
 		FROM latest GROUP BY simulated`, l)
-}
-
-// ListMoveSteps returns a move's last steps, the latest first.
-func (db *DB) ListMoveSteps(ctx context.Context, id string, limit int) ([]MoveEntry, error) {
-	return collect[MoveEntry](ctx, db, `SELECT time, `+moveEntry+` FROM gpuyard.migrations
-		WHERE migration_id = $1 ORDER BY time DESC, `+moveStepRank+` DESC LIMIT $2`, id, limit)
 }

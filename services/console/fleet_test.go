@@ -54,6 +54,21 @@ func inOrder(t *testing.T, text string, parts ...string) {
 	}
 }
 
+func TestAChangeOfPaceIsNoGap(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	past := history("n1", now.Add(-10*time.Minute), 2*time.Hour, busy(50, "slurm:a/1"))
+	for at := now; at.After(now.Add(-10 * time.Minute)); at = at.Add(-5 * time.Second) {
+		past = append(past, tick("n1", at, 5*time.Second, busy(50, "slurm:a/1")))
+	}
+	s := start(t, console.Config{}, past)
+	for _, path := range []string{"/gpu?id=n1/GPU-0", "/node?name=n1", "/workload?id=slurm:a/1", "/owners?by=user"} {
+		page := s.shows(t, path+"&range=1h", "Used").body
+		assert.Contains(t, page, `class="stroke"`, path)
+		assert.NotContains(t, page, `class="gap"`, path)
+	}
+}
+
 func TestSimulatedAndRealAreNeverSummed(t *testing.T) {
 	t.Parallel()
 	now := time.Now()

@@ -42,8 +42,8 @@ func story(t *testing.T, name string, now time.Time) []events.Event {
 	all = append(all, granted, grant("grant-staged", events.GrantQueued, at), grant("grant-waits", events.GrantQueued, now.Add(-48*time.Hour)),
 		grant("grant-refused", events.GrantRefused, at), grant("grant-old", events.GrantRefused, now.Add(-48*time.Hour)), grant("", events.GrantDrained, at),
 		&events.Fault{Envelope: source.Next(events.TypeFault, at), Node: name, GPUID: &from, Kind: events.FaultXID, Class: events.ClassHardware, Detail: name, Workload: &name})
-	for _, step := range []events.MigrationStep{events.StepProposed, events.StepDone, events.StepMeasured} {
-		m := &events.Migration{Envelope: source.Next(events.TypeMigration, at), Node: name, ToNode: name, MigrationID: "move-one", Step: step, Workload: name,
+	for i, step := range []events.MigrationStep{events.StepProposed, events.StepDone, events.StepMeasured} {
+		m := &events.Migration{Envelope: source.Next(events.TypeMigration, at.Add(time.Duration(i)*time.Second)), Node: name, ToNode: name, MigrationID: "move-one", Step: step, Workload: name,
 			FromGPUID: from, ToGPUID: to, Cause: events.CauseLoad, Policy: name, Reason: name, Executor: &name, PredictedGainPercent: new(18.0)}
 		if all = append(all, m); step == events.StepMeasured {
 			m.MeasuredGainPercent = new(21.0)
@@ -110,6 +110,15 @@ func TestPages(t *testing.T) {
 		s.shows(t, "/owners", " "+formula+" 0.6 ")
 	})
 
+	t.Run("columns sort both ways", func(t *testing.T) {
+		for path, order := range map[string][]string{
+			"/owners?sort=-used": {formula, markup}, "/owners?sort=used": {markup, formula}, "/owners?sort=-name": {formula, markup},
+			"/reports/usage?sort=-used_gpu_hours": {formula, markup}, "/reports/usage?sort=used_gpu_hours": {markup, formula},
+		} {
+			inOrder(t, s.get(t, path).text(), order...)
+		}
+	})
+
 	t.Run("grants", func(t *testing.T) {
 		list := s.shows(t, "/grants", "Held 1 12 GiB in all Waiting 1", "Refused 1 ", "Median wait 1.5 s").text()
 		inOrder(t, list, "grant-wa Queued", "grant-st in stages Granted", "grant-re Refused")
@@ -123,7 +132,7 @@ func TestPages(t *testing.T) {
 		s.shows(t, "/routing?page=2", "Arrived request-9 Done")
 		s.shows(t, "/routing?state=slowest", "Arrived request-0 Done")
 		s.shows(t, "/routing?state=failed", "Nothing matches")
-		s.shows(t, "/request?id=request-7", "First token 153 ms", "runner-up")
+		s.shows(t, "/request?id=request-7", "Until the first token 153 ms Until the end 747 ms", "runner-up")
 	})
 
 	t.Run("moves", func(t *testing.T) {

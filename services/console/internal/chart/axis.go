@@ -33,7 +33,7 @@ func (u Unit) roundUp(v float64) float64 {
 		return 1024 * u.roundUp(v/1024)
 	}
 	decade := math.Pow(10, math.Floor(math.Log10(v)))
-	for _, factor := range []float64{1, 2, 2.5, 5} {
+	for _, factor := range []float64{1, 2, 2.5, 3, 4, 5} {
 		if factor*decade >= v {
 			return factor * decade
 		}

@@ -22,7 +22,7 @@ type Chart struct {
 	Max      float64 // the top of the axis, such as a GPU's memory; 0 fits the data
 	Series   []Series
 	Marks    []Mark
-	Sparse   bool // an empty step means that nothing happened, so it is not shaded as unmeasured
+	GapName  string // what a step with no value means; with none, such steps are not shaded
 }
 
 // Series is one line. Values[i] covers the step that starts at From + i*Step, and is NaN where nothing was measured.
@@ -35,7 +35,7 @@ type Series struct {
 // Mark is something that happened at a moment, such as a fault or a move.
 type Mark struct {
 	Time  time.Time
-	Kind  string // CSS class: "fault", "move" or "note"
+	Kind  string // CSS class: "fault", "warn", "move" or "note"
 	Label string
 	Link  string
 }
@@ -47,6 +47,7 @@ type Plot struct {
 	Empty   bool
 	Lines   []Line
 	Gaps    []Band
+	GapName string
 	XTicks  []Tick
 	YTicks  []Tick
 	Marks   []PlacedMark
@@ -86,7 +87,7 @@ func (c Chart) steps() int { return int((c.To.Sub(c.From) + c.Step - 1) / c.Step
 func (c Chart) Layout() Plot {
 	peak, measured := c.peak()
 	top, yTicks := c.Unit.axis(peak, c.Max)
-	p := Plot{Title: c.Title, Empty: !measured, XTicks: c.timeTicks(), YTicks: yTicks, Marks: c.placeMarks()}
+	p := Plot{Title: c.Title, Empty: !measured, GapName: c.GapName, XTicks: c.timeTicks(), YTicks: yTicks, Marks: c.placeMarks()}
 	if !measured {
 		p.Summary, p.YTicks = c.Title+": nothing was measured in this range", nil
 		return p
@@ -137,14 +138,14 @@ func (c Chart) line(s Series, top float64) Line {
 	return Line{Name: s.Name, Style: s.Style, Stroke: stroke.String(), Fill: fill.String()}
 }
 
-// gaps are the stretches in which no series has a value. The last step alone is none: it may still be on its way.
+// gaps are the stretches in which no series has a value. The first or last step alone is none, as the range may hold only a sliver of it.
 func (c Chart) gaps() []Band {
-	if c.Sparse {
+	if c.GapName == "" {
 		return nil
 	}
 	var bands []Band
 	for _, r := range runs(c.steps(), c.unmeasured) {
-		if r.first < c.steps()-1 {
+		if r.end > 1 && r.first < c.steps()-1 {
 			bands = append(bands, Band{X: percent(c.edge(r.first)), Width: percent(c.edge(r.end) - c.edge(r.first))})
 		}
 	}

@@ -22,7 +22,7 @@ var (
 
 func minutes(values ...float64) Chart {
 	return Chart{
-		From: start, To: start.Add(time.Duration(len(values)) * time.Minute), Step: time.Minute,
+		From: start, To: start.Add(time.Duration(len(values)) * time.Minute), Step: time.Minute, GapName: "Not measured",
 		Unit: Unit{Format: show.Percent}, Max: 100, Series: []Series{{Name: "busy", Style: "c1 area", Values: values}},
 	}
 }
@@ -43,7 +43,7 @@ func TestUnmeasuredTimeIsAGapAndZeroIsALine(t *testing.T) {
 	assert.Equal(t, "0%|||50%|100%", r.Series[0].Values)
 
 	assert.True(t, minutes(none, none).Layout().Empty)
-	assert.Empty(t, minutes(1, 2, none).Layout().Gaps, "the step in progress is no gap")
+	assert.Empty(t, minutes(none, 2, none).Layout().Gaps, "a part of a step at either end is no gap")
 }
 
 func TestSetIgnoresWhatIsUnknownOrOutside(t *testing.T) {

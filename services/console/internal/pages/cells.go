@@ -2,6 +2,7 @@ package pages
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 	"time"
 
@@ -75,7 +76,7 @@ func (v *visit) idCell(path, id string) ui.Cell {
 
 func (v *visit) gpuCell(id string) ui.Cell { return v.linkCell(v.gpuName(id), "/gpu", "id", id) }
 
-// gpusCell links to the one GPU, or to the node of several.
+// gpusCell links to the first GPU, and counts the others.
 func (v *visit) gpusCell(ids []string) ui.Cell {
 	if len(ids) < 2 {
 		return v.gpuCell(strings.Join(ids, ""))
@@ -94,6 +95,21 @@ func (v *visit) gpuName(id string) string {
 		return place(g)
 	}
 	return id
+}
+
+var gpuIDLike = regexp.MustCompile(`(GPU )?[^\s(/]+/[\w:.-]*\w`)
+
+// named puts the names that people know GPUs by in place of their ids.
+func (v *visit) named(sentences ...string) []string {
+	for i, sentence := range sentences {
+		sentences[i] = gpuIDLike.ReplaceAllStringFunc(sentence, func(match string) string {
+			if id := strings.TrimPrefix(match, "GPU "); v.gpuName(id) != id {
+				return v.gpuName(id)
+			}
+			return match
+		})
+	}
+	return sentences
 }
 
 func place(g *live.GPU) string { return g.Node + " · " + g.Name() }
@@ -152,7 +168,7 @@ func (v *visit) stateTabs(labels ...string) (state string, tabs []ui.Link, err e
 }
 
 func (v *visit) filters(prompt string, tabs []ui.Link) ui.Filters {
-	return ui.Filters{Tabs: [][]ui.Link{tabs}, Prompt: prompt, Text: v.text(), Keep: v.keep("q")}
+	return ui.Filters{Tabs: tabs, Prompt: prompt, Text: v.text(), Keep: v.keep("q")}
 }
 
 func (v *visit) noMatch() ui.Empty {

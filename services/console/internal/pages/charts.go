@@ -24,12 +24,12 @@ type plotter struct {
 }
 
 // newPlotter takes the step that the database granted, which may be coarser than the one asked for.
-func newPlotter(w window, points []query.SeriesPoint, marks []chart.Mark) plotter {
+func newPlotter(w window, points []query.SeriesPoint, simulated bool, marks []chart.Mark) plotter {
 	step := w.step()
 	if len(points) > 0 {
-		step = time.Duration(points[0].StepSeconds) * time.Second
+		step = stepOf(points[0])
 	}
-	p := plotter{blank: w.chart(step), points: points}
+	p := plotter{blank: w.chart(step), points: only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated })}
 	p.blank.Marks = marks
 	return p
 }
@@ -91,15 +91,11 @@ func (s *site) past(v *visit, of subject, simulated bool) (plotter, []happening,
 		return plotter{}, nil, err
 	}
 	all, err := s.happenings(v, of, simulated)
-	return newPlotter(v.span, only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated }), marksOf(all)), all, err
-}
-
-// showLastSeen moves the default range back to the day before something was last seen, if that was long ago.
-func (v *visit) showLastSeen(seen time.Time) {
-	if v.param("range")+v.param("from")+v.param("to") == "" && !seen.IsZero() && v.now.Sub(seen) > day {
-		v.params.Set("from", seen.Add(-day).UTC().Format(time.RFC3339))
-		v.params.Set("to", seen.Add(time.Minute).UTC().Format(time.RFC3339))
+	plot := newPlotter(v.span, points, simulated, marksOf(all))
+	if of.workload != "" { // it may have been off the GPUs, or they unmeasured
+		plot.blank.GapName = "Not seen"
 	}
+	return plot, all, err
 }
 
 // fixed is for a page with no range of its own, whose charts cannot be zoomed.
@@ -109,7 +105,30 @@ func (p plotter) fixed() plotter {
 }
 
 // readSeries reads whole steps from the first on, so that the chart's left edge is as true as the rest.
+// Where a stretch was sampled less often than the step, it reads again at that pace, so that no false gaps show.
 func readSeries(ctx context.Context, db *query.DB, w window, of subject) ([]query.SeriesPoint, error) {
-	step := w.step()
-	return db.Series(ctx, query.SeriesOptions{Since: w.chart(step).From, Until: w.to, Step: step, GPUID: of.gpu, Node: of.node, Workload: of.workload})
+	read := func(step time.Duration) ([]query.SeriesPoint, error) {
+		return db.Series(ctx, query.SeriesOptions{Since: w.chart(step).From, Until: w.to, Step: step, GPUID: of.gpu, Node: of.node, Workload: of.workload})
+	}
+	points, err := read(w.step())
+	if err != nil || !patchy(points) {
+		return points, err
+	}
+	longest, err := db.LongestInterval(ctx, query.Listing{From: w.from, To: w.to, GPU: of.gpu, Node: of.node, Workload: of.workload})
+	if pace := longest * 95 / 100; err == nil && pace > stepOf(points[0]) { // ticks come a little late
+		return read(pace)
+	}
+	return points, err
 }
+
+// patchy reports whether a series that was read from raw samples skips a step.
+func patchy(points []query.SeriesPoint) bool {
+	for i := 1; i < len(points); i++ {
+		if step := stepOf(points[i]); step < time.Hour && points[i].Time.Sub(points[i-1].Time) > step {
+			return true
+		}
+	}
+	return false
+}
+
+func stepOf(p query.SeriesPoint) time.Duration { return time.Duration(p.StepSeconds) * time.Second }

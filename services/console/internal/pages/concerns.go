@@ -11,17 +11,22 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/console/internal/chart"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-// growthHorizon is how soon a GPU must fill for its growth to be a concern.
-const growthHorizon = 12 * time.Hour
+const (
+	// growthHorizon is how soon a GPU must fill for its growth to be a concern.
+	growthHorizon = 12 * time.Hour
+	maxFleetMarks = 20 // of faults, and of moves
+)
 
 // history is what the database adds to the present, from the last day.
 type history struct {
 	faults []query.FaultEntry
+	moves  []query.MoveEntry
 	growth []query.GrowthEntry
 	idle   []query.IdleRow
 	drains []query.DrainEntry
@@ -35,6 +40,8 @@ func readHistory(ctx context.Context, db *query.DB, now time.Time) (h history, e
 	hardware := query.Listing{From: since, To: now.Add(time.Minute), State: string(events.ClassHardware), Limit: maxConcerns}
 	reads.Go(func() (err error) { h.idle, err = db.Idle(ctx, query.ReportOptions{Since: since, Until: now}); return })
 	reads.Go(func() (err error) { h.faults, err = db.ListFaults(ctx, hardware); return })
+	done := query.Listing{From: since, To: hardware.To, State: "done", Limit: maxFleetMarks}
+	reads.Go(func() (err error) { h.moves, err = db.ListMoves(ctx, done); return })
 	reads.Go(func() (err error) { h.growth, err = db.ListGrowth(ctx, growthHorizon, maxConcerns); return })
 	reads.Go(func() (err error) { h.drains, err = db.ListDrains(ctx, maxConcerns); return })
 	reads.Go(func() (err error) { h.losses, err = db.ListLosses(ctx, since); return })
@@ -48,6 +55,23 @@ func (h history) drained() map[string]bool {
 		drained[d.GPUID] = true
 	}
 	return drained
+}
+
+// marks are the latest hardware faults and moves, for the fleet's chart.
+func (h history) marks(v *visit, simulated bool) (marks []chart.Mark) {
+	for _, f := range h.faults {
+		if f.Simulated == simulated && len(marks) < maxFleetMarks {
+			mark := faultHappening(v, f).Mark
+			mark.Label, mark.Link = cmp.Or(v.gpuName(f.GPUID), f.Node)+": "+mark.Label, v.link("/node", "name", f.Node)
+			marks = append(marks, mark)
+		}
+	}
+	for _, m := range h.moves {
+		if m.Simulated == simulated {
+			marks = append(marks, moveHappening(v, m).Mark)
+		}
+	}
+	return marks
 }
 
 // concerns lists what needs a person, the worst first.
@@ -154,7 +178,7 @@ func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Concern) {
 			age = "all day"
 		}
 		if h.UserName != nil {
-			detail += ", for " + *h.UserName
+			detail += ". Its user is " + *h.UserName
 		}
 		title := *h.Workload + " holds " + show.Count(len(h.GPUIDs), "idle GPU")
 		all = append(all, ui.Concern{Tone: ui.Warn, Icon: "clock", Title: v.mark(title, h.Simulated), Detail: detail + ".", Age: age, URL: v.link("/workload", "id", *h.Workload)})

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
@@ -56,7 +55,7 @@ func (s *site) fleet(v *visit) error {
 		v.page.Add(ui.Notice{Tone: ui.Warn, Text: s.withoutHistory(v, err)})
 	}
 	if v.pageNumber() == 1 {
-		v.page.Add(s.overview(v, concerns(v, inv, past), simulated))
+		v.page.Add(s.overview(v, concerns(v, inv, past), past, simulated))
 	}
 	return fleetTiles(v, inv.gpus, past.drained())
 }
@@ -92,7 +91,7 @@ func fleetStats(t live.Totals) ui.Stats {
 }
 
 // overview sets the worst concerns beside the last day's use.
-func (s *site) overview(v *visit, all []ui.Concern, simulated bool) ui.Grid {
+func (s *site) overview(v *visit, all []ui.Concern, past history, simulated bool) ui.Grid {
 	attention := ui.Attention{Items: all[:min(len(all), frontConcerns)]}
 	if len(all) > 0 {
 		attention.Count = whole(len(all))
@@ -104,8 +103,7 @@ func (s *site) overview(v *visit, all []ui.Concern, simulated bool) ui.Grid {
 	if err != nil {
 		return ui.Grid{attention}
 	}
-	points = only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated })
-	return ui.Grid{attention, newPlotter(lastDay(v.now), points, nil).allocation("GPUs used and allocated, last 24h")}
+	return ui.Grid{attention, newPlotter(lastDay(v.now), points, simulated, past.marks(v, simulated)).allocation("GPUs used and allocated, last 24h")}
 }
 
 func fleetTiles(v *visit, gpus []*live.GPU, drained map[string]bool) error {
@@ -116,6 +114,7 @@ func fleetTiles(v *visit, gpus []*live.GPU, drained map[string]bool) error {
 		return err
 	}
 	filters := v.filters("Node, GPU, workload or user", tabs)
+	filters.Legend = []ui.Key{{Name: "Utilisation", Style: "c1"}, {Name: "Memory", Style: "c2"}}
 	if models := modelsOf(gpus); len(models) > 1 {
 		filters.Selects, filters.Keep = []ui.Select{{Name: "model", All: "All models", Value: model, Options: models}}, v.keep("q", "model")
 	}

@@ -22,7 +22,7 @@ func (s *site) gpu(v *visit) error {
 		return inv.missing("GPU")
 	}
 	v.page.Crumbs = []ui.Link{{Text: "Fleet", URL: "/"}, {Text: g.Node, URL: v.link("/node", "name", g.Node)}}
-	v.showLastSeen(g.Seen)
+	v.suggestLastDay(g.Seen)
 	if err := v.begin("Fleet", place(g), strings.TrimPrefix(g.Model+" · "+g.ID, " · ")); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (s *site) node(v *visit) error {
 	}
 	latest := slices.MaxFunc(gpus, func(a, b *live.GPU) int { return a.Seen.Compare(b.Seen) })
 	v.page.Crumbs = []ui.Link{{Text: "Fleet", URL: "/"}}
-	v.showLastSeen(latest.Seen)
+	v.suggestLastDay(latest.Seen)
 	if err := v.begin("Fleet", name, ""); err != nil {
 		return err
 	}

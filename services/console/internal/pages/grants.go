@@ -148,7 +148,7 @@ func (s *site) grantBody(v *visit, steps []query.GrantEntry) error {
 	}
 	life := ui.Table{Title: "Steps", Columns: columns("Time", "Step", "Reason~")}
 	for _, step := range slices.Backward(steps) {
-		life.Rows = append(life.Rows, []ui.Cell{v.timeCell(step.Time), stateCell(step.Action), words(step.Reason)})
+		life.Rows = append(life.Rows, []ui.Cell{v.timeCell(step.Time), stateCell(step.Action), plain(v.named(show.Text(step.Reason))[0])})
 	}
 	v.page.Add(cards, life)
 	return nil

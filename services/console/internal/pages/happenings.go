@@ -38,21 +38,25 @@ func (s *site) happenings(v *visit, of subject, simulated bool) ([]happening, er
 		all = append(all, faultHappening(v, f))
 	}
 	for _, m := range moves {
-		label := "Moved " + show.ShortWorkload(m.Workload) + " from " + v.gpuName(m.FromGPUID) + " to " + v.gpuName(m.ToGPUID)
-		all = append(all, happening{chart.Mark{Time: m.Time, Kind: "move", Label: label, Link: v.link("/migration", "id", m.MigrationID)},
-			ui.Cell{Text: "Move", Tone: ui.Info}, m.FromGPUID, m.Workload})
+		all = append(all, moveHappening(v, m))
 	}
 	slices.SortStableFunc(all, func(a, b happening) int { return b.Time.Compare(a.Time) })
 	return all[:min(len(all), maxHappenings)], err
 }
 
+func moveHappening(v *visit, m query.MoveEntry) happening {
+	label := "Moved " + show.ShortWorkload(m.Workload) + " from " + v.gpuName(m.FromGPUID) + " to " + v.gpuName(m.ToGPUID)
+	mark := chart.Mark{Time: m.Time, Kind: "move", Label: label, Link: v.link("/migration", "id", m.MigrationID)}
+	return happening{mark, ui.Cell{Text: "Move", Tone: ui.Info}, m.FromGPUID, m.Workload}
+}
+
 func faultHappening(v *visit, f query.FaultEntry) happening {
 	h := happening{gpu: f.GPUID, workload: orEmpty(f.Workload), kind: ui.Cell{Text: capital(cmp.Or(f.Class, "fault")), Tone: ui.Warn}}
-	h.Mark = chart.Mark{Time: f.Time, Kind: "fault", Label: faultWords(f.Kind, f.Code, f.Detail), Link: v.with(around(f.Time, 30*time.Minute)...)}
-	switch {
-	case f.Class == string(events.ClassHardware):
-		h.kind.Tone = ui.Bad
-	case f.Class == string(events.ClassInfo):
+	h.Mark = chart.Mark{Time: f.Time, Kind: "warn", Label: faultWords(f.Kind, f.Code, f.Detail), Link: v.with(around(f.Time, 30*time.Minute)...)}
+	switch events.FaultClass(f.Class) {
+	case events.ClassHardware:
+		h.Kind, h.kind.Tone = "fault", ui.Bad
+	case events.ClassInfo:
 		h.Kind, h.kind.Tone = "note", ui.Quiet
 	}
 	return h

@@ -2,7 +2,6 @@ package pages
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/explain"
 	"github.com/gpuyard/gpuyard/internal/query"
@@ -41,18 +40,18 @@ func (s *site) moves(v *visit) error {
 func moveStats(t query.MoveTotals) ui.Stats {
 	return ui.Stats{
 		{Label: "Done", Value: whole(t.Done), Note: whole(t.Failed) + " failed or expired"},
-		{Label: "Advised", Value: whole(t.Advice), Note: whole(t.Pending) + " more under way"},
+		{Label: "Advised", Value: whole(t.Advice), Note: whole(t.Pending) + " under way"},
 		{Label: "Helped", Value: whole(t.Helped), Note: "of " + whole(t.Measured) + " measured", Tone: toneIf(t.Helped, ui.Good)},
 		{Label: "Mean gain", Value: show.Or(t.MeasuredGainPercent, show.Percent), Note: show.Or(t.PredictedGainPercent, show.Percent) + " was predicted"},
 		{Label: "Mean pause", Value: show.Or(t.CostSeconds, show.Seconds), Note: "of a moved workload"},
 	}
 }
 
-func moveState(m query.MoveEntry) string {
-	if m.Advice {
+func moveState(step string, advice bool) string {
+	if advice {
 		return "advice"
 	}
-	return m.Step
+	return step
 }
 
 func movesTable(v *visit, moves []query.MoveEntry) ui.Table {
@@ -60,7 +59,7 @@ func movesTable(v *visit, moves []query.MoveEntry) ui.Table {
 	table := ui.Table{Title: "Moves", Pager: pager, Empty: v.noMatch(),
 		Columns: columns("Move", "State", "Workload", "From", "To", "Cause", "Predicted gain>", "Measured gain>", "Proposed")}
 	for _, m := range moves {
-		table.Rows = append(table.Rows, []ui.Cell{v.idCell("/migration", m.MigrationID), stateCell(moveState(m)), v.workloadCell(m.Workload),
+		table.Rows = append(table.Rows, []ui.Cell{v.idCell("/migration", m.MigrationID), stateCell(moveState(m.Step, m.Advice)), v.workloadCell(m.Workload),
 			v.gpuCell(m.FromGPUID), v.gpuCell(m.ToGPUID), words(m.Cause),
 			figure(m.PredictedGainPercent, show.Percent), figure(m.MeasuredGainPercent, show.Percent), v.timeCell(m.Time)})
 	}
@@ -69,15 +68,15 @@ func movesTable(v *visit, moves []query.MoveEntry) ui.Table {
 
 func (s *site) move(v *visit) error {
 	v.page.Section, v.page.Crumbs = "Migrations", []ui.Link{{Text: "Migrations", URL: v.link("/migrations")}}
-	steps, err := s.DB.ListMoveSteps(v.ctx, v.param("id"), maxLifeSteps)
+	steps, err := s.DB.MigrationSteps(v.ctx, v.param("id"))
 	if err != nil || len(steps) == 0 {
 		return cmp.Or(err, notFound("move", "A new one shows within seconds. Otherwise check the id, or search for its first characters."))
 	}
-	m := steps[0]
-	v.page.Title, v.page.Badges = "Move "+live.Clip(m.MigrationID, shortID), []ui.Badge{stateBadge(moveState(m))}
-	v.page.Lede = m.Workload + ", from " + v.gpuName(m.FromGPUID) + " to " + v.gpuName(m.ToGPUID)
+	m := steps[len(steps)-1]
+	v.page.Title, v.page.Badges = "Move "+live.Clip(m.MigrationID, shortID), []ui.Badge{stateBadge(moveState(m.Step, m.Advice))}
+	v.page.Lede = show.Text(m.Workload) + ", from " + v.gpuName(show.Text(m.FromGPUID)) + " to " + v.gpuName(show.Text(m.ToGPUID))
 	v.dataset(!m.Simulated, m.Simulated)
-	v.span = window{from: steps[len(steps)-1].Time.Add(-margin).In(v.now.Location()), to: m.Time.Add(margin)}
+	v.span = window{from: steps[0].Time.Add(-margin).In(v.now.Location()), to: m.Time.Add(margin)}
 	if v.span.to.After(v.now) {
 		v.span.to, v.page.Refresh = latest(v.now, m.Time), int(liveInterval.Seconds())
 	}
@@ -90,32 +89,25 @@ func (s *site) move(v *visit) error {
 	return s.moveBody(v, steps)
 }
 
-func (s *site) moveBody(v *visit, steps []query.MoveEntry) error {
-	m := steps[0]
-	told, err := s.DB.MigrationSteps(v.ctx, m.MigrationID)
-	if err != nil {
-		return err
-	}
-	cards := ui.Grid{ui.Prose{Title: "Why, and what came of it", Paragraphs: v.byName(explain.Migration(told), m.FromGPUID, m.ToGPUID)}, moveFacts(v, m)}
-	for _, end := range [][2]string{{"Source", m.FromGPUID}, {"Target", m.ToGPUID}} {
+func (s *site) moveBody(v *visit, steps []query.MigrationStep) error {
+	m := steps[len(steps)-1]
+	v.page.Add(ui.Grid{ui.Prose{Title: "Why, and what came of it", Paragraphs: v.named(explain.Migration(steps)...)}, moveFacts(v, m)})
+	var charts ui.Grid
+	for _, end := range [][2]string{{"Source", show.Text(m.FromGPUID)}, {"Target", show.Text(m.ToGPUID)}} {
 		plot, _, err := s.past(v, subject{gpu: end[1]}, m.Simulated)
 		if err != nil {
 			return err
 		}
-		cards = append(cards, plot.fixed().utilization(end[0]+": "+v.gpuName(end[1])))
+		charts = append(charts, plot.fixed().utilization(end[0]+": "+v.gpuName(end[1])))
 	}
-	life := ui.Table{Title: "Steps", Columns: columns("Time", "Step", "Executor", "Detail~")}
-	for _, step := range slices.Backward(steps) {
-		life.Rows = append(life.Rows, []ui.Cell{v.timeCell(step.Time), stateCell(step.Step), words(step.Executor), words(step.Detail)})
-	}
-	v.page.Add(cards, life)
+	v.page.Add(charts)
 	return nil
 }
 
-func moveFacts(v *visit, m query.MoveEntry) ui.Facts {
+func moveFacts(v *visit, m query.MigrationStep) ui.Facts {
 	return ui.Facts{Title: "About", Items: []ui.Fact{
-		fact("Id", ui.Cell{Text: m.MigrationID, Mono: true}), fact("Workload", v.workloadCell(m.Workload)),
-		fact("From", v.gpuCell(m.FromGPUID)), fact("To", v.gpuCell(m.ToGPUID)), fact("Cause", words(m.Cause)),
-		fact("Policy", words(m.Policy)), fact("Target's grant", v.idCell("/grant", orEmpty(m.GrantID))),
+		fact("Id", ui.Cell{Text: m.MigrationID, Mono: true}), fact("Workload", v.workloadCell(orEmpty(m.Workload))),
+		fact("From", v.gpuCell(orEmpty(m.FromGPUID))), fact("To", v.gpuCell(orEmpty(m.ToGPUID))), fact("Cause", words(m.Cause)),
+		fact("Policy", words(m.Policy)), fact("Executor", words(m.Executor)), fact("Target's grant", v.idCell("/grant", orEmpty(m.GrantID))),
 	}}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
@@ -44,7 +45,7 @@ func (s *site) owners(v *visit) error {
 	}
 	points, err := readSeries(v.ctx, s.DB, v.span, subject{})
 	if err == nil {
-		plot := newPlotter(v.span, only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated }), nil)
+		plot := newPlotter(v.span, points, simulated, nil)
 		v.page.Blocks = slices.Insert(v.page.Blocks, 1, ui.Block(plot.allocation("GPUs used and allocated, whole fleet")))
 	}
 	return err
@@ -73,21 +74,38 @@ func usageStats(rows []query.UsageRow) ui.Stats {
 	}
 }
 
+// usageSorts names the columns of the usage table. The bar has no order of its own.
+var usageSorts = []string{"name", "", "used", "allocated", "utilization", "memory", "cost", "unused_cost"}
+
+func usageKey(r query.UsageRow, column int) render.Cell {
+	if column == 0 {
+		return render.Maybe(r.Name, render.Text)
+	}
+	numbers := []*float64{r.UsedGPUHours, r.AllocatedGPUHours, r.UtilizationPercent, show.Float(r.PeakMemoryBytes), r.Cost, r.UnusedCost}
+	return render.Maybe(numbers[column-2], render.Float)
+}
+
 func usageTable(v *visit, rows []query.UsageRow, by string) ui.Table {
 	var most float64
 	for _, r := range rows {
 		most = max(most, live.Rank(r.AllocatedGPUHours), live.Rank(r.UsedGPUHours))
 	}
 	text := strings.ToLower(v.text())
+	sortRows(v, rows, usageSorts, usageKey)
 	rows, pager := pageOf(v, only(rows, func(r query.UsageRow) bool { return strings.Contains(strings.ToLower(orEmpty(r.Name)), text) }), pageRows)
 	table := ui.Table{Title: "GPU-hours", Legend: usageLegend, Pager: pager, Empty: v.noMatch(),
 		Columns: append([]ui.Column{{Name: groupingName(by)}}, columns("Used against allocated=", "Used>", "Allocated>", "Utilisation>", "Peak memory>", "Cost>", "Unused cost>")...)}
+	v.sortable(table.Columns, usageSorts)
 	for _, r := range rows {
+		bar := usageBar("c1", r.UsedGPUHours, r.AllocatedGPUHours, most)
+		if orEmpty(r.Name) == query.NoOwner {
+			bar = usageBar("c6", r.UsedGPUHours, &r.GPUHours, most)
+		}
 		utilization := figure(r.UtilizationPercent, show.Percent)
 		if r.UtilizationPercent != nil && *r.UtilizationPercent < lowUse && orEmpty(r.Name) != query.NoOwner {
 			utilization.Tone = ui.Warn
 		}
-		table.Rows = append(table.Rows, []ui.Cell{v.groupCell(by, orEmpty(r.Name)), usageBar("c1", r.UsedGPUHours, r.AllocatedGPUHours, most),
+		table.Rows = append(table.Rows, []ui.Cell{v.groupCell(by, orEmpty(r.Name)), bar,
 			figure(r.UsedGPUHours, show.Number), figure(r.AllocatedGPUHours, show.Number), utilization,
 			figure(r.PeakMemoryBytes, show.Bytes), figure(r.Cost, show.Money), figure(r.UnusedCost, show.Money)})
 	}

@@ -94,18 +94,19 @@ func (s *site) reportPage(v *visit, report query.Report, options query.ReportOpt
 	}
 	v.page.Actions = []ui.Link{{Text: "CSV", Icon: "download", URL: v.link(v.path+".csv", "by", v.param("by"), "q", v.text())}}
 	filters := v.filters("Filter rows", nil)
-	if filters.Tabs = nil; len(report.By) > 0 {
-		filters.Tabs = make([][]ui.Link, 1)
-		filters.Tabs[0], err = s.groupings(v, report)
+	if len(report.By) > 0 {
+		filters.Tabs, err = s.groupings(v, report)
 	}
 	if len(table.Rows) == query.MaxReportRows {
 		v.page.Add(ui.Notice{Tone: ui.Warn, Text: "The report is cut at " + whole(query.MaxReportRows) + " rows. Choose a shorter range, or use gpuyard sql."})
 	}
 	table = mentioning(table, v.text())
+	sortRows(v, table.Rows, table.Columns, func(row []render.Cell, column int) render.Cell { return row[column] })
 	title := show.Count(len(table.Rows), "row")
 	rows, pager := pageOf(v, table.Rows, pageRows)
 	drawn := v.reportTable(title, table.Columns, rows, options.By)
 	drawn.Pager = pager
+	v.sortable(drawn.Columns, table.Columns)
 	v.page.Add(filters, drawn)
 	return err
 }
@@ -184,17 +185,19 @@ func (v *visit) reportCell(column string, c render.Cell) ui.Cell {
 	var ids []string
 	switch _, unit := unitOf(column); {
 	case c.Kind == render.KindNull:
-		return plain(show.Dash)
+		return ui.Cell{Text: show.Dash, Soft: true}
 	case c.Kind == render.KindNumber:
 		number, _ := strconv.ParseFloat(c.Value, 64) // a number cell holds a number
 		if unit == nil {
 			unit = show.Number
 		}
-		return plain(unit(number))
+		return ui.Cell{Text: unit(number), Soft: number == 0}
 	case c.Kind == render.KindJSON && (c.Value == "true" || c.Value == "false"):
 		return yesNo(c.Value == "true")
 	case column == "gpu_ids" && json.Unmarshal([]byte(c.Value), &ids) == nil:
 		return v.gpusCell(ids)
+	case column == "workloads_hit" && json.Unmarshal([]byte(c.Value), &ids) == nil && len(ids) == 1:
+		return v.workloadCell(ids[0])
 	case strings.HasSuffix(column, "gpu_id"):
 		return v.gpuCell(c.Value)
 	case column == "node" || column == "workload":

@@ -2,7 +2,6 @@ package pages
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/explain"
 	"github.com/gpuyard/gpuyard/internal/query"
@@ -21,7 +20,7 @@ func (s *site) request(v *visit) error {
 	}
 	legs := only(records, func(r query.RoutingRecord) bool { return r.RequestUID == records[0].RequestUID })
 	last := legs[len(legs)-1]
-	v.page.Title, v.page.Badges = "Request "+cmp.Or(last.RequestID, last.RequestUID), []ui.Badge{stateBadge(last.Status)}
+	v.page.Title, v.page.Badges = "Request "+live.Clip(cmp.Or(last.RequestID, last.RequestUID), 2*shortID), []ui.Badge{stateBadge(last.Status)}
 	v.page.Lede = "Arrived " + v.clock(last.Time) + ", " + show.Ago(last.Time, v.now) + "."
 	v.dataset(!last.Simulated, last.Simulated)
 	if len(legs) < len(records) {
@@ -31,7 +30,10 @@ func (s *site) request(v *visit) error {
 	if err != nil || len(stories) == 0 {
 		return err
 	}
-	v.page.Add(requestStats(legs), ui.Grid{ui.Prose{Title: "Why it went there", Paragraphs: v.byName(stories[0].Paragraphs, last.GPUIDs...)}, requestFacts(v, last)})
+	v.page.Add(requestStats(legs), ui.Grid{ui.Prose{Title: "Why it went there", Paragraphs: v.named(stories[0].Paragraphs...)}, requestFacts(v, last)})
+	if phases := phasesTable(legs); len(phases.Rows) > 0 {
+		v.page.Add(phases)
+	}
 	for _, leg := range legs {
 		if len(leg.CandidateWorkers) > 0 {
 			v.page.Add(candidatesTable(leg))
@@ -40,27 +42,10 @@ func (s *site) request(v *visit) error {
 	return nil
 }
 
-// byName puts the names that people know GPUs by in place of their ids.
-func (v *visit) byName(paragraphs []string, gpuIDs ...string) []string {
-	var pairs []string
-	for _, id := range gpuIDs {
-		if id != "" {
-			pairs = append(pairs, "GPU "+id, v.gpuName(id), id, v.gpuName(id))
-		}
-	}
-	for i, replacer := 0, strings.NewReplacer(pairs...); i < len(paragraphs); i++ {
-		paragraphs[i] = replacer.Replace(paragraphs[i])
-	}
-	return paragraphs
-}
-
 // requestStats takes the prompt's figures from the first leg, which prefilled it, and the rest from the last.
 func requestStats(legs []query.RoutingRecord) ui.Stats {
 	first, last := legs[0], legs[len(legs)-1]
-	wait, prompt := last.QueueWaitMS, cmp.Or(first.PromptTokens, last.PromptTokens)
-	if len(legs) > 1 && wait != nil {
-		wait = live.Add(wait, first.QueueWaitMS)
-	}
+	wait, prompt := queueWait(legs), cmp.Or(first.PromptTokens, last.PromptTokens)
 	return ui.Stats{
 		{Label: "Queue", Value: show.Or(wait, show.Millis), Note: "at the router"},
 		{Label: "First token", Value: show.Or(last.TTFTMS, show.Millis), Note: "from arrival, if streamed"},
@@ -69,13 +54,38 @@ func requestStats(legs []query.RoutingRecord) ui.Stats {
 	}
 }
 
+// queueWait is the time in all the router's queues, and unknown if the last never released the request.
+func queueWait(legs []query.RoutingRecord) *float64 {
+	wait := legs[len(legs)-1].QueueWaitMS
+	if len(legs) > 1 && wait != nil {
+		return live.Add(wait, legs[0].QueueWaitMS)
+	}
+	return wait
+}
+
+// phasesTable splits a request's latency at the moments that are known.
+func phasesTable(legs []query.RoutingRecord) ui.Table {
+	last, table := legs[len(legs)-1], ui.Table{Title: "Where the time went", Class: "stages", Columns: columns("Phase", " =", "Took>")}
+	var at float64
+	phase := func(name, colour string, end *float64) {
+		if end != nil && last.LatencyMS != nil && *end >= at {
+			bar := &ui.Bar{Segments: []ui.Segment{ui.Span("track", 0, 1, 1), ui.Span(colour, at, *end, *last.LatencyMS)}}
+			table.Rows, at = append(table.Rows, []ui.Cell{plain(name), {Bar: bar}, plain(show.Millis(*end - at))}), *end
+		}
+	}
+	phase("Queued at the router", "c3", queueWait(legs))
+	phase("Until the first token", "c2", last.TTFTMS)
+	phase("Until the end", "c1", last.LatencyMS)
+	return table
+}
+
 func requestFacts(v *visit, r query.RoutingRecord) ui.Facts {
 	gpus := v.gpusCell(r.GPUIDs)
 	if len(r.GPUIDs) > 0 {
 		gpus.URL = v.link("/gpu", append(around(r.Time, margin/2), "id", r.GPUIDs[0])...)
 	}
 	return ui.Facts{Title: "About", Items: []ui.Fact{
-		fact("Model", words(&r.Model)), fact("Tenant", words(r.Tenant)), fact("Worker", words(r.Worker)), fact("GPUs, at the time", gpus),
+		fact("Id", ui.Cell{Text: r.RequestID, Mono: true}), fact("Model", words(&r.Model)), fact("Tenant", words(r.Tenant)), fact("Worker", words(r.Worker)), fact("GPUs, at the time", gpus),
 		fact("Policy", words(&r.Policy)), fact("HTTP status", figure(r.HTTPStatus, show.Number)), fact("Router's id", ui.Cell{Text: r.RequestUID, Mono: true}),
 	}}
 }

@@ -2,6 +2,7 @@ package pages
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/query"
@@ -55,13 +56,13 @@ func trafficStats(t query.TrafficEntry) ui.Stats {
 		{Label: "Requests", Value: whole(t.Requests), Note: whole(t.Failed) + " failed or refused"},
 		{Label: "First token", Value: show.Or(t.TTFTP50MS, show.Millis), Note: "median, of streamed requests"},
 		{Label: "First token, p95", Value: show.Or(t.TTFTP95MS, show.Millis), Note: "1 in 20 takes longer"},
-		{Label: "Queued", Value: show.Or(percentOf(&t.Queued, &t.Requests), show.Percent), Note: "p95 wait " + show.Or(t.QueueP95MS, show.Millis)},
+		{Label: "Queued", Value: show.Or(percentOf(&t.Queued, &t.Requests), show.FinePercent), Note: "p95 wait " + show.Or(t.QueueP95MS, show.Millis)},
 		{Label: "Cache hits", Value: show.Or(t.CacheHitPercent, show.Percent), Note: "of prompt tokens"},
 	}
 }
 
 func trafficCharts(c chart.Chart, traffic []query.TrafficEntry) ui.Grid {
-	c.Sparse = true
+	c.GapName = "" // a step with no request is no loss of data
 	line := func(name, style string, value func(query.TrafficEntry) *float64) chart.Series {
 		values := c.Blank()
 		for _, t := range traffic {
@@ -78,10 +79,12 @@ func trafficCharts(c chart.Chart, traffic []query.TrafficEntry) ui.Grid {
 		}
 		return new(float64(n) / max(min(c.Step, c.To.Sub(*t.Time)), time.Second).Minutes())
 	}
+	rates := []chart.Series{line("All", "c1 area", func(t query.TrafficEntry) *float64 { return rate(t, t.Requests) })}
+	if slices.ContainsFunc(traffic, func(t query.TrafficEntry) bool { return t.Failed > 0 }) {
+		rates = append(rates, line("Failed or refused", "bad", func(t query.TrafficEntry) *float64 { return rate(t, t.Failed) }))
+	}
 	return ui.Grid{
-		draw(c, "Requests a minute", chart.Unit{Format: show.Number}, 0,
-			line("All", "c1 area", func(t query.TrafficEntry) *float64 { return rate(t, t.Requests) }),
-			line("Failed or refused", "bad", func(t query.TrafficEntry) *float64 { return rate(t, t.Failed) })),
+		draw(c, "Requests a minute", chart.Unit{Format: show.Number}, 0, rates...),
 		draw(c, "Time to first token", chart.Unit{Format: show.Millis}, 0,
 			line("Median", "c2 area", func(t query.TrafficEntry) *float64 { return t.TTFTP50MS }),
 			line("p95", "c4", func(t query.TrafficEntry) *float64 { return t.TTFTP95MS })),

@@ -51,7 +51,7 @@ func (w window) stepFor(most time.Duration) time.Duration {
 
 // chart returns an empty chart of the window. It starts on a whole step since 1970, as the steps of SQL do, so that lines hold still between updates.
 func (w window) chart(step time.Duration) chart.Chart {
-	return chart.Chart{From: w.from.Add(-time.Duration(w.from.UnixNano()) % step), To: w.to, Step: step}
+	return chart.Chart{From: w.from.Add(-time.Duration(w.from.UnixNano()) % step), To: w.to, Step: step, GapName: "Not measured"}
 }
 
 // refresh is how often a page of the window is worth drawing again: never if the window is fixed.
@@ -132,4 +132,26 @@ func (v *visit) picker() *ui.RangePicker {
 		}
 	}
 	return p
+}
+
+// suggestRange makes a life the page's range, unless the reader chose one. One that goes on gets the least preset that holds it, up to a day.
+func (v *visit) suggestRange(first, last time.Time) {
+	switch lived := last.Sub(first); {
+	case v.param("range")+v.param("from")+v.param("to") != "" || last.IsZero():
+	case v.now.Sub(last) > time.Hour:
+		border := max(lived/20, time.Minute)
+		v.params.Set("from", first.Add(-border).UTC().Format(time.RFC3339))
+		v.params.Set("to", last.Add(border).UTC().Format(time.RFC3339))
+	case v.now.Sub(first) < time.Hour:
+		v.params.Set("range", "1h")
+	case v.now.Sub(first) < 6*time.Hour:
+		v.params.Set("range", "6h")
+	}
+}
+
+// suggestLastDay moves the default range back to the day before something was last seen, if that was long ago.
+func (v *visit) suggestLastDay(seen time.Time) {
+	if v.now.Sub(seen) > day {
+		v.suggestRange(seen.Add(-day), seen)
+	}
 }

@@ -25,7 +25,7 @@ func (s *site) workload(v *visit) error {
 	}
 	known, simulated := chosen(v, known, func(w query.WorkloadEntry) bool { return w.Simulated })
 	if len(known) > 0 {
-		v.showLastSeen(known[0].LastSeen)
+		v.suggestRange(known[0].FirstSeen, known[0].LastSeen)
 	} else { // it is so new that the database has not heard of it
 		simulated = v.dataset(!held[0].Simulated, held[0].Simulated)
 	}

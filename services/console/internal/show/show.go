@@ -42,13 +42,16 @@ func Float[T Numeric](v *T) *float64 {
 	return new(float64(*v))
 }
 
-// Number keeps about three digits, and all of a whole part: 0.25, 12.5, 1,204.
+// Number keeps about three digits, and all of a whole part: 0.25, 12.5, 1,204. It never rounds something to nothing.
 func Number(v float64) string {
 	scale := 100.0
 	if size := math.Abs(v); size >= 100 {
 		scale = 1
 	} else if size >= 10 {
 		scale = 10
+	}
+	if v > 0 && v < 0.005 {
+		return "<0.01"
 	}
 	return humanize.Commaf(math.Round(v*scale)/scale + 0) // adding zero drops the sign of -0
 }
@@ -139,10 +142,17 @@ func Ago(t, now time.Time) string {
 	return Span(now.Sub(t)) + " ago"
 }
 
-// ShortWorkload drops the kind and scope from <kind>:<scope>/<name>, for places with little room.
+// ShortWorkload cuts <kind>:<scope>/<name>@<mark> down to the name, for places with little room.
+// A name that is only a number or an id keeps its scope.
 func ShortWorkload(workload string) string {
-	if _, name, _ := strings.Cut(workload, "/"); name != "" {
+	_, scoped, _ := strings.Cut(workload, ":")
+	scoped, _, _ = strings.Cut(scoped, "@")
+	switch _, name, _ := strings.Cut(scoped, "/"); {
+	case name == "":
+		return workload
+	case strings.Trim(name, "0123456789abcdef_") == "":
+		return scoped
+	default:
 		return name
 	}
-	return workload
 }

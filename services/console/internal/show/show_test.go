@@ -23,6 +23,9 @@ func TestWording(t *testing.T) {
 		{Seconds(86400), "1d"},
 		{Count(1, "GPU") + ", " + Count(1024, "GPU"), "1 GPU, 1,024 GPUs"},
 		{ShortWorkload("pod:ml/chat/0"), "chat/0"},
+		{ShortWorkload("docker:ana/web@0123abcd"), "web"},
+		{ShortWorkload("slurm:speech/40112"), "speech/40112"},
+		{Number(0.001), "<0.01"},
 		{ShortWorkload("odd"), "odd"},
 	} {
 		assert.Equal(t, c[1], c[0])

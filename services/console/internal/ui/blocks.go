@@ -104,7 +104,8 @@ type Prose struct {
 
 // Filters narrows the list below it.
 type Filters struct {
-	Tabs    [][]Link
+	Tabs    []Link
+	Legend  []Key
 	Prompt  string // the search box's placeholder; empty for no box
 	Text    string
 	Selects []Select
@@ -133,13 +134,16 @@ type Table struct {
 type Key struct{ Name, Style string }
 
 // Column heads a column. Its class is "", "number", "wrap" or "gauge".
-type Column struct{ Name, Class string }
+type Column struct {
+	Name, Class string
+	URL, Sorted string // the link that sorts by it, and "ascending" or "descending" if it is the order now
+}
 
 // Cell is a value: text with an optional link and second line, a badge, or a bar.
 type Cell struct {
 	Text, URL, Note string
 	Tone            Tone // makes the text a badge
-	Mono            bool
+	Mono, Soft      bool
 	Bar             *Bar
 }
 

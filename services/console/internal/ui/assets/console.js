@@ -50,10 +50,11 @@ function showLive(state, text) {
   if (label && label.textContent !== text) label.textContent = text;
 }
 
-function schedule() {
+// A slow page waits longer, so that an open tab keeps the server busy a tenth of the time at most.
+function schedule(tookMS = 0) {
   clearTimeout(timer);
   const seconds = Number(document.querySelector("main")?.dataset.refresh);
-  if (seconds && !paused) timer = setTimeout(refresh, seconds * 1000);
+  if (seconds && !paused) timer = setTimeout(refresh, Math.max(seconds * 1000, Math.min(9 * tookMS, 120000)));
 }
 
 function refresh() {
@@ -62,16 +63,17 @@ function refresh() {
   request.open("GET", location.href);
   request.responseType = "document";
   request.timeout = 30000;
+  const began = Date.now();
   request.onloadend = () => {
     if (request.status === 401) return location.reload();
     if (!paused) apply(request.status === 200 && request.response?.querySelector("main"));
-    schedule();
+    schedule(request.status === 200 ? Date.now() - began : 0);
   };
   request.send();
 }
 
 function apply(main) {
-  if (!main) return showLive("off", `Stale since ${updatedAt.toLocaleTimeString([], { hourCycle: "h23" })}`);
+  if (!main) return timer && showLive("off", `Stale since ${updatedAt.toLocaleTimeString([], { hourCycle: "h23" })}`);
   document.title = main.ownerDocument.title;
   patch(document.querySelector("main"), main);
   updatedAt = new Date();
@@ -195,7 +197,6 @@ addEventListener("visibilitychange", () => document.hidden || paused || !timer |
 
 addEventListener("DOMContentLoaded", () => {
   const main = document.querySelector("main");
-  document.querySelector(".nav [aria-current]")?.scrollIntoView({ inline: "center", block: "nearest" });
   if (main.dataset.zone && main.dataset.zone !== zone) refresh(); // the first visit was drawn before the server knew the zone
   else schedule();
 });
