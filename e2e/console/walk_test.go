@@ -75,7 +75,7 @@ type stop struct {
 func stops() []stop {
 	const drawn, row = ".plot .stroke", "tbody tr"
 	all := []stop{
-		{"fleet", "/", nil, ".tile", []string{"Simulated", "Needs attention", "GPUs used and allocated"}},
+		{"fleet", "/", nil, ".tile", []string{"Simulated", "Needs attention", "GPUs, last 24h"}},
 		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79", "running out of memory"}},
 		{"gpu", "/attention", []string{`.attention a:has([title*="XID 79"])`}, ".mark.fault", []string{"XID 79", "Temperature"}},
 		{"node", "/", []string{".node h3 a"}, drawn, []string{"Largest owners"}},

@@ -81,7 +81,7 @@ func crawl(t *testing.T, s site) map[string]answer {
 func TestPages(t *testing.T) {
 	t.Parallel()
 	s := start(t, console.Config{}, nil, story(t, markup, time.Now())...)
-	s.shows(t, "/", markup+" holds 1 idle GPU", "GPUs used and allocated", "Drained")
+	s.shows(t, "/", markup+" holds 1 idle GPU", "GPUs, last 24h", "Drained")
 
 	t.Run("every link works and names stay text", func(t *testing.T) {
 		pages := crawl(t, s)

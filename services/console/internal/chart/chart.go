@@ -69,6 +69,16 @@ type PlacedMark struct {
 	X string
 }
 
+// MarkKinds names each kind of mark on the plot once, for its legend.
+func (p Plot) MarkKinds() (kinds []Line) {
+	for _, kind := range []Line{{Name: "Hardware fault", Style: "fault"}, {Name: "Other fault", Style: "warn"}, {Name: "Move", Style: "move"}} {
+		if slices.ContainsFunc(p.Marks, func(m PlacedMark) bool { return m.Kind == kind.Style }) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
 // Blank returns values for every step of the chart, all unmeasured.
 func (c Chart) Blank() []float64 {
 	return slices.Repeat([]float64{math.NaN()}, c.steps())

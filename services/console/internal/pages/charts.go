@@ -2,6 +2,7 @@ package pages
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/query"
@@ -19,8 +20,9 @@ func (of subject) listing(v *visit, simulated bool, limit int) query.Listing {
 
 // plotter draws the charts of one series.
 type plotter struct {
-	blank  chart.Chart
-	points []query.SeriesPoint
+	blank      chart.Chart
+	points     []query.SeriesPoint
+	ofWorkload bool
 }
 
 // newPlotter takes the step that the database granted, which may be coarser than the one asked for.
@@ -30,7 +32,9 @@ func newPlotter(w window, points []query.SeriesPoint, simulated bool, marks []ch
 		step = stepOf(points[0])
 	}
 	p := plotter{blank: w.chart(step), points: only(points, func(p query.SeriesPoint) bool { return p.Simulated == simulated })}
-	p.blank.Marks = marks
+	if p.blank.Marks = marks; len(p.points) > 0 && p.points[0].Time.Equal(p.blank.From.Add(step)) {
+		p.blank.From = p.points[0].Time // the range held only a sliver of the step before
+	}
 	return p
 }
 
@@ -53,14 +57,21 @@ func (p plotter) utilization(title string) ui.Chart {
 		p.line("Peak", "c1 faint", func(p query.SeriesPoint) *float64 { return p.PeakUtilizationPercent }))
 }
 
+// allocation draws GPUs used under GPUs allocated. Where the number of measured GPUs changes it draws that too,
+// so that a silent node does not read as a lull.
 func (p plotter) allocation(title string) ui.Chart {
+	lines := []chart.Series{
+		p.line("Used", "c1 area", func(p query.SeriesPoint) *float64 { return p.UsedGPUs }),
+		p.line("Allocated", "c2 dashed", func(p query.SeriesPoint) *float64 { return p.AllocatedGPUs }),
+	}
 	var most int64
 	for _, point := range p.points {
 		most = max(most, point.GPUs)
 	}
-	return draw(p.blank, title, chart.Unit{Format: show.Number}, float64(most),
-		p.line("Used", "c1 area", func(p query.SeriesPoint) *float64 { return p.UsedGPUs }),
-		p.line("Allocated", "c2 dashed", func(p query.SeriesPoint) *float64 { return p.AllocatedGPUs }))
+	if !p.ofWorkload && slices.ContainsFunc(p.points, func(p query.SeriesPoint) bool { return p.GPUs != most }) {
+		lines = append(lines, p.line("Measured", "c6 faint", func(p query.SeriesPoint) *float64 { return show.Float(&p.GPUs) }))
+	}
+	return draw(p.blank, title, chart.Unit{Format: show.Number}, float64(most), lines...)
 }
 
 // memory draws use under its limit, which is the capacity or what was asked for.
@@ -92,7 +103,7 @@ func (s *site) past(v *visit, of subject, simulated bool) (plotter, []happening,
 	}
 	all, err := s.happenings(v, of, simulated)
 	plot := newPlotter(v.span, points, simulated, marksOf(all))
-	if of.workload != "" { // it may have been off the GPUs, or they unmeasured
+	if plot.ofWorkload = of.workload != ""; plot.ofWorkload { // it may have been off the GPUs, or they unmeasured
 		plot.blank.GapName = "Not seen"
 	}
 	return plot, all, err

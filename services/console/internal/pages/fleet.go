@@ -103,7 +103,7 @@ func (s *site) overview(v *visit, all []ui.Concern, past history, simulated bool
 	if err != nil {
 		return ui.Grid{attention}
 	}
-	return ui.Grid{attention, newPlotter(lastDay(v.now), points, simulated, past.marks(v, simulated)).allocation("GPUs used and allocated, last 24h")}
+	return ui.Grid{attention, newPlotter(lastDay(v.now), points, simulated, past.marks(v, simulated)).allocation("GPUs, last 24h")}
 }
 
 func fleetTiles(v *visit, gpus []*live.GPU, drained map[string]bool) error {

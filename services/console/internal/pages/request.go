@@ -84,10 +84,14 @@ func requestFacts(v *visit, r query.RoutingRecord) ui.Facts {
 	if len(r.GPUIDs) > 0 {
 		gpus.URL = v.link("/gpu", append(around(r.Time, margin/2), "id", r.GPUIDs[0])...)
 	}
-	return ui.Facts{Title: "About", Items: []ui.Fact{
+	facts := ui.Facts{Title: "About", Items: []ui.Fact{
 		fact("Id", ui.Cell{Text: r.RequestID, Mono: true}), fact("Model", words(&r.Model)), fact("Tenant", words(r.Tenant)), fact("Worker", words(r.Worker)), fact("GPUs, at the time", gpus),
-		fact("Policy", words(&r.Policy)), fact("HTTP status", figure(r.HTTPStatus, show.Number)), fact("Router's id", ui.Cell{Text: r.RequestUID, Mono: true}),
+		fact("Policy", words(&r.Policy)), fact("HTTP status", figure(r.HTTPStatus, show.Number)),
 	}}
+	if r.RequestUID != r.RequestID {
+		facts.Items = append(facts.Items, fact("Router's id", ui.Cell{Text: r.RequestUID, Mono: true}))
+	}
+	return facts
 }
 
 func candidatesTable(r query.RoutingRecord) ui.Table {
