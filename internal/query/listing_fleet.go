@@ -49,35 +49,35 @@ func (db *DB) ListLabelKeys(ctx context.Context, limit int) ([]string, error) {
 
 // HolderEntry is what one owner had of a GPU or a node.
 type HolderEntry struct {
-	Workload, UserName *string
-	AllocatedHours     *float64
-	UsedHours          *float64
-	UtilizationPercent *float64
-	PeakMemoryBytes    *int64
+	Workload, UserName              *string
+	AllocatedGPUHours, UsedGPUHours *float64
+	UtilizationPercent              *float64
+	PeakMemoryBytes                 *int64
 }
 
-// ListHolders returns the owners of a GPU or a node, over the whole hours that the range touches, the largest first.
+// ListHolders returns the owners of a GPU or a node, the largest first.
 func (db *DB) ListHolders(ctx context.Context, l Listing) ([]HolderEntry, error) {
 	return list[HolderEntry](ctx, db, `
-		SELECT workload, max(user_name) AS user_name, sum(allocated_gpu_seconds) / 3600 AS allocated_hours, sum(used_gpu_seconds) / 3600 AS used_hours,
-		       sum(utilization_percent * allocated_gpu_seconds)
-		           / nullif(sum(allocated_gpu_seconds) FILTER (WHERE utilization_percent IS NOT NULL), 0) AS utilization_percent,
-		       max(peak_memory_bytes) AS peak_memory_bytes
-		FROM gpuyard.workload_hourly
-		WHERE hour > @from::timestamptz - interval '1 hour' AND hour < @to AND (@gpu = '' OR gpu_id = @gpu) AND (@node = '' OR node = @node) AND`+inDataset+`
-		GROUP BY workload ORDER BY allocated_hours DESC NULLS LAST, workload`+onePage, l)
+		SELECT workload, user_name, allocated_gpu_hours, used_gpu_hours, utilization_percent, peak_memory_bytes
+		FROM gpuyard.holders(@from, @to, nullif(@gpu, ''), nullif(@node, '')) WHERE`+inDataset+onePage, l)
 }
 
-// LongestInterval returns the longest time that one sample of a GPU, a node or a workload's GPUs stands for. It reads raw samples.
-func (db *DB) LongestInterval(ctx context.Context, l Listing) (time.Duration, error) {
-	rows, err := list[struct{ MS int64 }](ctx, db, `
-		SELECT least(coalesce(max(interval_ms), 0), 3600000) AS ms FROM gpuyard.gpu_samples
+// SamplingEntry says how some GPUs were sampled in a range.
+type SamplingEntry struct {
+	First             *time.Time // nil if they were not
+	LongestIntervalMS int64
+}
+
+// Sampling reads the raw samples of a GPU, a node or a workload's GPUs.
+func (db *DB) Sampling(ctx context.Context, l Listing) (SamplingEntry, error) {
+	rows, err := list[SamplingEntry](ctx, db, `
+		SELECT min(time) AS first, least(coalesce(max(interval_ms), 0), 3600000) AS longest_interval_ms FROM gpuyard.gpu_samples
 		WHERE`+inRange+`AND (@gpu = '' OR gpu_id = @gpu) AND (@node = '' OR node = @node)
 		  AND (@workload = '' OR gpu_id = ANY (ARRAY(SELECT unnest(gpu_ids) FROM gpuyard.workloads WHERE workload = @workload)))`, l)
 	if err != nil {
-		return 0, err
+		return SamplingEntry{}, err
 	}
-	return time.Duration(rows[0].MS) * time.Millisecond, nil
+	return rows[0], nil
 }
 
 // FaultEntry is something that went wrong, or came right again.

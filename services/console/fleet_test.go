@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/sim"
+	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console"
 	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
@@ -40,7 +41,11 @@ func TestFleetPutsTroubleFirstAndNeverGuesses(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(s.get(t, "/?q=ML+sleep").body, `class="tile `))
 	s.shows(t, "/?q=nobody", "Nothing matches")
 	assert.Contains(t, s.shows(t, "/gpu?id=m-silent/GPU-0&range=6h", "Stale: m-silent is silent", "Not measured").body, "77%|77%")
-	assert.Contains(t, s.shows(t, "/gpu?id=i-log/GPU-0", "Known only from an imported log").body, "33%", "the range moves back to the log")
+	log := s.shows(t, "/gpu?id=i-log/GPU-0", "Known only from an imported log")
+	assert.Contains(t, log.body, "33%", "the range moves back to the log")
+	assert.NotContains(t, log.text(), "Not measured", "and fits it")
+	s.shows(t, "/node?name=a-well", "slurm:ml/sleeper slurm:ml/sleeper 0 1.08 0% 20 GiB slurm:ml/trainer slurm:ml/trainer 0.87 1.08 80%")
+	assert.NotContains(t, s.shows(t, "/gpu?id=a-well/GPU-0", "0.87 1.08 80%").text(), "sleeper")
 	assert.Contains(t, s.shows(t, "/gpu?id=z-broken/GPU-0", "XID 79").body, `class="mark fault"`)
 }
 
@@ -112,15 +117,17 @@ func TestHistoryShowsWhileNATSIsAwayAndThePresentReturns(t *testing.T) {
 func TestTenThousandGPUsMakeABoundedPage(t *testing.T) {
 	t.Parallel()
 	fleet := sim.NewFleet(sim.FleetConfig{Nodes: 1250, GPUs: 8})
-	s := start(t, console.Config{DatabaseURL: noDatabase(t)}, nil, fleet.Tick(time.Now(), slow)...)
-	first := s.shows(t, "/", "1 to 128 of 10,000")
+	s := start(t, console.Config{DatabaseURL: recordertest.Database(t, history("n1", time.Now(), 30*time.Hour, busy(50, "slurm:a/1"))...)}, nil, fleet.Tick(time.Now(), slow)...)
+	first := s.shows(t, "/", "1 to 128 of 10,001")
 	assert.Equal(t, 128, strings.Count(first.body, `class="tile `))
 	assert.Less(t, len(first.body), 200<<10)
-	s.shows(t, "/?page=9999", "9,985 to 10,000 of 10,000")
+	s.shows(t, "/?page=9999", "9,985 to 10,001 of 10,001")
+	s.shows(t, "/owners", "ends at the last whole hour", "GPU-hours measured 24 ")
+	assert.NotContains(t, s.shows(t, "/owners?range=1h", "slurm:a/1").text(), "whole hour")
 	assert.Equal(t, 8, strings.Count(s.get(t, "/?q=sim-1249/").body, `class="tile `))
 }
 
-// BenchmarkPages times pages over HTTP, with ten minutes of samples at one a minute behind them.
+// BenchmarkPages times pages over HTTP, with a day of hourly rollups behind them, and raw samples for the last five minutes.
 func BenchmarkPages(b *testing.B) {
 	for _, size := range []struct {
 		name  string
@@ -129,12 +136,16 @@ func BenchmarkPages(b *testing.B) {
 		b.Run(size.name, func(b *testing.B) {
 			fleet, now := sim.NewFleet(sim.FleetConfig{Nodes: size.nodes, GPUs: 8}), time.Now()
 			url := recordertest.Database(b)
-			for minutes := range time.Duration(10) {
-				recordertest.Store(b, url, fleet.Tick(now.Add(-minutes*time.Minute), time.Minute)...)
+			for hours := range time.Duration(24) {
+				recordertest.Store(b, url, fleet.Tick(now.Truncate(time.Hour).Add(-hours*time.Hour-time.Second), time.Hour)...)
 			}
 			recordertest.RollUp(b, url)
+			for minutes := range time.Duration(5) {
+				recordertest.Store(b, url, fleet.Tick(now.Add(-minutes*time.Minute), time.Minute)...)
+			}
+			testkit.Exec(b, url, "ANALYZE")
 			s := start(b, console.Config{DatabaseURL: url}, nil, fleet.Tick(time.Now(), slow)...)
-			s.shows(b, "/", "GPUs, last 24h")
+			s.shows(b, "/", "GPUs, last 24h", "idle GPU")
 			node, gpu := fleet.GPU(0)
 			for _, page := range [][2]string{{"fleet", "/"}, {"filter", "/?q=vision&state=idle"}, {"node", "/node?name=" + node}, {"gpu", "/gpu?id=" + gpu}, {"owners", "/owners"}} {
 				b.Run(page[0], func(b *testing.B) {

@@ -67,7 +67,7 @@ func crawl(t *testing.T, s site) map[string]answer {
 		u, err := url.Parse(queue[0])
 		require.NoError(t, err)
 		kind := u.Path + u.Query().Get("by") + u.Query().Get("state")
-		if seen[kind] || u.Query().Has("range") {
+		if seen[kind] {
 			continue
 		}
 		seen[kind], pages[queue[0]] = true, s.get(t, queue[0])
@@ -81,7 +81,7 @@ func crawl(t *testing.T, s site) map[string]answer {
 func TestPages(t *testing.T) {
 	t.Parallel()
 	s := start(t, console.Config{}, nil, story(t, markup, time.Now())...)
-	s.shows(t, "/", markup+" holds 1 idle GPU", "GPUs, last 24h", "Drained")
+	s.shows(t, "/", markup+" holds 1 idle GPU", "GPUs, last ", "Drained")
 
 	t.Run("every link works and names stay text", func(t *testing.T) {
 		pages := crawl(t, s)

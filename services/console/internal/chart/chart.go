@@ -103,7 +103,9 @@ func (c Chart) Layout() Plot {
 		return p
 	}
 	for _, s := range c.Series {
-		p.Lines = append(p.Lines, c.line(s, top))
+		if line := c.line(s, top); line.Stroke != "" {
+			p.Lines = append(p.Lines, line)
+		}
 	}
 	p.Summary = fmt.Sprintf("%s over time, at most %s", c.Title, c.Unit.Format(peak))
 	p.Gaps, p.Readout = c.gaps(), c.readout()

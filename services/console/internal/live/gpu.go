@@ -14,8 +14,8 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 )
 
-// idlePercent is the utilisation under which a GPU that has an owner counts as idle.
-const idlePercent = 5
+// IdlePercent is the utilisation under which a GPU that has an owner counts as idle.
+const IdlePercent = 5
 
 // State is a GPU's condition in one word. A GPU that is unwell has its health as its state.
 type State string
@@ -123,7 +123,7 @@ func state(g *fleet.GPU, owned bool) State {
 		return State(g.State)
 	case g.HasSlices:
 		return Sliced
-	case g.ComputeUtilization != nil && *g.ComputeUtilization >= idlePercent:
+	case g.ComputeUtilization != nil && *g.ComputeUtilization >= IdlePercent:
 		return Busy
 	case !owned:
 		return Free

@@ -41,6 +41,16 @@ func (t *Tracker) Apply(e events.Event, now time.Time) {
 // CaughtUp is closed once the tracker has read what the stream held when it began.
 func (t *Tracker) CaughtUp() <-chan struct{} { return t.caughtUp }
 
+// Size is the number of GPUs heard of.
+func (t *Tracker) Size() (gpus int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, node := range t.fleet.Nodes() {
+		gpus += len(node.GPUs)
+	}
+	return gpus
+}
+
 // GPUs returns every GPU heard of, ordered ByPlace. The caller may keep and change them.
 func (t *Tracker) GPUs(now time.Time) []*GPU {
 	t.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/services/console/internal/live"
 )
 
 const (
@@ -25,20 +26,48 @@ var errNotYet = errors.New("the read is still running")
 type background struct {
 	gpus    *shared[[]query.GPUEntry]
 	history *shared[history]
-	lastDay *shared[[]query.SeriesPoint]
+	recent  *shared[recentUse]
 }
 
-func newBackground(ctx context.Context, db *query.DB) background {
+func newBackground(ctx context.Context, db *query.DB, tracker *live.Tracker) background {
 	return background{
-		gpus:    share(ctx, 10*time.Second, func(ctx context.Context) ([]query.GPUEntry, error) { return db.ListGPUs(ctx, maxGPUs) }),
-		history: share(ctx, 10*time.Second, func(ctx context.Context) (history, error) { return readHistory(ctx, db, time.Now()) }),
-		lastDay: share(ctx, 30*time.Second, func(ctx context.Context) ([]query.SeriesPoint, error) {
-			return readSeries(ctx, db, lastDay(time.Now()), subject{})
+		gpus: share(ctx, 10*time.Second, func(ctx context.Context) ([]query.GPUEntry, error) { return db.ListGPUs(ctx, maxGPUs) }),
+		history: share(ctx, 10*time.Second, func(ctx context.Context) (history, error) {
+			return readHistory(ctx, db, time.Now(), sizeOf(ctx, tracker))
+		}),
+		recent: share(ctx, 15*time.Second, func(ctx context.Context) (recentUse, error) {
+			return readRecentUse(ctx, db, time.Now(), sizeOf(ctx, tracker))
 		}),
 	}
 }
 
-func lastDay(now time.Time) window { return window{from: now.Add(-day), to: now, name: "24h"} }
+// sizeOf gives the tracker a moment to hear the fleet, so that a large one is not read as a small one.
+func sizeOf(ctx context.Context, tracker *live.Tracker) int {
+	select {
+	case <-tracker.CaughtUp():
+	case <-ctx.Done():
+	case <-time.After(patience / 2):
+	}
+	return tracker.Size()
+}
+
+// recentUse is the fleet's series over the last day, or over less if its history is shorter.
+type recentUse struct {
+	span   window
+	points []query.SeriesPoint
+}
+
+func readRecentUse(ctx context.Context, db *query.DB, now time.Time, gpus int) (r recentUse, err error) {
+	r.span, _ = wholeHours(lastDay(now), gpus)
+	if r.points, err = readSeries(ctx, db, r.span, subject{}); err != nil || len(r.points) == 0 || gpus > largeFleet {
+		return r, err
+	}
+	if young := youngWindow(r.points[0].Time, now); young.name != r.span.name {
+		r.span = young
+		r.points, err = readSeries(ctx, db, r.span, subject{})
+	}
+	return r, err
+}
 
 // shared is the result of a read that runs once at a time, and only while somebody asks for it.
 type shared[T any] struct {

@@ -125,8 +125,8 @@ func readSeries(ctx context.Context, db *query.DB, w window, of subject) ([]quer
 	if err != nil || !patchy(points) {
 		return points, err
 	}
-	longest, err := db.LongestInterval(ctx, query.Listing{From: w.from, To: w.to, GPU: of.gpu, Node: of.node, Workload: of.workload})
-	if pace := longest * 95 / 100; err == nil && pace > stepOf(points[0]) { // ticks come a little late
+	sampling, err := db.Sampling(ctx, query.Listing{From: w.from, To: w.to, GPU: of.gpu, Node: of.node, Workload: of.workload})
+	if pace := time.Duration(sampling.LongestIntervalMS) * time.Millisecond * 95 / 100; err == nil && pace > stepOf(points[0]) { // ticks come a little late
 		return read(pace)
 	}
 	return points, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,12 +34,16 @@ type history struct {
 	losses []query.LossEntry
 }
 
-func readHistory(ctx context.Context, db *query.DB, now time.Time) (h history, err error) {
+func readHistory(ctx context.Context, db *query.DB, now time.Time, gpus int) (h history, err error) {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(2)
 	since := now.Add(-day)
 	hardware := query.Listing{From: since, To: now.Add(time.Minute), State: string(events.ClassHardware), Limit: maxConcerns}
-	reads.Go(func() (err error) { h.idle, err = db.Idle(ctx, query.ReportOptions{Since: since, Until: now}); return })
+	idle, _ := wholeHours(lastDay(now), gpus)
+	reads.Go(func() (err error) {
+		h.idle, err = db.Idle(ctx, query.ReportOptions{Since: idle.from, Until: idle.to})
+		return
+	})
 	reads.Go(func() (err error) { h.faults, err = db.ListFaults(ctx, hardware); return })
 	done := query.Listing{From: since, To: hardware.To, State: "done", Limit: maxFleetMarks}
 	reads.Go(func() (err error) { h.moves, err = db.ListMoves(ctx, done); return })
@@ -170,7 +175,7 @@ func growthConcerns(v *visit, growth []query.GrowthEntry) (all []ui.Concern) {
 
 func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Concern) {
 	for _, h := range holders {
-		if h.IdleSince == nil || h.Workload == nil || len(h.GPUIDs) == 0 {
+		if h.IdleSince == nil || h.Workload == nil || !stillIdle(v, h) {
 			continue
 		}
 		age, detail := "for "+show.Span(v.now.Sub(*h.IdleSince)), "On "+v.gpusCell(h.GPUIDs).Text
@@ -184,6 +189,18 @@ func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Concern) {
 		all = append(all, ui.Concern{Tone: ui.Warn, Icon: "clock", Title: v.mark(title, h.Simulated), Detail: detail + ".", Age: age, URL: v.link("/workload", "id", *h.Workload)})
 	}
 	return all
+}
+
+// stillIdle checks the database's word, which may be older, against the present. A grant with no process shows only in the database.
+func stillIdle(v *visit, h query.IdleRow) bool {
+	return slices.ContainsFunc(h.GPUIDs, func(id string) bool {
+		g := v.names[id]
+		if g == nil || !g.State.Reporting() {
+			return false
+		}
+		owner := ownerOf(g, *h.Workload)
+		return owner == nil && strings.HasPrefix(*h.Workload, "run:") || owner != nil && (g.State != live.Busy || len(g.Owners) > 1 && live.Rank(owner.Utilization) < live.IdlePercent)
+	})
 }
 
 func drainConcerns(v *visit, drains []query.DrainEntry) (all []ui.Concern) {

@@ -35,7 +35,7 @@ var shelves = []struct {
 func (s *site) fleet(v *visit) error {
 	v.page.Section, v.page.Title, v.page.Refresh = "Fleet", "Fleet", int(liveInterval.Seconds())
 	s.background.history.start()
-	s.background.lastDay.start()
+	s.background.recent.start()
 	inv := s.inventory(v)
 	inv.warn(v)
 	if len(inv.gpus) == 0 {
@@ -79,7 +79,7 @@ func (s *site) withoutHistory(v *visit, err error) string {
 func fleetStats(t live.Totals) ui.Stats {
 	health := ui.Stat{Label: "GPUs in service", Value: whole(t.GPUs - t.Broken - t.Stale), Tone: toneIf(t.Broken+t.Stale, ui.Bad)}
 	health.Note = "of " + whole(t.GPUs) + " on " + show.Count(t.Nodes, "node")
-	return ui.Stats{
+	stats := ui.Stats{
 		health,
 		{Label: "Utilisation", Value: show.Or(t.Utilization, show.Percent), Note: "mean, now"},
 		{Label: "Memory", Value: show.Or(percentOf(t.MemoryUsed, t.MemoryAll), show.Percent),
@@ -88,6 +88,10 @@ func fleetStats(t live.Totals) ui.Stats {
 		{Label: "Free", Value: whole(t.Free), Note: "with no owner"},
 		{Label: "Power", Value: show.Or(t.Power, show.Watts), Note: "drawn by the GPUs"},
 	}
+	for i := 1; i < len(stats) && t.Stale == t.GPUs; i++ {
+		stats[i].Value, stats[i].Note = show.Dash, "no fresh reading"
+	}
+	return stats
 }
 
 // overview sets the worst concerns beside the last day's use.
@@ -99,11 +103,12 @@ func (s *site) overview(v *visit, all []ui.Concern, past history, simulated bool
 	if len(all) > frontConcerns {
 		attention.More = ui.Link{Text: "See all", URL: "/attention"}
 	}
-	points, err := s.background.lastDay.get(v.now.Add(patience))
+	recent, err := s.background.recent.get(v.now.Add(patience))
 	if err != nil {
 		return ui.Grid{attention}
 	}
-	return ui.Grid{attention, newPlotter(lastDay(v.now), points, simulated, past.marks(v, simulated)).allocation("GPUs, last 24h")}
+	recent.span.from = recent.span.from.In(v.now.Location())
+	return ui.Grid{attention, newPlotter(recent.span, recent.points, simulated, past.marks(v, simulated)).allocation("GPUs, last " + recent.span.name)}
 }
 
 func fleetTiles(v *visit, gpus []*live.GPU, drained map[string]bool) error {

@@ -22,7 +22,7 @@ func (s *site) gpu(v *visit) error {
 		return inv.missing("GPU")
 	}
 	v.page.Crumbs = []ui.Link{{Text: "Fleet", URL: "/"}, {Text: g.Node, URL: v.link("/node", "name", g.Node)}}
-	v.suggestLastDay(g.Seen)
+	s.suggestLastDay(v, subject{gpu: g.ID}, g.Seen)
 	if err := v.begin("Fleet", place(g), strings.TrimPrefix(g.Model+" · "+g.ID, " · ")); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (s *site) node(v *visit) error {
 	}
 	latest := slices.MaxFunc(gpus, func(a, b *live.GPU) int { return a.Seen.Compare(b.Seen) })
 	v.page.Crumbs = []ui.Link{{Text: "Fleet", URL: "/"}}
-	v.suggestLastDay(latest.Seen)
+	s.suggestLastDay(v, subject{node: name}, latest.Seen)
 	if err := v.begin("Fleet", name, ""); err != nil {
 		return err
 	}
@@ -149,16 +149,16 @@ func (s *site) ownersAndHappenings(v *visit, of subject, simulated bool, happene
 	if err != nil {
 		return err
 	}
-	table := ui.Table{Title: "Largest owners, by whole hours", Legend: usageLegend,
+	table := ui.Table{Title: "Largest owners", Legend: usageLegend,
 		Columns: columns("Workload", "User", "Used against allocated=", "Used GPU-hours>", "Allocated GPU-hours>", "Utilisation>", "Peak memory>"),
 		Empty:   ui.Empty{Icon: "owners", Title: "No owner", Text: "Nobody is known to have held or used it " + v.span.words() + "."}}
 	var most float64
 	for _, h := range holders {
-		most = max(most, live.Rank(h.AllocatedHours), live.Rank(h.UsedHours))
+		most = max(most, live.Rank(h.AllocatedGPUHours), live.Rank(h.UsedGPUHours))
 	}
 	for _, h := range holders {
-		table.Rows = append(table.Rows, []ui.Cell{v.workloadCell(orEmpty(h.Workload)), words(h.UserName), usageBar("c1", h.UsedHours, h.AllocatedHours, most),
-			figure(h.UsedHours, show.Number), figure(h.AllocatedHours, show.Number), figure(h.UtilizationPercent, show.Percent), figure(h.PeakMemoryBytes, show.Bytes)})
+		table.Rows = append(table.Rows, []ui.Cell{v.workloadCell(orEmpty(h.Workload)), words(h.UserName), usageBar("c1", h.UsedGPUHours, h.AllocatedGPUHours, most),
+			figure(h.UsedGPUHours, show.Number), figure(h.AllocatedGPUHours, show.Number), figure(h.UtilizationPercent, show.Percent), figure(h.PeakMemoryBytes, show.Bytes)})
 	}
 	v.page.Add(table, happeningsTable(v, happened))
 	return nil

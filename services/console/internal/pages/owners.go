@@ -20,9 +20,13 @@ const (
 )
 
 func (s *site) owners(v *visit) error {
+	if recent, err := s.background.recent.get(v.now); err == nil && !v.choseRange() && recent.span.name != defaultRange {
+		v.params.Set("range", recent.span.name) // the fleet's history is that short
+	}
 	if err := v.begin("Owners", "Owners", "Used against allocated GPU time. A shared GPU is split among its owners, and unmeasured time is left out."); err != nil {
 		return err
 	}
+	s.useWholeHours(v)
 	report, options, err := reportRequest(v, "usage")
 	if err != nil {
 		return err
@@ -33,11 +37,11 @@ func (s *site) owners(v *visit) error {
 	}
 	rows, simulated := chosen(v, rows, func(r query.UsageRow) bool { return r.Simulated })
 	if len(rows) == 0 {
-		v.page.Add(ui.Empty{Icon: "owners", Title: "No GPU was measured " + v.span.words(), Command: "gpuyard producer",
+		v.page.Add(ui.Empty{Icon: "owners", Title: "No GPU was measured " + v.span.words(), Command: "gpuyard producer", Link: v.allTimeLink(),
 			Text: "Choose a longer range, or run a producer on each GPU machine. It names the pod, container, job or user behind each process."})
 		return nil
 	}
-	v.page.Actions = []ui.Link{{Text: "CSV", Icon: "download", URL: v.link("/reports/usage.csv", "by", v.param("by"), "q", v.text())}}
+	v.page.Actions = []ui.Link{v.csvLink("usage")}
 	tabs, err := s.groupings(v, report)
 	v.page.Add(usageStats(rows), v.filters("Filter by name", tabs), usageTable(v, rows, options.By))
 	if err != nil || v.pageNumber() > 1 {
@@ -46,7 +50,7 @@ func (s *site) owners(v *visit) error {
 	points, err := readSeries(v.ctx, s.DB, v.span, subject{})
 	if err == nil {
 		plot := newPlotter(v.span, points, simulated, nil)
-		v.page.Blocks = slices.Insert(v.page.Blocks, 1, ui.Block(plot.allocation("GPUs used and allocated, whole fleet")))
+		v.page.Blocks = slices.Insert(v.page.Blocks, len(v.page.Blocks)-2, ui.Block(plot.allocation("GPUs used and allocated, whole fleet")))
 	}
 	return err
 }

@@ -62,6 +62,9 @@ func (s *site) report(v *visit) error {
 	if err := v.useRange(); err != nil {
 		return err
 	}
+	if !isFile && name != "routing" && name != "migrations" { // the others sum samples
+		s.useWholeHours(v)
+	}
 	report, options, err := reportRequest(v, name)
 	if err != nil {
 		return err
@@ -88,11 +91,10 @@ func download(name, extension string, table render.Table) func(http.ResponseWrit
 
 func (s *site) reportPage(v *visit, report query.Report, options query.ReportOptions, table render.Table) (err error) {
 	if table = v.chosenRows(table); len(table.Rows) == 0 {
-		v.page.Add(ui.Empty{Icon: reportIcons[report.Name], Title: "Nothing to report " + v.span.words(), Text: report.Empty,
-			Link: ui.Link{Text: "Look at the last 30 days", URL: v.with("range", "30d", "from", "", "to", "")}})
+		v.page.Add(ui.Empty{Icon: reportIcons[report.Name], Title: "Nothing to report " + v.span.words(), Text: report.Empty, Link: v.allTimeLink()})
 		return nil
 	}
-	v.page.Actions = []ui.Link{{Text: "CSV", Icon: "download", URL: v.link(v.path+".csv", "by", v.param("by"), "q", v.text())}}
+	v.page.Actions = []ui.Link{v.csvLink(report.Name)}
 	filters := v.filters("Filter rows", nil)
 	if len(report.By) > 0 {
 		filters.Tabs, err = s.groupings(v, report)

@@ -24,8 +24,7 @@ func (s *site) routing(v *visit) error {
 	if err != nil {
 		return err
 	}
-	step := v.span.coarseStep()
-	traffic, err := s.DB.SumTraffic(v.ctx, v.span.from, v.span.to, step)
+	traffic, err := s.traffic(v)
 	if err != nil {
 		return err
 	}
@@ -37,7 +36,7 @@ func (s *site) routing(v *visit) error {
 	}
 	v.page.Add(trafficStats(only(traffic, func(t query.TrafficEntry) bool { return t.Time == nil })[0]))
 	if v.pageNumber() == 1 {
-		v.page.Add(trafficCharts(v.span.chart(step), traffic))
+		v.page.Add(trafficCharts(v.span.chart(v.span.coarseStep()), traffic))
 		if err := s.busiestWorkers(v, simulated); err != nil {
 			return err
 		}
@@ -49,6 +48,23 @@ func (s *site) routing(v *visit) error {
 		v.page.Add(v.filters("Model, worker, tenant or id", tabs), requestsTable(v, requests))
 	}
 	return err
+}
+
+// traffic reads the range's requests. If the default range has them only near its end, it narrows the range to them.
+func (s *site) traffic(v *visit) ([]query.TrafficEntry, error) {
+	traffic, err := s.DB.SumTraffic(v.ctx, v.span.from, v.span.to, v.span.coarseStep())
+	steps := only(traffic, func(t query.TrafficEntry) bool { return t.Time != nil })
+	if err != nil || len(steps) == 0 || v.choseRange() {
+		return traffic, err
+	}
+	first := slices.MinFunc(steps, func(a, b query.TrafficEntry) int { return a.Time.Compare(*b.Time) })
+	if v.suggestRange(*first.Time, v.now); !v.choseRange() {
+		return traffic, nil
+	}
+	if err := v.useRange(); err != nil {
+		return nil, err
+	}
+	return s.traffic(v)
 }
 
 func trafficStats(t query.TrafficEntry) ui.Stats {

@@ -39,7 +39,7 @@ type site struct {
 
 // Handler serves every route. Reads that pages share run under ctx.
 func Handler(ctx context.Context, sources Sources) http.Handler {
-	s := &site{Sources: sources, slots: make(chan struct{}, maxInFlight), background: newBackground(ctx, sources.DB)}
+	s := &site{Sources: sources, slots: make(chan struct{}, maxInFlight), background: newBackground(ctx, sources.DB, sources.Tracker)}
 	routes := http.NewServeMux()
 	for path, page := range map[string]func(*visit) error{
 		"/{$}": s.fleet, "/attention": s.attention, "/gpu": s.gpu, "/node": s.node, "/search": s.search,

@@ -52,6 +52,9 @@ func tile(v *visit, g *live.GPU, drained bool) ui.Tile {
 		Memory: show.Or(g.MemoryUsed, show.Bytes), MemoryWidth: ui.Share(live.Rank(g.MemoryUsed), live.Rank(g.MemoryTotal)),
 		Heat: show.Or(g.Temperature, show.Celsius) + " · " + show.Or(g.Power, show.Watts),
 	}
+	if !g.State.Reporting() && !g.Seen.IsZero() {
+		t.Heat = "Seen " + show.Ago(g.Seen, v.now)
+	}
 	if drained && (g.State == live.Busy || g.State == live.Free || g.State == live.Idle) {
 		t.State, t.Class = "Drained", "warn"
 	} else if g.State != live.Busy {

@@ -124,7 +124,11 @@ func parseMoment(name, text string, zone *time.Location) (time.Time, error) {
 
 func (v *visit) picker() *ui.RangePicker {
 	p := &ui.RangePicker{From: v.span.from.Format(inputLayout), To: v.span.to.Format(inputLayout), Keep: v.keep("range", "from", "to")}
-	p.Custom = v.span.from.Format("Jan 2, 15:04") + " to " + v.span.to.Format("Jan 2, 15:04")
+	layout := "Jan 2, 15:04"
+	if v.span.from.Year() != v.now.Year() {
+		layout = "Jan 2 2006, 15:04"
+	}
+	p.Custom = v.span.from.Format(layout) + " to " + v.span.to.Format(layout)
 	for _, name := range presets {
 		p.Presets = append(p.Presets, ui.Link{Text: name, URL: v.with("range", name, "from", "", "to", ""), Current: name == v.span.name})
 		if name == v.span.name {
@@ -132,26 +136,4 @@ func (v *visit) picker() *ui.RangePicker {
 		}
 	}
 	return p
-}
-
-// suggestRange makes a life the page's range, unless the reader chose one. One that goes on gets the least preset that holds it, up to a day.
-func (v *visit) suggestRange(first, last time.Time) {
-	switch lived := last.Sub(first); {
-	case v.param("range")+v.param("from")+v.param("to") != "" || last.IsZero():
-	case v.now.Sub(last) > time.Hour:
-		border := max(lived/20, time.Minute)
-		v.params.Set("from", first.Add(-border).UTC().Format(time.RFC3339))
-		v.params.Set("to", last.Add(border).UTC().Format(time.RFC3339))
-	case v.now.Sub(first) < time.Hour:
-		v.params.Set("range", "1h")
-	case v.now.Sub(first) < 6*time.Hour:
-		v.params.Set("range", "6h")
-	}
-}
-
-// suggestLastDay moves the default range back to the day before something was last seen, if that was long ago.
-func (v *visit) suggestLastDay(seen time.Time) {
-	if v.now.Sub(seen) > day {
-		v.suggestRange(seen.Add(-day), seen)
-	}
 }
