@@ -99,7 +99,8 @@ func TestStreamsFlushEachTokenAndAreRecorded(t *testing.T) {
 	response, err := r.open(t.Context(), chatPath, chat("hi", streamed))
 	require.NoError(t, err)
 	lines := bufio.NewScanner(response.Body)
-	require.True(t, lines.Scan() && lines.Scan())
+	require.True(t, lines.Scan())
+	lines.Scan() // the blank line that ends an event
 	for _, data := range []string{`{"usage":{"prompt_tokens":9,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":0}}}`, "[DONE]"} {
 		next <- data
 		require.True(t, lines.Scan())

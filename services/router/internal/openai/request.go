@@ -162,7 +162,7 @@ func parseForm(body []byte, contentType string) (*Request, error) {
 	form, r := multipart.NewReader(bytes.NewReader(body), parameters["boundary"]), &Request{}
 	for {
 		part, err := form.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the form is cut short
+		if err == io.EOF { // a wrapped EOF means that the form is cut short
 			return r, nil
 		}
 		if err != nil {

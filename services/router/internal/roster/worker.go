@@ -89,9 +89,9 @@ func (w *Worker) update(f func()) {
 			w.roster.rebuildCatalog()
 		}
 	})
-	switch log := w.roster.config.Log; {
-	case is == was:
-	case is == "":
+	switch log := w.roster.config.Log; is {
+	case was:
+	case "":
 		log.Info("worker is in service", "worker", w.Name, "pool", w.Pool)
 	default:
 		log.Warn("worker is out of service", "worker", w.Name, "cause", is)
