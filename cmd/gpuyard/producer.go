@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,6 +37,8 @@ While NATS is away, events wait on disk. With --nats-url none it is only a Prome
   gpuyard producer --nats-url none --dcgm-names --metrics-listen :9400
   gpuyard producer --source sim --sim-nodes 8`,
 		Args: cobra.NoArgs,
+		// The runtime's memory and wake-ups grow with its threads, and a GPU node has hundreds of cores. up skips this.
+		PreRun: func(*cobra.Command, []string) { runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0))) },
 	}
 	shared, f := bindService(cmd, natsUnlessNone, 9400), bindProducer(cmd)
 	spoolSize := units.Size(bus.DefaultSpoolBytes)
