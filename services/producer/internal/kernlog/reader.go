@@ -75,6 +75,9 @@ func (r *Reader) finish(quiet bool, now time.Time) (found []XID) {
 // lines drops NUL bytes, which is all that UTF-16 adds to the driver's ASCII.
 func (r *Reader) lines(chunk []byte, now time.Time) (found []XID) {
 	for _, b := range chunk {
+		if b == 0xA0 { // the end of a no-break space, in a log that was copied from a page
+			b = ' '
+		}
 		if b != '\n' && b != '\r' {
 			if b != 0 && b < 0x80 && len(r.partial) < maxLine {
 				r.partial = append(r.partial, b)

@@ -63,7 +63,8 @@ func TestAFileGivesTheSameXIDsHoweverItWasSaved(t *testing.T) {
 	require.NotEqual(t, want[0].Key, want[1].Key)
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
-	for _, text := range []string{wide, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n\r\n"), strings.TrimSpace(clean), strings.Repeat("x", 1<<20) + "\n" + clean} {
+	for _, text := range []string{wide, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n\r\n"), strings.TrimSpace(clean),
+		strings.ReplaceAll(clean, " ", "\u00a0"), strings.Repeat("x", 1<<20) + "\n" + clean} {
 		assert.Equal(t, want, drain(t, newReader(t, text)))
 	}
 }
