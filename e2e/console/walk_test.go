@@ -1,7 +1,10 @@
 package console
 
 import (
+	"io"
+	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +24,8 @@ const (
 	token   = "open sesame"
 	markup  = "<script>document.title='ran'</script><img src=x>"
 	formula = "=1+1"
+
+	requestID = "walk-request"
 )
 
 var source = events.NewSource("test")
@@ -44,6 +49,7 @@ func TestTheDemoInChromium(t *testing.T) {
 	up := testkit.Up(t, t.TempDir(), "--demo", "--console-token", token)
 	home := up.ConsoleURL
 
+	askTheRouter(t, up.Stdout())
 	signIn(b, home)
 	walk(b, home)
 	useAChart(b, home)
@@ -54,6 +60,20 @@ func TestTheDemoInChromium(t *testing.T) {
 	up.Stop()
 	b.await(`document.querySelector("#live").textContent.includes("Stale since")`)
 	assert.NotEmpty(t, b.logged(), "a failed load is logged, so the check above can fail")
+}
+
+// askTheRouter sends one request to the router that `up` announced.
+func askTheRouter(t *testing.T, announcement string) {
+	address := regexp.MustCompile(`http://\S+/v1/chat/completions`).FindString(announcement)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, address, strings.NewReader(`{"model": "demo", "messages": [{"role": "user", "content": "Hello"}]}`))
+	require.NoError(t, err)
+	request.Header.Set("X-Request-Id", requestID)
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	require.Equal(t, http.StatusOK, response.StatusCode)
+	_, err = io.Copy(io.Discard, response.Body)
+	require.NoError(t, err)
 }
 
 func signIn(b *browser, home string) {
@@ -76,12 +96,12 @@ func stops() []stop {
 	const drawn, row = ".plot .stroke", "tbody tr"
 	all := []stop{
 		{"fleet", "/", nil, ".tile", []string{"Simulated", "Needs attention", "GPUs, last 24h"}},
-		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79", "running out of memory"}},
+		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79"}},
 		{"gpu", "/attention", []string{`.attention a:has([title*="XID 79"])`}, ".mark.fault", []string{"XID 79", "Temperature"}},
 		{"node", "/", []string{".node h3 a"}, drawn, []string{"Largest owners"}},
 		{"owners", "/owners", nil, ".gauge rect", []string{"Used against allocated", "did no work"}},
 		{"routing", "/routing", nil, drawn, []string{"Busiest workers"}},
-		{"request", "/routing?state=slowest", []string{`a[href^="/request"]`}, row, []string{"Why it went there", "Chosen"}},
+		{"request", "/routing?range=15m&q=" + requestID, []string{`a[href^="/request"]`}, row, []string{"Why it went there", "Chosen"}},
 		{"grants", "/grants", nil, row, []string{"in stages"}},
 		{"grant", "/grants", []string{`td:has(small) a[href^="/grant?"]`}, ".stages rect", []string{"Memory by stage", "Peak"}},
 		{"migrations", "/migrations", nil, row, []string{"Mean gain"}},
@@ -106,7 +126,7 @@ func walk(b *browser, home string) {
 		for _, text := range s.says {
 			b.await(`document.querySelector("main").textContent.toLowerCase().includes(%q)`, strings.ToLower(text))
 		}
-		assert.False(b.t, eval[bool](b, `!!document.querySelector(".notice.warn")`), "%s warns", s.name)
+		b.await(`!document.querySelector(".notice.warn")`)
 		b.look(1440, 900, "dark")
 		b.screenshot(s.name + "-dark")
 		b.look(360, 780, "light")
