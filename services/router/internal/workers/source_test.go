@@ -19,7 +19,7 @@ func load(t *testing.T, text string) (*Source, error) {
 
 func TestReadsAFile(t *testing.T) {
 	t.Setenv("ENGINE_KEY", "own\n")
-	s, err := load(t, "\xef\xbb\xbfworkers:\r\n  - gpu-1:8000\r\n  - {url: 'https://gpu-2/llm/v1/', pool: decode, api_key_env: ENGINE_KEY, dp_ranks: 2, kv_events: 5557, kv_replay: 'tcp://*:6000'}\r\n")
+	s, err := load(t, "\xef\xbb\xbfworkers:\r\n  - gpu-1:8000\r\n  - {url: 'https://gpu-2/llm/v1/', pool: Decode, api_key_env: ENGINE_KEY, dp_ranks: 2, kv_events: 5557, kv_replay: 'tcp://*:6000'}\r\n")
 	require.NoError(t, err)
 	list, err := s.List(t.Context())
 	require.NoError(t, err)

@@ -74,7 +74,7 @@ func (s Spec) check() (Worker, error) {
 	if err := w.parseURL(); err != nil {
 		return w, err
 	}
-	w.Name, w.Pool, w.Ranks = cmp.Or(s.Name, w.Base.String()), cmp.Or(s.Pool, PoolAgg), cmp.Or(s.Ranks, 1)
+	w.Name, w.Pool, w.Ranks = cmp.Or(s.Name, w.Base.String()), cmp.Or(strings.ToLower(s.Pool), PoolAgg), cmp.Or(s.Ranks, 1)
 	if err := errors.Join(w.checkNumbers(), w.checkEvents(), w.readKey()); err != nil {
 		return w, fmt.Errorf("worker %s: %w", w.Name, err)
 	}
