@@ -145,7 +145,7 @@ func BenchmarkPages(b *testing.B) {
 			}
 			testkit.Exec(b, url, "ANALYZE")
 			s := start(b, console.Config{DatabaseURL: url}, nil, fleet.Tick(time.Now(), slow)...)
-			s.shows(b, "/", "GPUs, last 24h", "idle GPU")
+			s.shows(b, "/", "GPUs, last 24h", "Hardware fault")
 			node, gpu := fleet.GPU(0)
 			for _, page := range [][2]string{{"fleet", "/"}, {"filter", "/?q=vision&state=idle"}, {"node", "/node?name=" + node}, {"gpu", "/gpu?id=" + gpu}, {"owners", "/owners"}} {
 				b.Run(page[0], func(b *testing.B) {
