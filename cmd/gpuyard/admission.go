@@ -10,8 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/admission"
 )
 
-func init() { register("", newAdmissionCommand) }
-
 func newAdmissionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "admission",

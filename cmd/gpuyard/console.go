@@ -8,8 +8,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/console"
 )
 
-func init() { register("", newConsoleCommand) }
-
 func newConsoleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "console",

@@ -10,8 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-func init() { register("db", newExpireImportsCommand) }
-
 func newExpireImportsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "expire-imports --before TIME",

@@ -8,8 +8,6 @@ import (
 	"github.com/gpuyard/gpuyard/migrations"
 )
 
-func init() { register("db", newGrantsCommand) }
-
 func newGrantsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "grants",

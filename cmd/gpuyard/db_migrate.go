@@ -8,8 +8,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-func init() { register("db", newMigrateCommand) }
-
 func newMigrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate",

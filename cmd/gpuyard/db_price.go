@@ -13,8 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-func init() { register("db", newPriceCommand) }
-
 func newPriceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "price [MODEL PRICE]",

@@ -14,8 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-func init() { register("", newDemoCommand) }
-
 func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",

@@ -19,8 +19,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 
-func init() { register("", newDoctorCommand) }
-
 const doctorTimeout = 10 * time.Second
 
 func newDoctorCommand() *cobra.Command {

@@ -10,11 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-func init() {
-	register("", newDrainCommand)
-	register("", newUndrainCommand)
-}
-
 func newDrainCommand() *cobra.Command {
 	return newSteerCommand("drain", "Stop new grants on a GPU, and have the planner empty it", (*client.Client).Drain)
 }

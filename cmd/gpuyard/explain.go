@@ -14,8 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-func init() { register("", newExplainCommand) }
-
 func newExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain ID",

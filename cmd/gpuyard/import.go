@@ -15,8 +15,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
-func init() { register("", newImportCommand) }
-
 type importFlags struct {
 	smilog.Options
 	nats                *natsFlags

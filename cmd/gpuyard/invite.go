@@ -6,8 +6,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { register("", newInviteCommand) }
-
 func newInviteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "invite HOST[:PORT]...", Short: "Print an invitation with which GPU machines join",

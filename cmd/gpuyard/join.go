@@ -18,8 +18,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/textfile"
 )
 
-func init() { register("", newJoinCommand) }
-
 const maxInvitation = 64 << 10
 
 func newJoinCommand() *cobra.Command {

@@ -13,8 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-func init() { register("", newPlanCommand) }
-
 func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan",

@@ -14,8 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/planner"
 )
 
-func init() { register("", newPlannerCommand) }
-
 func newPlannerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "planner",

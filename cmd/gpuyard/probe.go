@@ -11,8 +11,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { register("", newProbeCommand) }
-
 func newProbeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "probe", Short: "Ask a service whether it is ready, for a container's health check",

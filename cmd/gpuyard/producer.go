@@ -20,8 +20,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 
-func init() { register("", newProducerCommand) }
-
 func newProducerCommand() *cobra.Command {
 	cmd, _ := newProducerCommandWithFlags()
 	return cmd

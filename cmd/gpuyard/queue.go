@@ -13,8 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-func init() { register("", newQueueCommand) }
-
 // admissionPatience covers a standby's takeover from a replica that crashed.
 const admissionPatience = 15 * time.Second
 

@@ -10,8 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-func init() { register("", newRecorderCommand) }
-
 func newRecorderCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "recorder",

@@ -19,8 +19,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/planner"
 )
 
-func init() { register("replay", newReplayMigrationCommand) }
-
 // migrationReplay is one call of `replay migration`.
 type migrationReplay struct {
 	cmd      *cobra.Command

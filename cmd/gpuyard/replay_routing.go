@@ -15,8 +15,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/router"
 )
 
-func init() { register("replay", newReplayRoutingCommand) }
-
 func newReplayRoutingCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "routing TRACE",

@@ -14,8 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
-func init() { register("", newReportCommand) }
-
 func newReportCommand() *cobra.Command {
 	var reports []*cobra.Command
 	for _, r := range query.Reports() {

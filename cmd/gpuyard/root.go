@@ -6,14 +6,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-var registered = map[string][]func() *cobra.Command{}
-
-// register adds a command under the root (""), or under "db" or "replay".
-func register(parent string, build func() *cobra.Command) {
-	registered[parent] = append(registered[parent], build)
-}
-
 func newRootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "gpuyard",
 		Short: "The flight recorder and control loop of a GPU fleet",
@@ -24,14 +18,27 @@ Each flag has a variable: --nats-url is GPUYARD_NATS_URL. A flag beats its varia
 		Version: version(), SilenceErrors: true, SilenceUsage: true,
 	}
 	bindSettings(root)
-	db, replay := newGroup("db", "Look after the database"), newGroup("replay", "Try policies on a trace, in virtual time")
-	root.AddCommand(db, replay)
-	for name, parent := range map[string]*cobra.Command{"": root, "db": db, "replay": replay} {
-		for _, build := range registered[name] {
-			parent.AddCommand(build())
-		}
-	}
+	addSection(root, "Start", newUpCommand(), newImportCommand())
+	addSection(root, "Look", newTopCommand(), newReportCommand(), newSQLCommand(), newTailCommand(), newExplainCommand(),
+		newStatusCommand(), newDoctorCommand())
+	addSection(root, "Run jobs and steer", newRunCommand(), newQueueCommand(), newScheduleCommand(), newPlanCommand(),
+		newDrainCommand(), newUndrainCommand(),
+		newGroup("replay", "Try policies on a trace, in virtual time", newReplayRoutingCommand(), newReplayMigrationCommand()))
+	addSection(root, "Services", newProducerCommand(), newRouterCommand(), newAdmissionCommand(), newTrendsCommand(),
+		newPlannerCommand(), newRecorderCommand(), newConsoleCommand(), newDemoCommand())
+	addSection(root, "Operate", newInviteCommand(), newJoinCommand(), newSecretsCommand(),
+		newGroup("db", "Look after the database", newMigrateCommand(), newPriceCommand(), newGrantsCommand(), newExpireImportsCommand()),
+		newProbeCommand(), newVersionCommand())
 	return root
+}
+
+// addSection adds commands under a heading of the help.
+func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 // newGroup is a command that only holds others.

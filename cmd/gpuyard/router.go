@@ -11,8 +11,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/router"
 )
 
-func init() { register("", newRouterCommand) }
-
 func newRouterCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "router",

@@ -13,8 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-func init() { register("", newRunCommand) }
-
 type runFlags struct {
 	request                grants.Request
 	schedule               string

@@ -9,8 +9,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/schedulefile"
 )
 
-func init() { register("", newScheduleCommand) }
-
 func newScheduleCommand() *cobra.Command {
 	return newGroup("schedule", "Work out the memory that a job of several stages needs", newComposeCommand(), newVerifyCommand())
 }

@@ -17,8 +17,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-func init() { register("", newSecretsCommand) }
-
 func newSecretsCommand() *cobra.Command {
 	return newGroup("secrets", "Make, show and replace a deployment's passwords",
 		newSecretsInitCommand(), newSecretsShowCommand(), newSecretsRotateCommand())

@@ -13,8 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
-func init() { register("", newSQLCommand) }
-
 func newSQLCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "sql [QUERY | -]",

@@ -10,8 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/status"
 )
 
-func init() { register("", newStatusCommand) }
-
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",

@@ -12,8 +12,6 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-func init() { register("", newTailCommand) }
-
 func newTailCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "tail",

@@ -11,8 +11,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/console"
 )
 
-func init() { register("", newTopCommand) }
-
 func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",

@@ -10,8 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/trends"
 )
 
-func init() { register("", newTrendsCommand) }
-
 func newTrendsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trends",
@@ -20,11 +18,14 @@ func newTrendsCommand() *cobra.Command {
 memory growth and coverage. One replica leads, and the others stand by.`,
 		Args: cobra.NoArgs,
 	}
-	flags, window := bindService(cmd, natsRequired, 9403), bindTrends(cmd)
+	flags, config := bindService(cmd, natsRequired, 9403), trends.Config{Window: time.Minute}
+	cmd.Flags().Var((*units.Span)(&config.Window), "window", "the time that one trend sums up, from 100ms to 24h")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		config, err := window.config()
-		if err != nil {
-			return err
+		if config.Window <= 0 {
+			return usagef("--window must be above 0")
+		}
+		if err := config.Check(); err != nil {
+			return usagef("--%v", err)
 		}
 		return flags.serve(func(ctx context.Context, s service) error {
 			config.Bus, config.Log, config.Ops = s.Bus, s.Log, s.Ops
@@ -32,25 +33,4 @@ memory growth and coverage. One replica leads, and the others stand by.`,
 		})
 	}
 	return cmd
-}
-
-// trendsFlags are the trends service's own.
-type trendsFlags struct{ window units.Span }
-
-func bindTrends(cmd *cobra.Command) *trendsFlags {
-	f := &trendsFlags{window: units.Span(time.Minute)}
-	cmd.Flags().Var(&f.window, "window", "the time that one trend sums up, from 100ms to 24h")
-	return f
-}
-
-// config returns a Config without its Bus, Log and Ops.
-func (f *trendsFlags) config() (trends.Config, error) {
-	config := trends.Config{Window: time.Duration(f.window)}
-	if f.window <= 0 {
-		return config, usagef("--window must be above 0")
-	}
-	if err := config.Check(); err != nil {
-		return config, usagef("--%v", err)
-	}
-	return config, nil
 }

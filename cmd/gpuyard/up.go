@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"reflect"
-	"regexp"
-	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,8 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/stack"
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
-
-func init() { register("", newUpCommand) }
 
 // usualPorts are tried first in the default folder. Any other folder takes free ports, so that several can run at once.
 var usualPorts = map[string]int{"nats": 4222, "postgres": 5433, "console": 8080, "router": 8000, "metrics": 9400}
@@ -58,13 +53,11 @@ as in --router-policy, --planner-config or --console-token. The router runs once
 	flags.BoolVar(&u.config.SyncAlways, "sync-always", false, "have NATS write each event through to the disk, not every two minutes")
 	flags.StringVar(&u.metricsListen, "metrics-listen", "", "`address` of /healthz, /readyz and /metrics (default: a free port on loopback)")
 	producerCmd, producerFlags := newProducerCommandWithFlags()
-	u.producer, u.all["demo"] = producerFlags, host(&cobra.Command{}, newDemoCommand())
-	u.all["producer"] = host(u.cmd, producerCmd)
-	for _, build := range registered[""] {
-		if name := runtime.FuncForPC(reflect.ValueOf(build).Pointer()).Name(); regexp.MustCompile(`new(Trends|Admission|Planner|Recorder|Console|Router)Command`).MatchString(name) {
-			cmd := build()
-			u.all[cmd.Name()] = host(u.cmd, cmd)
-		}
+	u.producer, u.all["demo"] = producerFlags, host(&cobra.Command{}, newDemoCommand()) // whose flags up keeps to itself
+	for _, cmd := range []*cobra.Command{
+		producerCmd, newRecorderCommand(), newTrendsCommand(), newAdmissionCommand(), newPlannerCommand(), newConsoleCommand(), newRouterCommand(),
+	} {
+		u.all[cmd.Name()] = host(u.cmd, cmd)
 	}
 	u.cmd.RunE = func(cmd *cobra.Command, _ []string) error { return u.run(cmd.Context()) }
 	return u.cmd

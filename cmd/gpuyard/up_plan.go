@@ -28,11 +28,10 @@ func (u *up) detect(ctx context.Context) error {
 
 // plan picks the services to run, in order, and fills in their flags.
 func (u *up) plan() (services []*hosted, err error) {
-	router := u.all["router"]
-	ownWorkers := router != nil && slices.ContainsFunc([]string{"worker", "prefill-worker", "decode-worker", "config"}, router.given)
+	ownWorkers := slices.ContainsFunc([]string{"worker", "prefill-worker", "decode-worker", "config"}, u.all["router"].given)
 	skip := map[string]bool{"producer": u.noGPU != nil, "demo": !u.demo, "router": !u.demo && !ownWorkers}
 	for _, name := range []string{"recorder", "trends", "admission", "planner", "console", "producer", "demo", "router"} {
-		if skip[name] || u.all[name] == nil {
+		if skip[name] {
 			delete(u.all, name)
 			continue
 		}
@@ -48,7 +47,7 @@ func (u *up) plan() (services []*hosted, err error) {
 	}
 	if u.demo {
 		u.all["trends"].suggest("window", "5s") // so that the planner has something to say within a minute
-		if !ownWorkers && router != nil {
+		if !ownWorkers {
 			err = u.wireDemoEngines()
 		}
 	}

@@ -11,8 +11,6 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-func init() { register("", newVersionCommand) }
-
 // release is set by the linker in packages: -X main.release=1.2.3.
 var release string
 
