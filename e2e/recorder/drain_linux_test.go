@@ -26,7 +26,7 @@ const (
 	million = 1_000_000
 )
 
-// BenchmarkDrain times a recorder, from its start, on a backlog of a million device rows. It then
+// BenchmarkDrain times a recorder on a backlog of a million device rows. It then
 // empties the table and times a bare binary COPY of the same rows, already encoded, over as many connections.
 func BenchmarkDrain(b *testing.B) {
 	rig := newRig(b, million, false)
@@ -37,6 +37,7 @@ func BenchmarkDrain(b *testing.B) {
 	}
 	rig.report(drained)
 	b.ReportMetric(float64(b.N*rig.rows)/copied.Seconds(), "bare-rows/s")
+	b.ReportMetric(rig.bareCPU/float64(b.N), "bare-CPU-s/Mrow")
 	b.ReportMetric(copied.Seconds()/drained.Seconds(), "x-bare")
 }
 
@@ -63,7 +64,7 @@ type rig struct {
 	postgres *stack.Postgres
 	url      string
 
-	recorderCPU, natsCPU, postgresCPU, peakMiB, bytes float64
+	recorderCPU, natsCPU, postgresCPU, bareCPU, peakMiB, bytes float64
 }
 
 func newRig(b *testing.B, rows int, owners bool) *rig {
@@ -102,10 +103,10 @@ func (r *rig) drain() time.Duration {
 	require.NoError(b, r.bus.Rewind(b.Context(), bus.Measurements, bus.RecorderConsumer))
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	natsCPU, postgresCPU, started := cpuSeconds(b, os.Getpid(), false), cpuSeconds(b, r.postgres.PID(), true), time.Now()
+	natsCPU, postgresCPU := cpuSeconds(b, os.Getpid(), false), cpuSeconds(b, r.postgres.PID(), true)
 	recorder := startRecorder(b, r.nats.URL, r.url, "--writers", strconv.Itoa(writers))
 	r.awaitDrained(recorder)
-	took := time.Since(started)
+	took := time.Since(r.firstRead())
 	r.natsCPU += cpuSeconds(b, os.Getpid(), false) - natsCPU
 	r.postgresCPU += cpuSeconds(b, r.postgres.PID(), true) - postgresCPU
 	r.recorderCPU += cpuSeconds(b, recorder.Cmd.Process.Pid, false)
@@ -118,10 +119,17 @@ func (r *rig) drain() time.Duration {
 	return took
 }
 
+// firstRead is when the recorder made its consumer.
+func (r *rig) firstRead() time.Time {
+	consumer, err := r.bus.JetStream().Consumer(r.b.Context(), string(bus.Measurements), bus.RecorderConsumer)
+	require.NoError(r.b, err)
+	return consumer.CachedInfo().Created
+}
+
 // awaitDrained has no deadline, since a large backlog takes minutes.
 func (r *rig) awaitDrained(recorder *testkit.Process) {
 	for {
-		time.Sleep(25 * time.Millisecond)
+		time.Sleep(50 * time.Millisecond)
 		state, err := r.bus.State(r.b.Context(), bus.Measurements)
 		require.NoError(r.b, err)
 		require.False(r.b, recorder.Ended())
@@ -147,7 +155,8 @@ func (r *rig) bareCopy() time.Duration {
 	testkit.Exec(b, r.url, `TRUNCATE `+table)
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	started := time.Now()
+	cpu := func() float64 { return cpuSeconds(b, os.Getpid(), false) + cpuSeconds(b, r.postgres.PID(), true) }
+	before, started := cpu(), time.Now()
 	var copies errgroup.Group
 	for i, conn := range conns {
 		copies.Go(func() error {
@@ -157,6 +166,7 @@ func (r *rig) bareCopy() time.Duration {
 	}
 	require.NoError(b, copies.Wait())
 	took := time.Since(started)
+	r.bareCPU += cpu() - before
 	require.Equal(b, r.rows, testkit.Value[int](b, r.url, `SELECT count(*) FROM `+table))
 	return took
 }
