@@ -39,7 +39,7 @@ func BenchmarkViews(b *testing.B) {
 		{"one-workload", `workloads WHERE workload = (SELECT min(workload) FROM gpuyard_store.holdings)`},
 		{"all-workloads", `workloads`},
 		{"one-allocation", `allocations WHERE workload = 'run:sim/3-7'`},
-		{"open-allocations", `allocations WHERE ended_at IS NULL`},
+		{"all-allocations", `allocations`},
 		{"one-request", `requests WHERE request_id = '3-7'`},
 		{"latest-requests", `requests ORDER BY time DESC LIMIT 100`},
 		{"one-grant", `grants WHERE grant_id = '3-7'`},

@@ -187,8 +187,8 @@ func TestWorkloadsAndAllocationsSumUpTicksThatComeInAnyOrder(t *testing.T) {
 
 func TestAGrantShowsAskedAgainstUsedWithOneSchedule(t *testing.T) {
 	t.Parallel()
-	step := func(action string, second time.Duration) *events.Grant {
-		g := &events.Grant{Envelope: source.Next(events.TypeGrant, noon.Add(second*time.Second)), Node: "a", Action: action, GrantID: "g", GrantBytes: 1200,
+	step := func(action string, second int) *events.Grant {
+		g := &events.Grant{Envelope: source.Next(events.TypeGrant, noon.Add(time.Duration(second)*time.Second)), Node: "a", Action: action, GrantID: "g", GrantBytes: 1200,
 			Schedule: &schedule.Record{CompletePeakBytes: 1200, ProducerOccurrences: []schedule.Occurrence{
 				{OccurrenceID: "scan\x00", StagePeakBytes: 700}, {OccurrenceID: "embed", StagePeakBytes: 1200}}}}
 		if action != events.GrantQueued {
