@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -103,13 +104,13 @@ func (r *rig) drain() time.Duration {
 	require.NoError(b, r.bus.Rewind(b.Context(), bus.Measurements, bus.RecorderConsumer))
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	natsCPU, postgresCPU := cpuSeconds(b, os.Getpid(), false), cpuSeconds(b, r.postgres.PID(), true)
+	natsCPU, postgresCPU := testkit.CPUSeconds(b, os.Getpid(), false), testkit.CPUSeconds(b, r.postgres.PID(), true)
 	recorder := startRecorder(b, r.nats.URL, r.url, "--writers", strconv.Itoa(writers))
 	r.awaitDrained(recorder)
 	took := time.Since(r.firstRead())
-	r.natsCPU += cpuSeconds(b, os.Getpid(), false) - natsCPU
-	r.postgresCPU += cpuSeconds(b, r.postgres.PID(), true) - postgresCPU
-	r.recorderCPU += cpuSeconds(b, recorder.Cmd.Process.Pid, false)
+	r.natsCPU += testkit.CPUSeconds(b, os.Getpid(), false) - natsCPU
+	r.postgresCPU += testkit.CPUSeconds(b, r.postgres.PID(), true) - postgresCPU
+	r.recorderCPU += testkit.CPUSeconds(b, recorder.Cmd.Process.Pid, false)
 	r.peakMiB = max(r.peakMiB, peakMiB(b, recorder.Cmd.Process.Pid))
 	require.Zero(b, recorder.Stop())
 
@@ -155,7 +156,7 @@ func (r *rig) bareCopy() time.Duration {
 	testkit.Exec(b, r.url, `TRUNCATE `+table)
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	cpu := func() float64 { return cpuSeconds(b, os.Getpid(), false) + cpuSeconds(b, r.postgres.PID(), true) }
+	cpu := func() float64 { return testkit.CPUSeconds(b, os.Getpid(), false) + testkit.CPUSeconds(b, r.postgres.PID(), true) }
 	before, started := cpu(), time.Now()
 	var copies errgroup.Group
 	for i, conn := range conns {
@@ -181,4 +182,13 @@ func (r *rig) report(drained time.Duration) {
 	b.ReportMetric(r.postgresCPU/millions, "postgres-s/Mrow")
 	b.ReportMetric(r.bytes/float64(r.rows), "B/row")
 	b.ReportMetric(r.peakMiB, "peak-MiB")
+}
+
+// peakMiB is the most memory that a process has had resident.
+func peakMiB(b *testing.B, pid int) float64 {
+	process, err := procfs.NewProc(pid)
+	require.NoError(b, err)
+	status, err := process.NewStatus()
+	require.NoError(b, err)
+	return float64(status.VmHWM) / (1 << 20)
 }
