@@ -64,14 +64,13 @@ CREATE TABLE gpuyard_store.control_ids (LIKE gpuyard_store.samples_ids INCLUDING
 CREATE TABLE gpuyard_store.dirty_hours (
     hour      timestamptz NOT NULL,
     imported  boolean NOT NULL,
-    marked_at timestamptz NOT NULL DEFAULT now()
+    marked_at timestamptz NOT NULL DEFAULT now(),
+    nodes     text[],       -- those that changed; null stands for all, from the hour's start
+    earliest  timestamptz[] -- for each of them, the time from which it changed
 );
+-- A mark lives for a minute, so compressing it would only slow its writer.
+ALTER TABLE gpuyard_store.dirty_hours ALTER nodes SET STORAGE EXTERNAL, ALTER earliest SET STORAGE EXTERNAL;
 CREATE INDEX ON gpuyard_store.dirty_hours (hour, imported);
-
--- The recorder calls refresh_hour for each dirty hour, and seal_hours before it drops raw samples.
--- The migration that adds the rollups replaces both.
-CREATE FUNCTION gpuyard_store.seal_hours(since timestamptz, until timestamptz, imported boolean) RETURNS void LANGUAGE sql AS '';
-CREATE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean) RETURNS void LANGUAGE sql AS '';
 
 CREATE TABLE gpuyard_store.dead_letters (
     key          uuid PRIMARY KEY, -- a hash of the message, so that a redelivery adds nothing

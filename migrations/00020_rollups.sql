@@ -59,10 +59,18 @@ CREATE TABLE gpuyard_store.owner_hours (
     workload            text,
     user_name           text,
     held                tstzmultirange NOT NULL,
-    idle                tstzmultirange -- under 5%; spans under 5 minutes only where another row may continue them
+    idle                tstzmultirange, -- under 5%; spans under 5 minutes only where another row may continue them
+    idle_seconds        double precision, -- plain time, which weighs idle_share
+    all_idle            tstzmultirange -- with the short spans too, while the row may still be added to
 );
 CREATE INDEX ON gpuyard_store.owner_hours (hour);
 CREATE INDEX ON gpuyard_store.owner_hours (whole_gpu_id, hour);
+
+-- A live hour's unsealed rows count its samples before this time. An hour with no row here has none counted.
+CREATE TABLE gpuyard_store.watermarks (
+    hour   timestamptz PRIMARY KEY,
+    summed timestamptz NOT NULL
+);
 
 -- These small functions have no settings of their own, so that PostgreSQL inlines them.
 CREATE FUNCTION gpuyard_store.bin(step interval, t timestamptz) RETURNS timestamptz
@@ -95,8 +103,9 @@ RETURN CASE WHEN spans = multirange(range_merge(spans)) THEN spans
             ELSE gpuyard_store.move_ends(gpuyard_store.move_ends(spans, interval_ms / 2), -(interval_ms / 2)) END;
 
 -- ticks returns one row for each GPU or slice at each tick that should count, with the time that it stands for.
+-- If it resumes, since is a watermark, and each GPU's first tick follows the last one in its rollup.
 -- +goose StatementBegin
-CREATE FUNCTION gpuyard_store.ticks(since timestamptz, until timestamptz, from_files boolean, device_keys bigint[], holding_keys bigint[])
+CREATE FUNCTION gpuyard_store.ticks(since timestamptz, until timestamptz, from_files boolean, device_keys bigint[], holding_keys bigint[], resumes boolean)
 RETURNS TABLE ("time" timestamptz, gpu bigint, ms bigint, span tstzrange, percent double precision, memory bigint, capacity bigint,
                watts double precision, celsius double precision, health text)
 LANGUAGE sql STABLE AS $$
@@ -122,11 +131,17 @@ WITH readings AS (
     FROM gpuyard_store.gpu_hours g, unnest(g.covered) s
     WHERE g.hour > since - interval '1 hour' AND g.hour < until AND (g.sealed OR from_files AND NOT g.imported)
     GROUP BY 1, 2
+), summed AS (
+    SELECT gpuyard_store.gpu_key(g.gpu_id, g.simulated) AS gpu, upper(g.covered) AS time
+    FROM gpuyard_store.gpu_hours g WHERE resumes AND g.hour = gpuyard_store.bin('1 hour', since) AND NOT g.imported AND NOT g.sealed
 ), fresh AS (
-    SELECT r.*, round(1000 * date_part('epoch', r.time - lag(r.time) OVER (PARTITION BY r.gpu ORDER BY r.time)))::bigint AS gap_ms,
-           gpuyard_store.bin('1 hour', lag(r.time) OVER (PARTITION BY r.gpu ORDER BY r.time)) = gpuyard_store.bin('1 hour', r.time) AS same_hour
-    FROM readings r LEFT JOIN counted c ON c.gpu = r.gpu AND c.hour = gpuyard_store.bin('1 hour', r.time)
+    SELECT r.*, round(1000 * date_part('epoch', r.time - coalesce(lag(r.time) OVER by_time, s.time)))::bigint AS gap_ms,
+           gpuyard_store.bin('1 hour', coalesce(lag(r.time) OVER by_time, s.time)) = gpuyard_store.bin('1 hour', r.time) AS same_hour
+    FROM readings r LEFT JOIN counted c ON c.gpu = r.gpu AND c.hour = gpuyard_store.bin('1 hour', r.time) LEFT JOIN summed s ON s.gpu = r.gpu
     WHERE c.spans IS NULL OR NOT c.spans @> r.time - greatest(r.interval_ms, 1) * interval '0.5 ms'
+    -- Of samples at one instant the first counts, and it must be the same one however they were read.
+    WINDOW by_time AS (PARTITION BY r.gpu ORDER BY r.time, r.utilization_percent, r.interval_ms, r.memory_used_bytes, r.memory_total_bytes,
+                       r.power_watts, r.temperature_celsius, r.health)
 )
 -- Samples that overlap, as from two producers on one node, share their time.
 SELECT f.time, f.gpu, w.ms, tstzrange(f.time - greatest(w.ms, 1) * interval '1 ms', f.time), f.utilization_percent,
@@ -149,7 +164,7 @@ GROUP BY n.gpu_id, n.simulated';
 -- The two functions that read raw samples sum them by step, for some whole GPUs and their slices or
 -- for all. New partitions have no statistics, so only hash joins are allowed: a wrong guess at another takes hours.
 -- +goose StatementBegin
-CREATE FUNCTION gpuyard_store.sum_gpus(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[])
+CREATE FUNCTION gpuyard_store.sum_gpus(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[], resumes boolean DEFAULT false)
 RETURNS SETOF gpuyard_store.gpu_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB'
 SET enable_nestloop = off SET enable_mergejoin = off AS $$
@@ -176,7 +191,7 @@ BEGIN
                sum(w.seconds * (t.health IN ('lost', 'stalled', 'faulty'))::int) AS lost,
                max(t.percent) AS peak_percent, max(t.memory) AS peak_memory, max(t.capacity) AS capacity, max(t.celsius) AS peak_celsius,
                range_agg(t.span) AS covered
-        FROM gpuyard_store.ticks(since, until, from_files, device_keys, holding_keys) t, LATERAL (SELECT t.ms / 1000::float8 AS seconds) w
+        FROM gpuyard_store.ticks(since, until, from_files, device_keys, holding_keys, resumes) t, LATERAL (SELECT t.ms / 1000::float8 AS seconds) w
         GROUP BY 2, 1
     ) s JOIN gpuyard_store.gpu_names(from_files) n USING (gpu);
 END $$;
@@ -194,7 +209,7 @@ WHERE d.gpu_id = gpu';
 -- allocation or a grant on it or on one of its slices. docs/reports.md states the rules.
 -- +goose StatementBegin
 CREATE FUNCTION gpuyard_store.sum_owners(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[],
-                                         idle_percent double precision, shortest_idle interval)
+                                         idle_percent double precision, shortest_idle interval, resumes boolean DEFAULT false)
 RETURNS SETOF gpuyard_store.owner_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB'
 SET enable_nestloop = off SET enable_mergejoin = off AS $$
@@ -211,7 +226,7 @@ BEGIN
     RETURN QUERY
     WITH ticks AS MATERIALIZED (
         SELECT t.time, t.gpu, t.ms, t.span, t.percent, t.memory, t.capacity, t.watts
-        FROM gpuyard_store.ticks(since, until, from_files, device_keys, holding_keys) t
+        FROM gpuyard_store.ticks(since, until, from_files, device_keys, holding_keys, resumes) t
     ), places AS MATERIALIZED (
         SELECT n.*, coalesce(n.parent_gpu_id, n.gpu_id) AS whole_gpu_id, gpuyard_store.gpu_key(coalesce(n.parent_gpu_id, n.gpu_id), n.simulated) AS whole,
                CASE WHEN n.parent_gpu_id IS NOT NULL THEN gpuyard_store.capacity(n.gpu_id, since, until) END AS slice_bytes
@@ -297,7 +312,7 @@ BEGIN
                sum(s.seconds) FILTER (WHERE s.memory IS NOT NULL) AS memory_known, sum(s.seconds * s.memory) AS memory,
                sum(s.seconds * s.share * s.watts) AS energy, max(s.percent) AS peak_percent, max(s.memory)::bigint AS peak_memory,
                max(s.asked) AS asked, max(s.capacity) AS capacity, range_agg(s.span) AS held,
-               range_agg(s.span) FILTER (WHERE i.idle) AS idle,
+               gpuyard_store.close_gaps(range_agg(s.span) FILTER (WHERE i.idle), max(s.ms)) AS idle, sum(s.seconds) FILTER (WHERE i.idle) AS idle_seconds,
                sum(s.seconds * s.share) FILTER (WHERE i.idle) / nullif(sum(s.seconds) FILTER (WHERE i.idle), 0) AS idle_share
         FROM split s, LATERAL (SELECT s.percent < idle_percent AND NOT s.display AND s.guessed IS NOT TRUE AS idle) i
         GROUP BY 1, 2, 3
@@ -309,36 +324,188 @@ BEGIN
     SELECT s.hour, from_files, false, p.simulated, s.interval_ms, s.held_seconds, s.known, s.used, s.memory_known, s.memory, s.energy,
            s.peak_percent, s.peak_memory, s.asked, s.capacity, s.idle_share, p.node, p.gpu_id, p.whole_gpu_id, w.gpu_name, n.workload, n.user_name,
            gpuyard_store.close_gaps(s.held, s.interval_ms),
-           (SELECT range_agg(spell) FROM unnest(gpuyard_store.close_gaps(s.idle, s.interval_ms)) spell
-            WHERE upper(spell) - lower(spell) >= shortest_idle OR lower(spell) = lower(s.held) OR upper(spell) = upper(s.held))
+           (SELECT range_agg(spell) FROM unnest(s.idle) spell
+            WHERE upper(spell) - lower(spell) >= shortest_idle OR lower(spell) = lower(s.held) OR upper(spell) = upper(s.held)),
+           s.idle_seconds, s.idle
     FROM sums s JOIN names n ON n.gpu = s.gpu AND n.owner = s.owner JOIN places p ON p.gpu = s.gpu JOIN places w ON w.gpu = p.whole;
 END $$;
 -- +goose StatementEnd
 
+-- progress says how much of an hour's rollups still holds: all before summed, except on the late GPUs,
+-- whose nodes have since been given a sample or a grant from before it.
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION gpuyard_store.progress(hour timestamptz, imported boolean, OUT summed timestamptz, OUT late text[])
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
-    DELETE FROM gpuyard_store.gpu_hours g WHERE g.hour = hour AND g.imported = imported AND NOT g.sealed;
-    DELETE FROM gpuyard_store.owner_hours o WHERE o.hour = hour AND o.imported = imported AND NOT o.sealed;
-    -- One statement, so that both rollups see the same samples.
-    WITH gpus AS (INSERT INTO gpuyard_store.gpu_hours SELECT * FROM gpuyard_store.sum_gpus(hour, hour + interval '1 hour', imported, '1 hour', NULL))
-    INSERT INTO gpuyard_store.owner_hours SELECT * FROM gpuyard_store.sum_owners(hour, hour + interval '1 hour', imported, '1 hour', NULL, 5, '5 minutes');
+    summed := coalesce((SELECT w.summed FROM gpuyard_store.watermarks w WHERE w.hour = hour AND NOT imported AND NOT EXISTS (
+        SELECT FROM gpuyard_store.dirty_hours m WHERE m.hour = hour AND NOT m.imported AND m.nodes IS NULL)), hour);
+    late := ARRAY(
+        SELECT DISTINCT unnest(ARRAY[d.gpu_id, coalesce(d.parent_gpu_id, d.gpu_id)]) FROM gpuyard_store.devices d
+        WHERE summed > hour AND d.node = ANY (ARRAY(
+            SELECT DISTINCT changed.node FROM gpuyard_store.dirty_hours m, unnest(m.nodes, m.earliest) AS changed (node, time)
+            WHERE m.hour = hour AND NOT m.imported AND changed.time < summed)));
+END $$;
+-- +goose StatementEnd
+
+CREATE AGGREGATE gpuyard_store.unite(tstzmultirange) (SFUNC = multirange_union, STYPE = tstzmultirange);
+
+CREATE FUNCTION gpuyard_store.among(gpu_ids text[], wanted text[]) RETURNS text[]
+LANGUAGE sql IMMUTABLE RETURN CASE WHEN wanted IS NULL THEN gpu_ids ELSE ARRAY(SELECT unnest(gpu_ids) INTERSECT SELECT unnest(wanted)) END;
+
+-- The two functions that resume an hour return what summing it from its start to until would. They add the raw
+-- samples from summed on to its rollups, and sum only the late GPUs from the start. Reports and refreshes both use them.
+-- +goose StatementBegin
+CREATE FUNCTION gpuyard_store.resume_gpus(hour timestamptz, from_files boolean, summed timestamptz, until timestamptz, late text[], gpu_ids text[])
+RETURNS SETOF gpuyard_store.gpu_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB' AS $$
+#variable_conflict use_variable
+BEGIN
+    IF summed = hour THEN
+        RETURN QUERY SELECT * FROM gpuyard_store.sum_gpus(hour, until, from_files, '1 hour', gpu_ids);
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM gpuyard_store.sum_gpus(hour, until, false, '1 hour', gpuyard_store.among(late, gpu_ids)) WHERE late <> '{}';
+    RETURN QUERY
+    SELECT hour, false, false, g.simulated, sum(g.samples)::bigint, max(g.interval_ms), sum(g.measured_seconds), sum(g.known_seconds),
+           sum(g.used_seconds), sum(g.memory_seconds), sum(g.memory_byte_seconds), sum(g.power_seconds), sum(g.energy_joules),
+           sum(g.heat_seconds), sum(g.celsius_seconds), sum(g.throttled_seconds), sum(g.lost_seconds),
+           max(g.peak_percent), max(g.peak_memory_bytes), max(g.memory_total_bytes), max(g.peak_celsius),
+           max(g.node), g.gpu_id, max(g.parent_gpu_id), max(g.gpu_name), gpuyard_store.close_gaps(gpuyard_store.unite(g.covered), max(g.interval_ms))
+    FROM (SELECT * FROM gpuyard_store.gpu_hours r
+          WHERE r.hour = hour AND NOT r.imported AND NOT r.sealed AND (gpu_ids IS NULL OR coalesce(r.parent_gpu_id, r.gpu_id) = ANY (gpu_ids))
+          UNION ALL
+          SELECT * FROM gpuyard_store.sum_gpus(summed, until, false, '1 hour', gpu_ids, resumes => true) WHERE summed < until) g
+    WHERE coalesce(g.parent_gpu_id, g.gpu_id) <> ALL (late)
+    GROUP BY g.gpu_id, g.simulated;
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION gpuyard_store.resume_owners(hour timestamptz, from_files boolean, summed timestamptz, until timestamptz, late text[], gpu_ids text[])
+RETURNS SETOF gpuyard_store.owner_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB' AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN QUERY
+    WITH pieces AS (
+        SELECT * FROM gpuyard_store.owner_hours r
+        WHERE summed > hour AND r.hour = hour AND NOT r.imported AND NOT r.sealed
+          AND r.whole_gpu_id <> ALL (late) AND (gpu_ids IS NULL OR r.whole_gpu_id = ANY (gpu_ids))
+        UNION ALL
+        SELECT * FROM gpuyard_store.sum_owners(summed, until, from_files, '1 hour', gpu_ids, 5, '5 minutes', resumes => summed > hour) t
+        WHERE summed < until AND t.whole_gpu_id <> ALL (late)
+        UNION ALL
+        SELECT * FROM gpuyard_store.sum_owners(hour, until, false, '1 hour', gpuyard_store.among(late, gpu_ids), 5, '5 minutes') WHERE late <> '{}'
+    ), sums AS MATERIALIZED (
+        SELECT o.simulated, max(o.interval_ms) AS interval_ms, sum(o.held_seconds) AS held_seconds, sum(o.known_seconds) AS known,
+               sum(o.used_seconds) AS used, sum(o.memory_seconds) AS memory_known, sum(o.memory_byte_seconds) AS memory, sum(o.energy_joules) AS energy,
+               max(o.peak_percent) AS peak_percent, max(o.peak_memory_bytes) AS peak_memory, max(o.asked_bytes) AS asked, max(o.memory_total_bytes) AS capacity,
+               sum(o.idle_share * o.idle_seconds) / nullif(sum(o.idle_seconds), 0) AS idle_share, sum(o.idle_seconds) AS idle_seconds,
+               max(o.node) AS node, o.gpu_id, max(o.whole_gpu_id) AS whole_gpu_id, max(o.gpu_name) AS gpu_name,
+               max(o.workload) AS workload, max(o.user_name) AS user_name,
+               gpuyard_store.close_gaps(gpuyard_store.unite(o.held), max(o.interval_ms)) AS held,
+               gpuyard_store.close_gaps(gpuyard_store.unite(coalesce(o.all_idle, o.idle)), max(o.interval_ms)) AS idle
+        FROM pieces o GROUP BY o.gpu_id, o.simulated, coalesce(o.workload, '')
+    )
+    SELECT hour, from_files, false, s.simulated, s.interval_ms, s.held_seconds, s.known, s.used, s.memory_known, s.memory, s.energy,
+           s.peak_percent, s.peak_memory, s.asked, s.capacity, s.idle_share, s.node, s.gpu_id, s.whole_gpu_id, s.gpu_name, s.workload, s.user_name, s.held,
+           (SELECT range_agg(spell) FROM unnest(s.idle) spell
+            WHERE upper(spell) - lower(spell) >= interval '5 minutes' OR lower(spell) = lower(s.held) OR upper(spell) = upper(s.held)),
+           s.idle_seconds, CASE WHEN until < hour + interval '1 hour' THEN s.idle END
+    FROM sums s;
+END $$;
+-- +goose StatementEnd
+
+-- refresh_hour makes an hour's rollups count its samples before until.
+-- +goose StatementBegin
+CREATE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean, summed timestamptz, until timestamptz, late text[])
+RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    changed text[] := CASE WHEN summed > hour AND summed = until THEN late END; -- null for all
+BEGIN
+    IF changed = '{}' THEN
+        RETURN;
+    END IF;
+    -- One statement, so that both rollups see the same samples, and the rows that they replace.
+    WITH old_gpus AS (
+        DELETE FROM gpuyard_store.gpu_hours g
+        WHERE g.hour = hour AND g.imported = imported AND NOT g.sealed AND (changed IS NULL OR coalesce(g.parent_gpu_id, g.gpu_id) = ANY (changed))
+    ), old_owners AS (
+        DELETE FROM gpuyard_store.owner_hours o
+        WHERE o.hour = hour AND o.imported = imported AND NOT o.sealed AND (changed IS NULL OR o.whole_gpu_id = ANY (changed))
+    ), gpus AS (
+        INSERT INTO gpuyard_store.gpu_hours SELECT * FROM gpuyard_store.resume_gpus(hour, imported, summed, until, late, changed)
+    )
+    INSERT INTO gpuyard_store.owner_hours SELECT * FROM gpuyard_store.resume_owners(hour, imported, summed, until, late, changed);
 
     -- An import yields to live samples of the same GPU, which have just changed.
     IF NOT imported AND EXISTS (
         SELECT FROM gpuyard_store.gpu_hours file JOIN gpuyard_store.gpu_hours live USING (gpu_id)
         WHERE file.hour = hour AND live.hour = hour AND file.imported AND NOT file.sealed AND NOT live.imported AND file.covered && live.covered
     ) THEN
-        PERFORM gpuyard_store.refresh_hour(hour, true);
+        PERFORM gpuyard_store.refresh_hour(hour, true, hour, hour + interval '1 hour', '{}');
     END IF;
 END $$;
 -- +goose StatementEnd
 
+-- advance_hour takes an hour's marks, and rolls it up as far as more samples are unlikely to come. A wrong
+-- guess at that costs time and never changes an answer. quiet says that nothing has been written to it of late.
+--
+-- It cannot miss a sample. A mark commits with its samples, and they are read after the marks are
+-- deleted, so those of every deleted mark are seen. A later mark stays for next time.
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION gpuyard_store.seal_hours(since timestamptz, until timestamptz, imported boolean) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION gpuyard_store.advance_hour(hour timestamptz, imported boolean, clock timestamptz, quiet boolean)
+RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    ends timestamptz := hour + interval '1 hour';
+    summed timestamptz;
+    late text[];
+    marked boolean;
+    fleet_time timestamptz; -- how far the median node has come, which neither a few wrong clocks nor a backlog misleads
+    until timestamptz;
+BEGIN
+    -- progress reads in this statement's snapshot, so it sees exactly the marks that are taken.
+    WITH taken AS (DELETE FROM gpuyard_store.dirty_hours m WHERE m.hour = hour AND m.imported = imported RETURNING m.nodes, m.earliest)
+    SELECT p.summed, p.late, EXISTS (SELECT FROM taken), (
+        SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY n.time)
+        FROM (SELECT max(c.time) AS time FROM taken t, unnest(t.nodes, t.earliest) AS c (node, time) GROUP BY c.node) n)
+    INTO summed, late, marked, fleet_time FROM gpuyard_store.progress(hour, imported) p;
+    IF NOT marked THEN
+        RETURN;
+    END IF;
+    -- A fast clock had this hour rolled up before it began. All who keep time would be late for the whole of it.
+    IF hour <= clock AND clock < summed THEN
+        summed := hour;
+        late := '{}';
+    END IF;
+
+    IF imported OR clock < hour OR quiet AND clock >= ends THEN
+        until := ends;
+    ELSIF quiet THEN
+        until := (SELECT s.time + interval '1 microsecond' FROM gpuyard_store.gpu_samples_live s
+                  WHERE s.time >= summed AND s.time < clock ORDER BY s.time DESC LIMIT 1);
+    ELSE
+        until := least(coalesce(fleet_time, summed), clock, ends) - interval '15 seconds';
+    END IF;
+    until := greatest(until, summed);
+    PERFORM gpuyard_store.refresh_hour(hour, imported, summed, until, late);
+
+    IF NOT imported THEN
+        INSERT INTO gpuyard_store.watermarks VALUES (hour, until) ON CONFLICT ON CONSTRAINT watermarks_pkey DO UPDATE SET summed = until;
+        INSERT INTO gpuyard_store.dirty_hours (hour, imported, nodes, earliest)
+        SELECT hour, false, '{}', '{}' FROM gpuyard_store.gpu_samples_live s WHERE until < ends AND s.time >= until AND s.time < ends ORDER BY s.time LIMIT 1;
+    END IF;
+END $$;
+-- +goose StatementEnd
+
+-- The recorder calls seal_hours before it drops raw samples.
+-- +goose StatementBegin
+CREATE FUNCTION gpuyard_store.seal_hours(since timestamptz, until timestamptz, imported boolean) RETURNS void LANGUAGE sql AS $$
     UPDATE gpuyard_store.gpu_hours g SET sealed = true WHERE g.hour >= since AND g.hour < until AND g.imported = $3 AND NOT g.sealed;
-    UPDATE gpuyard_store.owner_hours o SET sealed = true WHERE o.hour >= since AND o.hour < until AND o.imported = $3 AND NOT o.sealed;
+    UPDATE gpuyard_store.owner_hours o SET sealed = true, all_idle = NULL WHERE o.hour >= since AND o.hour < until AND o.imported = $3 AND NOT o.sealed;
 $$;
 -- +goose StatementEnd
 
@@ -349,13 +516,20 @@ CREATE FUNCTION gpuyard_store.mark_granted_hours() RETURNS trigger LANGUAGE plpg
 DECLARE
     since timestamptz;
     granted text[];
+    changed text[];
+    times timestamptz[];
 BEGIN
     SELECT min(a.time) - interval '1 hour', array_agg(DISTINCT gpu_id) INTO since, granted
     FROM added a, unnest(a.gpu_ids) gpu_id WHERE a.action IN ('granted', 'released', 'expired');
-    INSERT INTO gpuyard_store.dirty_hours (hour, imported)
-    SELECT hour, false FROM gpuyard_store.gpu_hours WHERE gpu_id = ANY (granted) AND hour > since AND NOT imported AND NOT sealed
-    UNION
-    SELECT hour, false FROM gpuyard_store.dirty_hours WHERE hour > since AND NOT imported;
+    SELECT array_agg(n.node), array_agg(n.time) INTO changed, times
+    FROM (SELECT place.node, min(a.time) AS time
+          FROM added a, LATERAL (SELECT a.node UNION SELECT d.node FROM gpuyard_store.devices d WHERE d.gpu_id = ANY (a.gpu_ids)) place
+          WHERE a.action IN ('granted', 'released', 'expired') GROUP BY 1) n;
+    INSERT INTO gpuyard_store.dirty_hours (hour, imported, nodes, earliest)
+    SELECT h.hour, false, changed, times FROM (
+        SELECT hour FROM gpuyard_store.gpu_hours WHERE gpu_id = ANY (granted) AND hour > since AND NOT imported AND NOT sealed
+        UNION
+        SELECT hour FROM gpuyard_store.dirty_hours WHERE hour > since AND NOT imported) h;
     RETURN NULL;
 END $$;
 -- +goose StatementEnd

@@ -1,6 +1,20 @@
 -- +goose Up
 -- A range is answered in pieces: rollups for its whole hours that are up to date, raw samples for
--- the rest, and sealed rollups wherever they lie, prorated where the range cuts them.
+-- the rest, and sealed rollups wherever they lie, prorated where the range cuts them. An hour that
+-- is rolled up in part, as the current one is, is resumed from its watermark.
+
+-- resumed_hours returns the live hours that are dirty or cut by until, and whose rollups lie within the range.
+-- +goose StatementBegin
+CREATE FUNCTION gpuyard_store.resumed_hours(since timestamptz, until timestamptz)
+RETURNS TABLE (hour timestamptz, summed timestamptz, ends timestamptz, late text[]) LANGUAGE plpgsql STABLE ROWS 1 AS $$
+BEGIN
+    RETURN QUERY
+    SELECT h.hour, p.summed, least(h.hour + interval '1 hour', until), p.late
+    FROM (SELECT d.hour FROM gpuyard_store.dirty_hours d WHERE NOT d.imported UNION SELECT gpuyard_store.bin('1 hour', until)) h,
+         gpuyard_store.progress(h.hour, false) p
+    WHERE h.hour >= since AND h.hour < until AND p.summed > h.hour AND p.summed <= until;
+END $$;
+-- +goose StatementEnd
 
 -- raw_spans returns the parts of a range that must be read from raw samples, a day at a time.
 -- +goose StatementBegin
@@ -16,6 +30,8 @@ BEGIN
         UNION
         SELECT g.hour, g.imported FROM gpuyard_store.gpu_hours g
         WHERE all_raw AND g.hour > since - interval '1 hour' AND g.hour < until AND NOT g.sealed
+        EXCEPT
+        SELECT r.hour, false FROM gpuyard_store.resumed_hours(since, until) r WHERE NOT all_raw
     )
     SELECT h.imported, unnest(range_agg(tstzrange(h.hour, h.hour + interval '1 hour') * tstzrange(since, until)))
     FROM hours h GROUP BY h.imported, gpuyard_store.bin('24 hours', h.hour);
@@ -42,6 +58,9 @@ FROM gpuyard_store.gpu_hours g, gpuyard_store.share_within(g.covered, since, unt
 WHERE g.sealed AND g.hour IN (nullif(gpuyard_store.bin('1 hour', since), since), nullif(gpuyard_store.bin('1 hour', until), until))
   AND part > 0 AND (gpu_ids IS NULL OR g.gpu_id = ANY (gpu_ids))
 UNION ALL
+SELECT g.* FROM gpuyard_store.resumed_hours(since, until) r, gpuyard_store.resume_gpus(r.hour, false, r.summed, r.ends, r.late, gpu_ids) g
+WHERE step >= interval '1 hour'
+UNION ALL
 SELECT g.* FROM gpuyard_store.raw_spans(since, until, step < interval '1 hour') r,
      gpuyard_store.sum_gpus(lower(r.span), upper(r.span), r.imported, least(step, interval '1 hour'), gpu_ids) g
 $$;
@@ -61,10 +80,13 @@ UNION ALL
 SELECT o.hour, o.imported, true, o.simulated, o.interval_ms, o.held_seconds * part, o.known_seconds * part, o.used_seconds * part,
        o.memory_seconds * part, o.memory_byte_seconds * part, o.energy_joules * part, o.peak_percent, o.peak_memory_bytes,
        o.asked_bytes, o.memory_total_bytes, o.idle_share, o.node, o.gpu_id, o.whole_gpu_id, o.gpu_name, o.workload, o.user_name,
-       o.held * multirange(tstzrange(since, until)), o.idle * multirange(tstzrange(since, until))
+       o.held * multirange(tstzrange(since, until)), o.idle * multirange(tstzrange(since, until)), o.idle_seconds * part, NULL
 FROM gpuyard_store.owner_hours o, gpuyard_store.share_within(o.held, since, until) part
 WHERE o.sealed AND o.hour IN (nullif(gpuyard_store.bin('1 hour', since), since), nullif(gpuyard_store.bin('1 hour', until), until))
   AND part > 0 AND (whole_gpu_ids IS NULL OR o.whole_gpu_id = ANY (whole_gpu_ids))
+UNION ALL
+SELECT o.* FROM gpuyard_store.resumed_hours(since, until) r, gpuyard_store.resume_owners(r.hour, false, r.summed, r.ends, r.late, whole_gpu_ids) o
+WHERE step >= interval '1 hour' AND idle_percent = 5 AND shortest_idle >= interval '5 minutes'
 UNION ALL
 SELECT o.* FROM gpuyard_store.raw_spans(since, until, step < interval '1 hour' OR idle_percent <> 5 OR shortest_idle < interval '5 minutes') r,
      gpuyard_store.sum_owners(lower(r.span), upper(r.span), r.imported, least(step, interval '1 hour'), whole_gpu_ids,
@@ -86,8 +108,8 @@ FROM (
     SELECT g.hour AS at, g.* FROM gpuyard_store.gpu_hours g
     WHERE g.sealed OR (g.hour, g.imported) NOT IN (SELECT DISTINCT d.hour, d.imported FROM gpuyard_store.dirty_hours d)
     UNION ALL
-    SELECT d.hour, g.* FROM (SELECT DISTINCT hour, imported FROM gpuyard_store.dirty_hours) d,
-         gpuyard_store.sum_gpus(d.hour, d.hour + interval '1 hour', d.imported, '1 hour', NULL) g
+    SELECT d.hour, g.* FROM (SELECT DISTINCT hour, imported FROM gpuyard_store.dirty_hours) d, gpuyard_store.progress(d.hour, d.imported) p,
+         gpuyard_store.resume_gpus(d.hour, d.imported, p.summed, d.hour + interval '1 hour', p.late, NULL) g
 ) pieces
 GROUP BY at, node, gpu_id, simulated;
 
@@ -120,8 +142,8 @@ FROM (
     SELECT o.hour AS at, o.* FROM gpuyard_store.owner_hours o
     WHERE o.sealed OR (o.hour, o.imported) NOT IN (SELECT DISTINCT d.hour, d.imported FROM gpuyard_store.dirty_hours d)
     UNION ALL
-    SELECT d.hour, o.* FROM (SELECT DISTINCT hour, imported FROM gpuyard_store.dirty_hours) d,
-         gpuyard_store.sum_owners(d.hour, d.hour + interval '1 hour', d.imported, '1 hour', NULL, 5, '5 minutes') o
+    SELECT d.hour, o.* FROM (SELECT DISTINCT hour, imported FROM gpuyard_store.dirty_hours) d, gpuyard_store.progress(d.hour, d.imported) p,
+         gpuyard_store.resume_owners(d.hour, d.imported, p.summed, d.hour + interval '1 hour', p.late, NULL) o
 ) pieces
 GROUP BY at, workload, node, gpu_id, simulated;
 

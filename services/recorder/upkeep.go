@@ -19,8 +19,8 @@ const (
 
 const (
 	maxHoursPerPass = 1000
-	// restFactor spaces the refreshes of one hour by their cost, so that the current hour of a large
-	// fleet takes at most a twentieth of one core.
+	// restFactor spaces the refreshes of one hour by their cost, so that a long import takes at most
+	// a twentieth of one core.
 	restFactor = 20
 )
 
@@ -59,11 +59,11 @@ func (r *recorder) rollUp(ctx context.Context, resting map[store.Hour]time.Time)
 			continue
 		}
 		started := time.Now()
-		err := r.store.Refresh(ctx, h.Hour)
+		err := r.store.Refresh(ctx, h.Hour, r.quiet(h))
 		if errors.Is(err, store.ErrBusy) || ctx.Err() != nil {
 			break
 		}
-		resting[h.Hour] = time.Now().Add(restFactor * time.Since(started))
+		resting[h.Hour] = time.Now().Add(r.rest(h, time.Since(started)))
 		if err != nil {
 			failure, resting[h.Hour] = err, resting[h.Hour].Add(refreshBusyAfter*r.UpkeepInterval)
 		}
@@ -72,7 +72,18 @@ func (r *recorder) rollUp(ctx context.Context, resting map[store.Hour]time.Time)
 }
 
 func (r *recorder) due(h store.DirtyHour) bool {
-	return h.Quiet >= r.UpkeepInterval/2 || h.Waiting >= refreshBusyAfter*r.UpkeepInterval
+	return r.quiet(h) || h.Waiting >= refreshBusyAfter*r.UpkeepInterval
+}
+
+func (r *recorder) quiet(h store.DirtyHour) bool { return h.Quiet >= r.UpkeepInterval/2 }
+
+// rest is capped for a live hour. Its refresh costs as much as has arrived since the last, so a
+// longer rest would save nothing, and would leave reports more raw samples to read.
+func (r *recorder) rest(h store.DirtyHour, cost time.Duration) time.Duration {
+	if h.Imported {
+		return restFactor * cost
+	}
+	return min(restFactor*cost, refreshBusyAfter*r.UpkeepInterval)
 }
 
 func (r *recorder) expire(ctx context.Context) error {

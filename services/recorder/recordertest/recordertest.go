@@ -39,6 +39,12 @@ func RollUp(t testing.TB, url string) {
 	with(t, url, func(db *store.Store) { require.NoError(t, db.RollUp(t.Context())) })
 }
 
+// RollUpAt refreshes every dirty hour as a recorder would at the time now, with samples still arriving or not.
+func RollUpAt(t testing.TB, url string, now time.Time, quiet bool) {
+	t.Helper()
+	with(t, url, func(db *store.Store) { require.NoError(t, db.RollUpAt(t.Context(), now, quiet)) })
+}
+
 // Expire rolls up and drops the live samples of each day, and the imported ones of each month, that ends by before.
 func Expire(t testing.TB, url string, before time.Time) {
 	t.Helper()

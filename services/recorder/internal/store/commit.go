@@ -100,19 +100,19 @@ const (
 			last_seen = greatest(h.last_seen, excluded.last_seen),
 			peak_memory_bytes = greatest(h.peak_memory_bytes, excluded.peak_memory_bytes),
 			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes)`
-
-	markHours = `INSERT INTO gpuyard_store.dirty_hours (hour, imported) SELECT * FROM unnest($1::timestamptz[], $2::boolean[])`
 )
 
 // noteSamples stores what the samples refer to, and marks their hours dirty. It comes last, and in
 // the order of the keys, so that writers hold the rows that they share briefly and cannot deadlock.
 func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error {
-	hours, imported := sampleHours(won)
-	if len(hours) == 0 {
+	marks := marksOf(won)
+	if len(marks) == 0 {
 		return nil
 	}
 	var batch pgx.Batch
-	batch.Queue(markHours, hours, imported)
+	for _, m := range marks {
+		batch.Queue(insertMark, m.Start(), m.Imported, m.nodes, m.earliest)
+	}
 	if devices := w.rows.NewDevices(); len(devices) > 0 {
 		batch.Queue(insertDevices, devices)
 	}
@@ -120,15 +120,4 @@ func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error 
 		batch.Queue(mergeHoldings, holdings)
 	}
 	return tx.SendBatch(ctx, &batch).Close()
-}
-
-// sampleHours lists the distinct hours of sorted entries' measurements.
-func sampleHours(won []entry) (hours []time.Time, imported []bool) {
-	for _, e := range won {
-		hour, last := time.UnixMicro(e.key.timeUS).Truncate(time.Hour), len(hours)-1
-		if e.samples && (last < 0 || !hours[last].Equal(hour) || imported[last] != (e.series == imports)) {
-			hours, imported = append(hours, hour), append(imported, e.series == imports)
-		}
-	}
-	return hours, imported
 }

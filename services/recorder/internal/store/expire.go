@@ -62,7 +62,7 @@ const hoursOfPartition = `hour >= $1 AND hour < $2 AND imported = $3`
 
 func (s *Store) expirePartition(ctx context.Context, p partition) error {
 	if p.series.rolled {
-		if err := s.rollUp(ctx, hoursOfPartition, p.start(), p.end(), p.series == imports); err != nil {
+		if err := s.rollUp(ctx, afterAll, true, hoursOfPartition, p.start(), p.end(), p.series == imports); err != nil {
 			return err
 		}
 	}

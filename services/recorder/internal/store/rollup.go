@@ -39,8 +39,9 @@ func (s *Store) DirtyHours(ctx context.Context, limit int) ([]DirtyHour, error) 
 	})
 }
 
-// Refresh recomputes one dirty hour's rollups, or returns ErrBusy.
-func (s *Store) Refresh(ctx context.Context, hour Hour) error {
+// Refresh adds a dirty hour's new samples to its rollups, or returns ErrBusy. Unless the hour has
+// gone quiet, it leaves the newest for next time, since others of their age may be on their way.
+func (s *Store) Refresh(ctx context.Context, hour Hour, quiet bool) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var mine bool
 		if err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep).Scan(&mine); err != nil {
@@ -49,30 +50,31 @@ func (s *Store) Refresh(ctx context.Context, hour Hour) error {
 		if !mine {
 			return ErrBusy
 		}
-		return refresh(ctx, tx, hour)
+		return refresh(ctx, tx, hour, nil, quiet)
 	})
 }
 
-// refresh cannot miss a sample. A mark commits with its samples, and the function reads after the
-// marks are deleted, so it sees the samples of every deleted mark. A later mark stays for next time.
-func refresh(ctx context.Context, tx pgx.Tx, hour Hour) error {
-	marks, err := tx.Exec(ctx, `DELETE FROM gpuyard_store.dirty_hours WHERE hour = $1 AND imported = $2`, hour.Start(), hour.Imported)
-	if err != nil || marks.RowsAffected() == 0 {
-		return err
-	}
-	if _, err := tx.Exec(ctx, `SELECT gpuyard_store.refresh_hour($1, $2)`, hour.Start(), hour.Imported); err != nil {
+// refresh goes by the database's clock if now is nil.
+func refresh(ctx context.Context, tx pgx.Tx, hour Hour, now *time.Time, quiet bool) error {
+	if _, err := tx.Exec(ctx, `SELECT gpuyard_store.advance_hour($1, $2, coalesce($3, now()), $4)`, hour.Start(), hour.Imported, now, quiet); err != nil {
 		return fmt.Errorf("roll up %s: %w", hour.Start().Format(time.RFC3339), err)
 	}
 	return nil
 }
 
-// RollUp refreshes every hour that is dirty now, taking turns with the recorders.
-func (s *Store) RollUp(ctx context.Context) error {
-	return s.rollUp(ctx, `true`)
+// afterAll is a time by which every hour has ended.
+var afterAll = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// RollUp refreshes every hour that is dirty now, to its end, taking turns with the recorders.
+func (s *Store) RollUp(ctx context.Context) error { return s.RollUpAt(ctx, afterAll, true) }
+
+// RollUpAt refreshes every dirty hour as Refresh would at the time now.
+func (s *Store) RollUpAt(ctx context.Context, now time.Time, quiet bool) error {
+	return s.rollUp(ctx, now, quiet, `true`)
 }
 
 // rollUp refreshes the dirty hours that match a condition, each in its own transaction.
-func (s *Store) rollUp(ctx context.Context, where string, args ...any) error {
+func (s *Store) rollUp(ctx context.Context, now time.Time, quiet bool, where string, args ...any) error {
 	rows, _ := s.pool.Query(ctx, `SELECT DISTINCT extract(epoch FROM hour)::bigint, imported
 		FROM gpuyard_store.dirty_hours WHERE `+where+` ORDER BY 1`, args...)
 	hours, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Hour])
@@ -80,7 +82,7 @@ func (s *Store) rollUp(ctx context.Context, where string, args ...any) error {
 		return err
 	}
 	for _, hour := range hours {
-		if err := s.inTurn(ctx, func(tx pgx.Tx) error { return refresh(ctx, tx, hour) }); err != nil {
+		if err := s.inTurn(ctx, func(tx pgx.Tx) error { return refresh(ctx, tx, hour, &now, quiet) }); err != nil {
 			return err
 		}
 	}

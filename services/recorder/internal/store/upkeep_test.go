@@ -17,7 +17,8 @@ var keep = Retention{Samples: 30 * day, Requests: 10 * day, Events: 400 * day}
 // countSamples replaces the rollups with a plain count for each hour, which runs extra after it has counted.
 func countSamples(t *testing.T, url, extra string) {
 	testkit.Exec(t, url, `CREATE TABLE IF NOT EXISTS counted (hour timestamptz, imported boolean, samples bigint, UNIQUE (hour, imported));
-		CREATE OR REPLACE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean) RETURNS void LANGUAGE sql AS $$
+		CREATE OR REPLACE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean, summed timestamptz, until timestamptz, late text[])
+		RETURNS void LANGUAGE sql AS $$
 			INSERT INTO counted SELECT $1, $2, count(*) FROM gpuyard.gpu_samples s WHERE time >= $1 AND time < $1 + '1h' AND s.imported = $2
 			ON CONFLICT (hour, imported) DO UPDATE SET samples = excluded.samples; `+extra+`$$`)
 }
@@ -38,10 +39,10 @@ func TestASampleStoredDuringARefreshKeepsItsHourDirty(t *testing.T) {
 	_, err = gate.Exec(t.Context(), `SELECT pg_advisory_xact_lock(7)`)
 	require.NoError(t, err)
 	var refreshing errgroup.Group
-	refreshing.Go(func() error { return s.Refresh(t.Context(), hour) })
+	refreshing.Go(func() error { return s.Refresh(t.Context(), hour, true) })
 	testkit.AwaitValue(t, 1, url, `SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()`)
 	write(t, writer, tick("a", noon.Add(time.Minute), false))
-	require.ErrorIs(t, s.Refresh(t.Context(), hour), ErrBusy)
+	require.ErrorIs(t, s.Refresh(t.Context(), hour, true), ErrBusy)
 	require.NoError(t, gate.Commit(t.Context()))
 	require.NoError(t, refreshing.Wait())
 

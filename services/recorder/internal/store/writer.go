@@ -54,7 +54,7 @@ type entry struct {
 	key     ledgerKey
 	series  *series
 	message *Message
-	samples bool   // it is a measurement
+	node    string // on a measurement, and never empty there
 	lost    *int64 // on the report of a spool's gap, the events lost
 }
 
@@ -116,7 +116,10 @@ func decode(m *Message, now time.Time) (events.Event, error) {
 
 func newEntry(e events.Event, m *Message) entry {
 	head := e.Head()
-	made := entry{key: ledgerKey{head.TimeUnixUS, rows.ID(head)}, series: seriesOf(head), message: m, samples: head.Type == events.TypeMeasurement}
+	made := entry{key: ledgerKey{head.TimeUnixUS, rows.ID(head)}, series: seriesOf(head), message: m}
+	if measurement, ok := e.(*events.Measurement); ok {
+		made.node = measurement.Node
+	}
 	if f, ok := e.(*events.Fault); ok && f.Kind == events.FaultGap {
 		made.lost = cmp.Or(f.Code, new(int64))
 	}
