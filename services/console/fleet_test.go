@@ -136,12 +136,12 @@ func BenchmarkPages(b *testing.B) {
 		b.Run(size.name, func(b *testing.B) {
 			fleet, now := sim.NewFleet(sim.FleetConfig{Nodes: size.nodes, GPUs: 8}), time.Now()
 			url := recordertest.Database(b)
-			for hours := range time.Duration(24) {
-				recordertest.Store(b, url, fleet.Tick(now.Truncate(time.Hour).Add(-hours*time.Hour-time.Second), time.Hour)...)
+			for hours := range 24 {
+				recordertest.Store(b, url, fleet.Tick(now.Truncate(time.Hour).Add(-time.Duration(hours)*time.Hour-time.Second), time.Hour)...)
 			}
 			recordertest.RollUp(b, url)
-			for minutes := range time.Duration(5) {
-				recordertest.Store(b, url, fleet.Tick(now.Add(-minutes*time.Minute), time.Minute)...)
+			for minutes := range 5 {
+				recordertest.Store(b, url, fleet.Tick(now.Add(-time.Duration(minutes)*time.Minute), time.Minute)...)
 			}
 			testkit.Exec(b, url, "ANALYZE")
 			s := start(b, console.Config{DatabaseURL: url}, nil, fleet.Tick(time.Now(), slow)...)

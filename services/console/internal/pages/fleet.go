@@ -193,8 +193,8 @@ func (s *site) attention(v *visit) error {
 	if err != nil {
 		v.page.Add(ui.Notice{Tone: ui.Warn, Text: s.withoutHistory(v, err)})
 	}
-	all := concerns(v, inv, past)
 	v.dataset(false, len(inv.gpus) > 0 && !slices.ContainsFunc(inv.gpus, func(g *live.GPU) bool { return !g.Simulated }))
+	all := concerns(v, inv, past)
 	shown, pager := pageOf(v, all, pageRows)
 	v.page.Add(ui.Attention{Items: shown, Count: whole(len(all)), Pager: pager})
 	return nil

@@ -40,9 +40,9 @@ func (w window) step() time.Duration { return w.stepFor(maxSteps) }
 // coarseStep is for percentiles, which need several requests in each step.
 func (w window) coarseStep() time.Duration { return w.stepFor(maxSteps / 2) }
 
-func (w window) stepFor(most time.Duration) time.Duration {
+func (w window) stepFor(most int) time.Duration {
 	for _, step := range steps {
-		if w.to.Sub(w.from) <= most*step {
+		if w.to.Sub(w.from) <= time.Duration(most)*step {
 			return step
 		}
 	}

@@ -84,7 +84,7 @@ func workloadStats(w query.WorkloadEntry, plot plotter, heldNow int) ui.Stats {
 	used, allocated := plot.means()
 	return ui.Stats{
 		{Label: "GPUs now", Value: whole(heldNow), Note: show.Count(len(w.GPUIDs), "GPU") + " in its life"},
-		{Label: "GPUs allocated", Value: show.Or(allocated, show.Number), Note: "mean, while it held any"},
+		{Label: "GPUs allocated", Value: show.Or(allocated, show.Number), Note: "mean of the chart below"},
 		{Label: "GPUs used", Value: show.Or(used, show.Number), Note: show.Or(percentOf(used, allocated), show.Percent) + " of allocated"},
 		{Label: "Peak memory", Value: show.Or(w.PeakMemoryBytes, show.Bytes), Note: "on one GPU, in its life"},
 	}
