@@ -54,7 +54,7 @@ func testDeb(t *testing.T, deb string) {
 	as := func(user, script string) error { return shell(t.Context(), machine, user, script) }
 
 	require.NoError(t, as("root", "dpkg --install /gpuyard.deb && test -s /usr/lib/systemd/system/gpuyard-producer.service"))
-	require.NoError(t, as("postgres", "gpuyard up --demo --history 1m >/tmp/log 2>&1 &"))
+	require.NoError(t, as("postgres", "gpuyard up --demo >/tmp/log 2>&1 &"))
 	testkit.Await(t, func() error {
 		return as("postgres", fmt.Sprintf("gpuyard sql %q | grep 'demo runs' || ! cat /tmp/log", demoRuns))
 	})
@@ -102,7 +102,7 @@ func TestGoInstallFromAFreshClone(t *testing.T) {
 	require.NoError(t, os.RemoveAll(clone))
 
 	dir := t.TempDir()
-	up := testkit.Command(t, "up", "--demo", "--history", "1m", "--dir", dir)
+	up := testkit.Command(t, "up", "--demo", "--dir", dir)
 	up.Path, up.Dir = filepath.Join(bin, "gpuyard"), bin
 	testkit.StartCommand(t, up)
 	awaitSQL(t, dir, demoRuns, "demo runs")

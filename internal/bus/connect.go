@@ -148,9 +148,12 @@ func (b *Bus) noteFailure(_ *nats.Conn, err error) {
 }
 
 func (b *Bus) noteError(_ *nats.Conn, _ *nats.Subscription, err error) {
-	if errors.Is(err, nats.ErrPermissionViolation) {
+	switch {
+	case errors.Is(err, nats.ErrAuthorization): // noteFailure has it
+	case strings.Contains(err.Error(), "STREAM.CREATE.GPUYARD_"): // usual at a first start, and the caller says so
+	case errors.Is(err, nats.ErrPermissionViolation):
 		b.log.Warn("this NATS user's role does not allow that", "error", err)
-	} else if !errors.Is(err, nats.ErrAuthorization) { // noteFailure has it
+	default:
 		b.log.Warn("NATS reports an error", "error", err)
 	}
 }
