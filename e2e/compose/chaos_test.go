@@ -210,6 +210,7 @@ func (c *chaos) skewClock(by time.Duration) func(*testing.T) func() {
 
 // records waits until a measurement that is made from now on is in SQL.
 func (c *chaos) records(t *testing.T) {
+	testkit.AwaitValue(t, 1, c.database, "SELECT 1") // recovery from a crash is slow on a busy machine, and gets its own patience
 	testkit.AwaitValue(t, true, c.database, "SELECT EXISTS (SELECT FROM gpuyard.gpu_samples WHERE gpu_id = 'load-2/index-0' AND time > $1)", time.Now())
 }
 

@@ -39,7 +39,7 @@ func (s *stack) newMachine(t *testing.T) *machine {
 		testkit.Image(t, "BASE"), "sleep", "3600")
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(m.as(t, "root", "tail -n 40 /tmp/*.log; true"))
+			t.Log(m.as(t, "root", "tail -n 10 /tmp/*.log; true"))
 		}
 		docker(t, "rm", "--force", m.name)
 	})
