@@ -50,7 +50,7 @@ func wander(random *rand.Rand, node string) (ticks []events.Event) {
 			ticks = append(ticks, t.Measurement)
 		}
 		if random.IntN(80) == 0 {
-			pace = []time.Duration{10, 20, 60}[random.IntN(3)] * time.Second
+			pace = []time.Duration{10 * time.Second, 20 * time.Second, time.Minute}[random.IntN(3)]
 		}
 	}
 	return ticks
