@@ -122,8 +122,8 @@ func TestTenThousandGPUsMakeABoundedPage(t *testing.T) {
 	assert.Equal(t, 128, strings.Count(first.body, `class="tile `))
 	assert.Less(t, len(first.body), 200<<10)
 	s.shows(t, "/?page=9999", "9,985 to 10,001 of 10,001")
-	s.shows(t, "/owners", "ends at the last whole hour", "GPU-hours measured 24 ")
-	assert.NotContains(t, s.shows(t, "/owners?range=1h", "slurm:a/1").text(), "whole hour")
+	assert.Regexp(t, `GPU-hours measured 2(4|4\.\d+|5) `, s.shows(t, "/owners", "starts on a whole hour", ":00:00 to now").text())
+	assert.NotContains(t, s.shows(t, "/owners?range=15m", "slurm:a/1").text(), "whole hour")
 	assert.Equal(t, 8, strings.Count(s.get(t, "/?q=sim-1249/").body, `class="tile `))
 }
 

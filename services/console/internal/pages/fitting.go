@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// largeFleet is the number of GPUs above which the raw samples of an unfinished hour are too many to sum for a page.
+	// largeFleet is the number of GPUs above which the raw samples of a part of an hour are too many to sum for a page.
 	largeFleet = 1000
-	// rollupDelay is the time that the recorder is given to roll up an hour that has ended.
-	rollupDelay = 5 * time.Minute
+	// largeRefresh spaces the reloads of a page that sums such a fleet, which takes seconds.
+	largeRefresh = 5 * time.Minute
 )
 
 // youngWindow returns the least preset that holds everything since first, and a day if none shorter does.
@@ -56,22 +56,22 @@ func (s *site) suggestLastDay(v *visit, of subject, seen time.Time) {
 	v.suggestRange(*sampling.First, seen)
 }
 
-// wholeHours cuts a long window of a large fleet to the hours that are rolled up, and reports whether it did.
+// wholeHours moves the start of a large fleet's window back to where a rollup starts, and reports whether it did.
 func wholeHours(w window, gpus int) (window, bool) {
-	if gpus <= largeFleet || w.name == "" || w.to.Sub(w.from) < 6*time.Hour {
+	if gpus <= largeFleet || w.name == "" || w.to.Sub(w.from) < time.Hour {
 		return w, false
 	}
-	end := w.to.Add(-rollupDelay).Truncate(time.Hour)
-	return window{from: end.Add(w.from.Sub(w.to)).Truncate(time.Hour), to: end, name: w.name}, true
+	w.from = w.from.Truncate(time.Hour)
+	return w, true
 }
 
-// useWholeHours is for the pages that sum the samples of the whole fleet. It tells the reader what it left out.
+// useWholeHours is for the pages that sum the samples of the whole fleet. It tells the reader where the range starts.
 func (s *site) useWholeHours(v *visit) {
-	var cut bool
-	if v.span, cut = wholeHours(v.span, s.Tracker.Size()); cut {
-		v.page.Refresh = int(rollupDelay.Seconds())
-		v.page.Add(ui.Notice{Tone: ui.Quiet, Text: "On a fleet of over " + show.Count(largeFleet, "GPU") + ", a long range ends at the last whole hour, " +
-			v.clock(v.span.to) + ". For the time since, choose 15m or 1h."})
+	var moved bool
+	if v.span, moved = wholeHours(v.span, s.Tracker.Size()); moved {
+		v.page.Refresh = int(largeRefresh.Seconds())
+		v.page.Add(ui.Notice{Tone: ui.Quiet, Text: "On a fleet of over " + show.Count(largeFleet, "GPU") +
+			", a range starts on a whole hour. This one runs from " + v.clock(v.span.from) + " to now."})
 	}
 }
 
