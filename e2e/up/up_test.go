@@ -3,6 +3,7 @@ package up
 import (
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -32,6 +33,9 @@ func TestUpRecordsShowsAndRecoversItsFolder(t *testing.T) {
 	info, err := os.Stat(filepath.Join(dir, "env"))
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o600), info.Mode().Perm())
+	loaded, err := exec.Command("sh", "-c", `. "$0"; echo "$GPUYARD_NATS_URL $GPUYARD_DATABASE_URL $GPUYARD_CONSOLE_URL"`, filepath.Join(dir, "env")).Output()
+	require.NoError(t, err)
+	require.Equal(t, []string{first.NATSURL, first.DatabaseURL, first.ConsoleURL}, strings.Fields(string(loaded)), "a shell can load the file")
 	testkit.AwaitValue(t, true, first.DatabaseURL, "SELECT count(*) > 16 AND bool_and(simulated) FROM gpuyard.gpu_samples")
 
 	require.JSONEq(t, `{"gpus": 16, "unknown": null, "ids": ["a"]}`,

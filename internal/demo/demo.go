@@ -80,7 +80,7 @@ func Run(ctx context.Context, c Config) error {
 	return group.Wait()
 }
 
-// newFleet puts the first node at this machine's addresses, so that the router finds its workers' GPUs as it would real ones.
+// newFleet puts the first node at this machine's address, so that the router finds its workers' GPUs as it would real ones.
 func newFleet(engines []net.Listener) *sim.Fleet {
 	config := sim.FleetConfig{Name: "demo"}
 	for _, listener := range engines {
@@ -89,7 +89,8 @@ func newFleet(engines []net.Listener) *sim.Fleet {
 	interfaces, _ := net.InterfaceAddrs() // without them the router only lacks the GPUs
 	for _, address := range interfaces {
 		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLoopback() {
-			config.Addresses = append(config.Addresses, network.IP.String())
+			config.Addresses = []string{network.IP.String()} // only the first, since containers' networks come and go
+			break
 		}
 	}
 	return sim.NewFleet(config)

@@ -19,7 +19,8 @@ import (
 )
 
 // privateMark ends the URL of a private database, so that a later start can tell it from one that the user chose.
-const privateMark = "&application_name=gpuyard-up"
+// It is the only parameter, since a shell that loads the unquoted env file would stop at an ampersand.
+const privateMark = "?application_name=gpuyard-up"
 
 // IsPrivate reports whether a database URL is one that Local gave out.
 func IsPrivate(databaseURL string) bool { return strings.HasSuffix(databaseURL, privateMark) }
@@ -107,7 +108,8 @@ func (l *Local) startPostgres(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.DatabaseURL = server.URL(Database) + privateMark
+	address, _, _ := strings.Cut(server.URL(Database), "?")
+	l.DatabaseURL = address + privateMark
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var watcher sync.WaitGroup
 	watcher.Go(func() { l.keepRunning(watching, server) })
