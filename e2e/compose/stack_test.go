@@ -27,8 +27,10 @@ import (
 var (
 	full  = flag.Bool("full", false, "strike each container on its own, for longer, and wait for it to recover")
 	seed  = flag.Uint64("seed", 1, "picks the order of the faults, and the load")
-	clone = flag.Bool("clone", false, "build the image from a fresh clone, and start compose.yaml with no overlay or setting")
+	clone = flag.Bool("clone", false, "build the image from a fresh clone, and start compose.yaml with its defaults")
 )
+
+const inside = "e2e/compose/testdata/inside.yaml"
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
@@ -71,7 +73,7 @@ func startStack(t *testing.T) *stack {
 	if *clone {
 		s.root = t.TempDir()
 		run(t, exec.Command("git", "clone", "--quiet", "../..", s.root))
-		s.files = []string{"compose.yaml"}
+		s.files = []string{"compose.yaml", inside}
 	} else {
 		s.buildImage(t)
 		s.addOverlays(t)
@@ -94,7 +96,7 @@ func (s *stack) buildImage(t *testing.T) {
 func (s *stack) addOverlays(t *testing.T) {
 	library := fakenvml.New(t, fakenvml.GPU{MemoryTotal: 24 << 30, Processes: []fakenvml.Process{{PID: os.Getpid(), Memory: 6 << 30}}})
 	s.env = append(s.env, "NVML_DIR="+library.Dir, "GPUYARD_SETTINGS=./e2e/compose/testdata/settings")
-	s.files = []string{"compose.yaml", "deployments/compose/ha.yaml", "deployments/compose/gpu.yaml", "e2e/compose/testdata/overlay.yaml"}
+	s.files = []string{"compose.yaml", "deployments/compose/ha.yaml", "deployments/compose/gpu.yaml", inside, "e2e/compose/testdata/overlay.yaml"}
 }
 
 func (s *stack) readSecrets(t *testing.T) {

@@ -1,4 +1,4 @@
-# The name of a container that is down is not looked up outside, and the C library stands in for the GPUs.
+# inside.yaml for the overlays' containers, and the C library in place of the GPUs.
 x-inside: &inside
   dns: [127.0.0.1]
 
@@ -7,16 +7,7 @@ services:
     <<: *inside
     deploy: !reset null
     volumes: ["${NVML_DIR}:/nvml:ro"]
-  nats: *inside
   nats-2: *inside
   nats-3: *inside
-  recorder: *inside
-  trends: *inside
-  admission: *inside
-  planner: *inside
-  router: *inside
   router-2: *inside
-  console: *inside
   console-2: *inside
-  demo: *inside
-  cli: *inside
