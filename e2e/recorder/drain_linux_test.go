@@ -156,7 +156,9 @@ func (r *rig) bareCopy() time.Duration {
 	testkit.Exec(b, r.url, `TRUNCATE `+table)
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	cpu := func() float64 { return testkit.CPUSeconds(b, os.Getpid(), false) + testkit.CPUSeconds(b, r.postgres.PID(), true) }
+	cpu := func() float64 {
+		return testkit.CPUSeconds(b, os.Getpid(), false) + testkit.CPUSeconds(b, r.postgres.PID(), true)
+	}
 	before, started := cpu(), time.Now()
 	var copies errgroup.Group
 	for i, conn := range conns {

@@ -119,7 +119,7 @@ func (d *durable) read(ctx context.Context, stream jetstream.Stream) error {
 	}()
 	var handlers errgroup.Group
 	handlers.SetLimit(max(d.Parallel, 1))
-	defer handlers.Wait()
+	defer func() { _ = handlers.Wait() }() // no handler returns an error
 	for {
 		batch, failed := d.collect(ctx, messages)
 		if len(batch) > 0 && d.Parallel > 1 {
