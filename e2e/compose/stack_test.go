@@ -62,7 +62,7 @@ type stack struct {
 
 func startStack(t *testing.T) *stack {
 	testkit.Need(t, "Docker with Compose 2.24 or later", exec.Command("docker", "compose", "ls").Run())
-	s := &stack{root: "../..", project: "gpuyard-test-" + strings.ToLower(rand.Text()[:8]), address: map[string]string{}, started: time.Now()}
+	s := &stack{root: "../..", project: "gpuyard-test-" + strings.ToLower(rand.Text()[:8]), address: map[string]string{}}
 	s.env = []string{"GPUYARD_IMAGE=" + s.project, "COMPOSE_PROJECT_NAME=" + s.project, "COMPOSE_DISABLE_ENV_FILE=true"}
 	for _, name := range []string{"NATS", "NATS_2", "NATS_3", "POSTGRES", "ROUTER", "ROUTER_2", "CONSOLE", "CONSOLE_2"} {
 		s.address[name] = testkit.FreeAddress(t)
@@ -79,6 +79,10 @@ func startStack(t *testing.T) *stack {
 		s.addOverlays(t)
 	}
 	t.Cleanup(func() { s.remove(t) })
+	if *clone {
+		s.compose(t, "build")
+	}
+	s.started = time.Now()
 	s.compose(t, "up", "--detach", "--wait", "--wait-timeout", "300")
 	s.readSecrets(t)
 	return s

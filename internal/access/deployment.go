@@ -137,6 +137,8 @@ func (d Deployment) natsConfig(s *Secrets) natsConfig {
 			Name: "gpuyard", Port: 6222, Login: login, TLS: &forPeers,
 			Routes:      strings.Split(serverURLs("nats", login.Name, login.Password, d.servers("6222")), ","),
 			NoAdvertise: true, // a container's address is of no use to other machines
+			// Requests go on being sent to a server that is cut off, until its peers give up on it.
+			PingInterval: "2s", PingMax: 4,
 		}
 	}
 	return config

@@ -31,12 +31,14 @@ type (
 		Timeout int    `json:"timeout"`
 	}
 	clusterConfig struct {
-		Name        string     `json:"name"`
-		Port        int        `json:"port"`
-		Routes      []string   `json:"routes"`
-		Login       natsUser   `json:"authorization"`
-		TLS         *tlsConfig `json:"tls"`
-		NoAdvertise bool       `json:"no_advertise"`
+		Name         string     `json:"name"`
+		Port         int        `json:"port"`
+		Routes       []string   `json:"routes"`
+		Login        natsUser   `json:"authorization"`
+		TLS          *tlsConfig `json:"tls"`
+		PingInterval string     `json:"ping_interval"`
+		PingMax      int        `json:"ping_max"`
+		NoAdvertise  bool       `json:"no_advertise"`
 	}
 	account struct {
 		JetStream string     `json:"jetstream,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
@@ -100,6 +101,7 @@ func TestNATSReadsTheConfigurationOfACluster(t *testing.T) {
 	assert.Len(t, options.Routes, 3)
 	assert.Len(t, options.Users, len(Roles))
 	assert.True(t, options.SyncAlways)
+	assert.Equal(t, 2*time.Second, options.Cluster.PingInterval)
 	assert.NotNil(t, options.Cluster.TLSConfig)
 }
 
