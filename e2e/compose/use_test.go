@@ -67,7 +67,7 @@ func (s *stack) testDemo(t *testing.T) {
 	})
 	s.awaitShown(t, "/request", "SELECT request_id FROM gpuyard.requests WHERE time > $1 AND tenant = 'newcomer' AND http_status = 200", "newcomer")
 	s.awaitShown(t, "/grant", "SELECT grant_id FROM gpuyard.grants WHERE time > $1 AND action = 'granted'", "granted")
-	s.awaitShown(t, "/migration", "SELECT migration_id FROM gpuyard.migrations WHERE time > $1 AND step = 'proposed'", "proposed")
+	s.awaitShown(t, "/migration", "SELECT migration_id FROM gpuyard.migrations WHERE time > $1 AND step = 'proposed'", "predicted gain")
 }
 
 // awaitShown waits until a query finds an id, and the console's page for it has the text.
