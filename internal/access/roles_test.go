@@ -196,7 +196,8 @@ func TestOutsideRolesCannotMakeTheServerWriteForThem(t *testing.T) {
 	// The same request does write when it comes from the streams' own account.
 	require.NoError(t, s.admin.Conn().PublishRequest(info, "gpuyard.v1.trend.n1", nil))
 	require.Eventually(t, func() bool { return s.stored("GPUYARD_TRENDS") == 1 }, testkit.Patience, 20*time.Millisecond)
-	assert.Never(t, func() bool { return s.stored("GPUYARD_CONTROL")+s.stored("KV_GPUYARD_LEDGER") > 0 }, 300*time.Millisecond, 50*time.Millisecond)
+	time.Sleep(300 * time.Millisecond) // for a write that is on its way
+	assert.Zero(t, s.stored("GPUYARD_CONTROL")+s.stored("KV_GPUYARD_LEDGER"))
 }
 
 func pushTo(t *testing.T, subject string) []byte {
