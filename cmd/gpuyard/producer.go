@@ -36,7 +36,7 @@ While NATS is away, events wait on disk. With --nats-url none it is only a Prome
   gpuyard producer --source sim --sim-nodes 8`,
 		Args: cobra.NoArgs,
 		// The runtime's memory and wake-ups grow with its threads, and a GPU node has hundreds of cores. up skips this.
-		PreRun: func(*cobra.Command, []string) { runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0))) },
+		PreRun: func(*cobra.Command, []string) { runtime.GOMAXPROCS(1) },
 	}
 	shared, f := bindService(cmd, natsUnlessNone, 9400), bindProducer(cmd)
 	spoolSize := units.Size(bus.DefaultSpoolBytes)

@@ -123,10 +123,13 @@ func (p *Publisher) deliver(ctx context.Context) {
 			}
 			return err
 		}, func(err error) { p.bus.log.Warn("keeping events until the stream takes them", "error", err) })
-		retry.Sleep(ctx, gather)
+		delivered := time.Now()
 		select {
 		case <-p.wake:
 		case <-ctx.Done():
+		}
+		if early := gather - time.Since(delivered); early > 0 {
+			retry.Sleep(ctx, early)
 		}
 	}
 }

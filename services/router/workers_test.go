@@ -96,7 +96,10 @@ func TestConfigFileIsReloaded(t *testing.T) {
 	path := configFile(t, "workers: [%q]", first.URL)
 	r := start(t, router.Config{ConfigFile: path})
 	require.NoError(t, os.WriteFile(path, []byte("workers: ["), 0o600))
-	assert.Never(t, func() bool { return r.metric("worker_up") != 1 }, 150*time.Millisecond, 10*time.Millisecond)
+	for range 15 {
+		time.Sleep(10 * time.Millisecond)
+		require.EqualValues(t, 1, r.metric("worker_up"))
+	}
 	assert.Equal(t, "first", r.call(chatPath, chat("hi")).body)
 	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, "workers:\n  - url: %s/v1/\n", second.URL), 0o600))
 	require.Eventually(t, func() bool { return r.try(t.Context(), chatPath, chat("hi")).body == "second" }, testkit.Patience, 10*time.Millisecond)
