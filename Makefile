@@ -1,5 +1,8 @@
 BINARY := $(CURDIR)/bin/gpuyard
 
+# go-nvml binds NVML's deprecated functions too, and each would get a warning.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
 .PHONY: help build install run test lint fuzz bench generate verify postgres clean
 
 help: ## List these targets

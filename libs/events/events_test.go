@@ -100,6 +100,14 @@ func TestBadDocumentsAreRefusedWithTheCause(t *testing.T) {
 	}
 }
 
+func TestALaterVersionsTypeIsToldFromDamage(t *testing.T) {
+	_, err := Unmarshal(asMsgpack(t, `{"type":"weather"}`), "")
+	require.ErrorIs(t, err, ErrUnknownType)
+	_, err = Unmarshal(asMsgpack(t, `{"type":"fault"}`), "")
+	require.Error(t, err)
+	require.NotErrorIs(t, err, ErrUnknownType)
+}
+
 func TestHostileMessagePackIsRefused(t *testing.T) {
 	notANumber := sampleMeasurement()
 	notANumber.Devices[0].PowerWatts = new(math.NaN())
