@@ -17,11 +17,12 @@ const (
 
 // consume stores one stream's events until ctx ends.
 func (r *recorder) consume(ctx context.Context, stream bus.Stream) {
-	parallel := 1
+	connections, parallel := 1, 1
 	if stream == bus.Measurements {
-		parallel = r.Writers
+		// One more batch is decoded meanwhile, so that a connection never waits for that.
+		connections, parallel = r.Writers, r.Writers+1
 	}
-	writers := make(chan *store.Writer, parallel)
+	writers, turns := make(chan *store.Writer, parallel), make(chan struct{}, connections)
 	for range parallel {
 		writers <- r.store.NewWriter()
 	}
@@ -31,7 +32,7 @@ func (r *recorder) consume(ctx context.Context, stream bus.Stream) {
 	}, func(ctx context.Context, batch []bus.Message) error {
 		writer := <-writers
 		defer func() { writers <- writer }()
-		err := r.record(ctx, writer, stream, batch)
+		err := r.record(ctx, writer, turns, stream, batch)
 		r.Ops.Set("storing "+string(stream), err)
 		if err != nil && ctx.Err() == nil {
 			r.metrics.failures.WithLabelValues("write").Inc()
@@ -41,14 +42,17 @@ func (r *recorder) consume(ctx context.Context, stream bus.Stream) {
 	})
 }
 
-// record returns nil once the batch may be acknowledged.
-func (r *recorder) record(ctx context.Context, writer *store.Writer, stream bus.Stream, batch []bus.Message) error {
+// record returns nil once the batch may be acknowledged. It holds a place in turns while it uses the database.
+func (r *recorder) record(ctx context.Context, writer *store.Writer, turns chan struct{}, stream bus.Stream, batch []bus.Message) error {
 	messages, sequences := make([]store.Message, len(batch)), make([]uint64, len(batch))
 	for i, m := range batch {
 		messages[i] = store.Message{Subject: m.Subject, ContentType: m.ContentType, Body: m.Body, Published: m.Stored, Redelivered: m.Redelivered}
 		sequences[i] = m.Sequence
 	}
-	result, err := writer.Write(ctx, messages)
+	write := writer.Prepare(messages)
+	turns <- struct{}{}
+	defer func() { <-turns }()
+	result, err := write(ctx)
 	if err != nil {
 		return err
 	}

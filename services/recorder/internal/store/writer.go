@@ -66,22 +66,29 @@ func (s *Store) NewWriter() *Writer {
 // Write stores each message's event unless it is stored already, or else sets the message aside as
 // a dead letter. Once it returns nil, all may be acknowledged. After an error, write them all again.
 func (w *Writer) Write(ctx context.Context, messages []Message) (Result, error) {
-	var result Result
-	entries := w.prepare(messages, &result)
-	defer clear(entries)
-	if err := w.isolate(ctx, entries, &result); err != nil {
-		return Result{}, err
-	}
-	if err := w.store.setAside(ctx, result.Dead); err != nil {
-		return Result{}, err
-	}
-	result.Duplicates = len(messages) - result.Stored - len(result.Dead)
-	return result, nil
+	return w.Prepare(messages)(ctx)
 }
 
-// prepare returns the batch's distinct events in the ledger's order. Nearly always all of them are
+// Prepare does the part of Write that needs no database, and returns the rest, to be called once.
+func (w *Writer) Prepare(messages []Message) (write func(context.Context) (Result, error)) {
+	var result Result
+	entries := w.encodeAll(messages, &result)
+	return func(ctx context.Context) (Result, error) {
+		defer clear(entries)
+		if err := w.isolate(ctx, entries, &result); err != nil {
+			return Result{}, err
+		}
+		if err := w.store.setAside(ctx, result.Dead); err != nil {
+			return Result{}, err
+		}
+		result.Duplicates = len(messages) - result.Stored - len(result.Dead)
+		return result, nil
+	}
+}
+
+// encodeAll returns the batch's distinct events in the ledger's order. Nearly always all of them are
 // new, so it encodes each one's rows at once, while it is in the CPU's cache, and keeps no event.
-func (w *Writer) prepare(messages []Message, result *Result) []entry {
+func (w *Writer) encodeAll(messages []Message, result *Result) []entry {
 	now, entries := time.Now(), w.entries[:0]
 	w.rows.Reset()
 	for i := range messages {
