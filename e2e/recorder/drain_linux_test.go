@@ -107,7 +107,7 @@ func (r *rig) drain() time.Duration {
 	natsCPU, postgresCPU := testkit.CPUSeconds(b, os.Getpid(), false), testkit.CPUSeconds(b, r.postgres.PID(), true)
 	recorder := startRecorder(b, r.nats.URL, r.url, "--writers", strconv.Itoa(writers))
 	r.awaitDrained(recorder)
-	took := time.Since(r.firstRead())
+	took := r.readingTime()
 	r.natsCPU += testkit.CPUSeconds(b, os.Getpid(), false) - natsCPU
 	r.postgresCPU += testkit.CPUSeconds(b, r.postgres.PID(), true) - postgresCPU
 	r.recorderCPU += testkit.CPUSeconds(b, recorder.Cmd.Process.Pid, false)
@@ -120,17 +120,17 @@ func (r *rig) drain() time.Duration {
 	return took
 }
 
-// firstRead is when the recorder made its consumer.
-func (r *rig) firstRead() time.Time {
+// readingTime runs from the making of the recorder's consumer to its last acknowledgement.
+func (r *rig) readingTime() time.Duration {
 	consumer, err := r.bus.JetStream().Consumer(r.b.Context(), string(bus.Measurements), bus.RecorderConsumer)
 	require.NoError(r.b, err)
-	return consumer.CachedInfo().Created
+	return consumer.CachedInfo().AckFloor.Last.Sub(consumer.CachedInfo().Created)
 }
 
 // awaitDrained has no deadline, since a large backlog takes minutes.
 func (r *rig) awaitDrained(recorder *testkit.Process) {
 	for {
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(200 * time.Millisecond)
 		state, err := r.bus.State(r.b.Context(), bus.Measurements)
 		require.NoError(r.b, err)
 		require.False(r.b, recorder.Ended())

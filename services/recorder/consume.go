@@ -10,8 +10,8 @@ import (
 
 // A batch is bounded in events and in bytes, and so is the recorder's memory.
 const (
-	batchEvents = 1024
-	batchBytes  = 4 << 20
+	batchEvents = 2048
+	batchBytes  = 8 << 20
 	linger      = 50 * time.Millisecond
 )
 
