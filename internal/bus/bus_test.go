@@ -3,15 +3,18 @@ package bus_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/bus/spool"
+	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -247,4 +250,30 @@ func TestRequestsCarryRepliesAndRefusals(t *testing.T) {
 	require.ErrorContains(t, err, "not the JSON")
 	stop()
 	require.Len(t, calls, 2, "a request that wants its reply on an event's subject is not served")
+}
+
+func TestAStreamIsNotCreatedAgainWhileItIsBeingDeleted(t *testing.T) {
+	t.Parallel()
+	server := testkit.NATS(t)
+	b, operator := server.Bus(), server.Bus()
+	for range 4 {
+		testkit.Go(t, func(ctx context.Context) error {
+			for retry.Sleep(ctx, 100*time.Microsecond) {
+				_, _ = b.State(ctx, bus.Control)
+			}
+			return nil
+		})
+	}
+	for range 3 {
+		publishNumbers(t, b, 1, 3)
+		for i := range 40 { // each takes the server a while to delete
+			_, err := b.JetStream().CreateConsumer(t.Context(), string(bus.Control), jetstream.ConsumerConfig{Durable: strconv.Itoa(i)})
+			require.NoError(t, err)
+		}
+		require.NoError(t, operator.JetStream().DeleteStream(t.Context(), string(bus.Control)))
+		require.NoError(t, b.Publish(t.Context(), numberedFault(4)))
+		state, err := b.State(t.Context(), bus.Control)
+		require.NoError(t, err)
+		require.EqualValues(t, 1, state.LastSequence, "the new stream has nothing of the old one")
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,6 +55,8 @@ type Bus struct {
 	replicas int
 	// refusal is why the server and this client last turned each other away, which waiting will not mend.
 	refusal atomic.Pointer[string]
+	// opened has the names of the streams and buckets that this connection has known to exist.
+	opened sync.Map
 }
 
 // Connect opens a connection, which then reconnects for ever. It creates nothing on the server.

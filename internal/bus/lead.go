@@ -22,16 +22,10 @@ const (
 
 // KV opens a bucket, and creates it if it is missing. It changes none that exists.
 func (b *Bus) KV(ctx context.Context, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
-	if err := b.Ready(ctx); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	kv, err := b.js.KeyValue(ctx, config.Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		config.Replicas = b.replicas
-		kv, err = b.js.CreateKeyValue(ctx, config)
-	}
+	config.Replicas = b.replicas
+	kv, err := openOrCreate(ctx, b, "KV_"+config.Bucket, jetstream.ErrBucketNotFound,
+		func(ctx context.Context) (jetstream.KeyValue, error) { return b.js.KeyValue(ctx, config.Bucket) },
+		func(ctx context.Context) (jetstream.KeyValue, error) { return b.js.CreateKeyValue(ctx, config) })
 	if err != nil {
 		return nil, fmt.Errorf("open bucket %s: %w", config.Bucket, err)
 	}

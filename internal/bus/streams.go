@@ -82,18 +82,16 @@ func (b *Bus) EnsureStreams(ctx context.Context) error {
 
 // stream opens a stream, and creates it if it is missing.
 func (b *Bus) stream(ctx context.Context, s Stream) (jetstream.Stream, error) {
-	if err := b.Ready(ctx); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	stream, err := b.js.Stream(ctx, string(s))
-	if !errors.Is(err, jetstream.ErrStreamNotFound) {
+	return openOrCreate(ctx, b, string(s), jetstream.ErrStreamNotFound, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err := b.js.Stream(ctx, string(s))
 		return stream, wrap(err, "open stream %s (is JetStream on?)", s)
-	}
+	}, func(ctx context.Context) (jetstream.Stream, error) { return b.createStream(ctx, s) })
+}
+
+func (b *Bus) createStream(ctx context.Context, s Stream) (jetstream.Stream, error) {
 	config := s.config(b.replicas)
 	for {
-		stream, err = b.js.CreateStream(ctx, config)
+		stream, err := b.js.CreateStream(ctx, config)
 		if !hasCode(err, codeNoStorage) || config.MaxBytes <= smallestStream {
 			return stream, wrap(err, "create stream %s (the recorder creates it where this role may not)", s)
 		}
