@@ -18,7 +18,7 @@ CREATE INDEX ON gpuyard_store.devices (node);
 
 -- A holding ties an owner to a GPU: by running a program there, or by a scheduler's allocation.
 -- The key is a hash of the columns down to imported. Each batch brings the rest up to date, and
--- none of those has an index, which keeps the update on its page.
+-- none of those has an index. That keeps an update on its page, given room for two batches' versions.
 CREATE TABLE gpuyard_store.holdings (
     key               bigint PRIMARY KEY,
     node              text NOT NULL,
@@ -40,7 +40,7 @@ CREATE TABLE gpuyard_store.holdings (
     interval_ms       bigint,
     peak_memory_bytes bigint, -- of all the workload's processes on this GPU at one tick
     grant_peak_bytes  bigint  -- likewise, of all the grant's
-) WITH (fillfactor = 70);
+) WITH (fillfactor = 30);
 CREATE INDEX ON gpuyard_store.holdings (gpu_id);
 CREATE INDEX ON gpuyard_store.holdings (workload);
 CREATE INDEX ON gpuyard_store.holdings (grant_id) WHERE grant_id IS NOT NULL;

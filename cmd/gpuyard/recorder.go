@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +27,12 @@ keeps the hourly rollups and drops what is past its retention. Several recorders
 	cmd.Flags().Var((*units.Span)(&config.KeepSamples), "keep-samples", "how long to keep live raw samples and trends; hourly rollups and imports stay")
 	cmd.Flags().Var((*units.Span)(&config.KeepRequests), "keep-requests", "how long to keep routing records")
 	cmd.Flags().Var((*units.Span)(&config.KeepEvents), "keep-events", "how long to keep faults, grants, moves, gaps and past workloads")
+	// Left alone, the heap of a recorder with a backlog doubles. GOMEMLIMIT comes first, and up skips this.
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(int64(96+48*config.Writers) << 20)
+		}
+	}
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
 		if min(config.KeepSamples, config.KeepRequests, config.KeepEvents) <= 0 {
 			return usagef("--keep-samples, --keep-requests and --keep-events must be above 0: to keep everything, give 36500d")

@@ -49,6 +49,8 @@ func BenchmarkFleetSustained(b *testing.B) {
 		mean(middle, func(r reading) float64 { return r.recorderLag }), mean(last, func(r reading) float64 { return r.recorderLag }),
 		mean(middle, func(r reading) float64 { return r.trendsLag }), mean(last, func(r reading) float64 { return r.trendsLag }),
 		worstLag(slices.MaxFunc(readings, func(x, y reading) int { return cmp.Compare(worstLag(x), worstLag(y)) })))
+	rollupLag := func(r reading) float64 { return r.rollupLag }
+	b.Logf("the rollups' lag in seconds, middle third then last: %.0f %.0f", mean(middle, rollupLag), mean(last, rollupLag))
 	for _, name := range slices.Sorted(maps.Keys(r.pids)) {
 		memory := func(r reading) float64 { return r.mebibytes[name] }
 		b.Logf("%-10s %.3f cores; %.0f then %.0f MiB", name, cores(readings, name), mean(middle, memory), mean(last, memory))

@@ -88,13 +88,17 @@ type reading struct {
 	at time.Time
 	// recorderLag is the age of the newest sample in SQL, and trendsLag how long a measurement waits for trends.
 	recorderLag, trendsLag float64
-	mebibytes, cpuSeconds  map[string]float64
+	// rollupLag is how far the rollups are behind, which is up to a minute and a quarter at rest.
+	rollupLag             float64
+	mebibytes, cpuSeconds map[string]float64
 }
 
 func (r *rig) read() reading {
 	now := reading{at: time.Now(), mebibytes: map[string]float64{}, cpuSeconds: map[string]float64{}}
 	now.recorderLag = testkit.Value[float64](r.b, r.database,
 		"SELECT coalesce(extract(epoch FROM now() - max(time)), 0)::float8 FROM gpuyard_store.gpu_samples")
+	now.rollupLag = testkit.Value[float64](r.b, r.database,
+		"SELECT coalesce(extract(epoch FROM now() - max(summed)), 0)::float8 FROM gpuyard_store.watermarks")
 	now.trendsLag = r.metric("trends", "gpuyard_trends_lag_seconds")
 	for name, pid := range r.pids {
 		now.cpuSeconds[name] = testkit.CPUSeconds(r.b, pid, name == "postgres")

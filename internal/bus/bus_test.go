@@ -266,7 +266,7 @@ func TestAStreamIsNotCreatedAgainWhileItIsBeingDeleted(t *testing.T) {
 	}
 	for range 3 {
 		publishNumbers(t, b, 1, 3)
-		for i := range 40 { // each takes the server a while to delete
+		for i := range 200 { // each takes the server a while to delete
 			_, err := b.JetStream().CreateConsumer(t.Context(), string(bus.Control), jetstream.ConsumerConfig{Durable: strconv.Itoa(i)})
 			require.NoError(t, err)
 		}

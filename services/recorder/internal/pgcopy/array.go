@@ -1,6 +1,9 @@
 package pgcopy
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"strings"
+)
 
 // PostgreSQL's ids for the types of an array's elements.
 const (
@@ -8,6 +11,7 @@ const (
 	oidInt8   = 20
 	oidText   = 25
 	oidFloat8 = 701
+	oidTime   = 1184
 )
 
 // Strings writes a text[], or null for nil.
@@ -35,6 +39,13 @@ func Bools[T any](b *Buffer, column string, items []T, pick func(*T) *bool) {
 	b.data = appendArray(b.field(column), oidBool, items, pick, appendBool)
 }
 
+// Times writes one field of each item, in Unix microseconds, as a timestamptz[], or null for nil.
+func Times[T any](b *Buffer, column string, items []T, pick func(*T) *int64) {
+	b.data = appendArray(b.field(column), oidTime, items, pick, func(data []byte, unixUS *int64) []byte {
+		return appendInt(data, new(*unixUS-epochUnixUS))
+	})
+}
+
 func appendArray[T, E any](data []byte, oid uint32, items []T, pick func(*T) *E, appendElement func([]byte, *E) []byte) []byte {
 	if items == nil {
 		return appendNull(data)
@@ -49,4 +60,19 @@ func appendArray[T, E any](data []byte, oid uint32, items []T, pick func(*T) *E,
 	}
 	binary.BigEndian.PutUint32(data[start:], uint32(len(data)-start-4))
 	return data
+}
+
+var escapeElement = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// ArrayLiteral writes texts so that a cast to text[] gives them back, or returns "" for none.
+// It lets lists of different lengths travel in one array.
+func ArrayLiteral(items []string) string {
+	if len(items) == 0 {
+		return ""
+	}
+	escaped := make([]string, len(items))
+	for i, item := range items {
+		escaped[i] = escapeElement.Replace(item)
+	}
+	return `{"` + strings.Join(escaped, `","`) + `"}`
 }

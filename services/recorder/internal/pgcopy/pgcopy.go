@@ -37,6 +37,18 @@ func (b *Buffer) Columns() []string { return b.columns }
 // Bytes returns the stream to send. The format's trailer is optional, and is left out.
 func (b *Buffer) Bytes() []byte { return b.data }
 
+// Fields returns the values of the first row, which are also a statement's binary parameters. Null is nil.
+func (b *Buffer) Fields() [][]byte {
+	fields, rest := make([][]byte, len(b.columns)), b.data[len(header)+2:]
+	for i := range fields {
+		size := int32(binary.BigEndian.Uint32(rest))
+		if rest = rest[4:]; size >= 0 {
+			fields[i], rest = rest[:size], rest[size:]
+		}
+	}
+	return fields
+}
+
 // Row begins a row.
 func (b *Buffer) Row() {
 	if b.rows == 0 {

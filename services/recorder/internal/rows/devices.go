@@ -6,33 +6,43 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
 // maxKnownDevices bounds the memory of stored devices. Forgetting one costs only an idle insert.
 const maxKnownDevices = 1 << 18
 
-// Device is a row of gpuyard_store.devices. Its JSON keys are the columns, and one left out is null.
-type Device struct {
-	Key         int64     `json:"key"`
-	Node        cleanText `json:"node"`
-	GPUID       cleanText `json:"gpu_id"`
-	ParentGPUID cleanText `json:"parent_gpu_id,omitempty"`
-	Vendor      cleanText `json:"vendor,omitempty"`
-	DeviceIndex *int64    `json:"device_index,omitempty"`
-	GPUName     cleanText `json:"gpu_name,omitempty"`
-	PCIAddress  cleanText `json:"pci_address,omitempty"`
-	Simulated   bool      `json:"simulated"`
-	Imported    bool      `json:"imported"`
+// device is a row of gpuyard_store.devices. An empty text is null.
+type device struct {
+	Key                                                   int64
+	Node, GPUID, ParentGPUID, Vendor, GPUName, PCIAddress string
+	DeviceIndex                                           *int64
+	Simulated, Imported                                   bool
 }
 
 type deviceSet struct {
 	stored map[int64]struct{}
-	fresh  map[int64]*Device
+	fresh  map[int64]device
 }
 
-// NewDevices returns the batch's devices that are not known to be stored, in the order of their keys.
-func (b *Batch) NewDevices() []*Device {
-	return slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y *Device) int { return cmp.Compare(x.Key, y.Key) })
+// NewDevices returns the batch's devices that are not known to be stored, in the order of their keys, as an array
+// for each column of the table. It returns nil if there are none. The result holds until the next such call.
+func (b *Batch) NewDevices() [][]byte {
+	if len(b.devices.fresh) == 0 {
+		return nil
+	}
+	all, w := slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y device) int { return cmp.Compare(x.Key, y.Key) }), b.beginArrays()
+	pgcopy.Ints(w, "key", all, func(d *device) *int64 { return &d.Key })
+	pgcopy.Texts(w, "node", all, func(d *device) *string { return &d.Node })
+	pgcopy.Texts(w, "gpu_id", all, func(d *device) *string { return &d.GPUID })
+	pgcopy.Texts(w, "parent_gpu_id", all, func(d *device) *string { return orNull(&d.ParentGPUID) })
+	pgcopy.Texts(w, "vendor", all, func(d *device) *string { return orNull(&d.Vendor) })
+	pgcopy.Ints(w, "device_index", all, func(d *device) *int64 { return d.DeviceIndex })
+	pgcopy.Texts(w, "gpu_name", all, func(d *device) *string { return orNull(&d.GPUName) })
+	pgcopy.Texts(w, "pci_address", all, func(d *device) *string { return orNull(&d.PCIAddress) })
+	pgcopy.Bools(w, "simulated", all, func(d *device) *bool { return &d.Simulated })
+	pgcopy.Bools(w, "imported", all, func(d *device) *bool { return &d.Imported })
+	return w.Fields()
 }
 
 // Stored says that the batch has committed, so that later ones need not bring its devices.
@@ -54,15 +64,15 @@ func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
 	parent, model, address := value(d.ParentGPUID), value(d.Name), value(d.PCIAddress)
 	key := b.key.sum(d.DeviceIndex, m.Simulated, m.Imported, m.Node, d.GPUID, parent, string(d.Vendor), model, address)
 	set := &b.devices
-	if _, stored := set.stored[key]; stored || set.fresh[key] != nil {
+	if _, stored := set.stored[key]; stored {
 		return key
 	}
 	if set.fresh == nil {
-		set.fresh = map[int64]*Device{}
+		set.fresh = map[int64]device{}
 	}
-	set.fresh[key] = &Device{
-		Key: key, Node: cleanText(m.Node), GPUID: cleanText(d.GPUID), ParentGPUID: cleanText(parent),
-		Vendor: cleanText(d.Vendor), DeviceIndex: d.DeviceIndex, GPUName: cleanText(model), PCIAddress: cleanText(address),
+	set.fresh[key] = device{
+		Key: key, Node: m.Node, GPUID: d.GPUID, ParentGPUID: parent,
+		Vendor: string(d.Vendor), DeviceIndex: d.DeviceIndex, GPUName: model, PCIAddress: address,
 		Simulated: m.Simulated, Imported: m.Imported,
 	}
 	return key

@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/zeebo/xxh3"
-
-	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
 // hasher derives the key of a device or holding from its names. Every recorder therefore agrees
@@ -36,8 +34,3 @@ func value[T any](p *T) (v T) {
 	}
 	return v
 }
-
-// cleanText is a text in a JSON document that PostgreSQL can hold.
-type cleanText string
-
-func (t cleanText) MarshalText() ([]byte, error) { return []byte(pgcopy.Clean(string(t))), nil }

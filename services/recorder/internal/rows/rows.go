@@ -16,6 +16,7 @@ type Batch struct {
 	devices  deviceSet
 	holdings holdingSet
 	key      hasher
+	arrays   pgcopy.Buffer
 }
 
 // history holds the tables that keep live and imported rows apart.
@@ -53,6 +54,22 @@ func (b *Batch) Reset() {
 	}
 	clear(b.devices.fresh)
 	clear(b.holdings.byKey)
+	clear(b.holdings.all)
+	b.holdings.all = b.holdings.all[:0]
+}
+
+// beginArrays starts one row whose fields are the columns of many.
+func (b *Batch) beginArrays() *pgcopy.Buffer {
+	b.arrays.Reset()
+	b.arrays.Row()
+	return &b.arrays
+}
+
+func orNull(text *string) *string {
+	if *text == "" {
+		return nil
+	}
+	return text
 }
 
 // Add appends the rows of an event that has passed Check.

@@ -85,39 +85,3 @@ func copyInto(ctx context.Context, tx pgx.Tx, table string, buffer *pgcopy.Buffe
 	_, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(buffer.Bytes()), statement)
 	return err
 }
-
-const (
-	insertDevices = `INSERT INTO gpuyard_store.devices
-		SELECT * FROM json_populate_recordset(NULL::gpuyard_store.devices, $1) ON CONFLICT DO NOTHING`
-
-	mergeHoldings = `INSERT INTO gpuyard_store.holdings AS h
-		SELECT * FROM json_populate_recordset(NULL::gpuyard_store.holdings, $1)
-		ON CONFLICT (key) DO UPDATE SET
-			controller = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.controller, h.controller) ELSE coalesce(h.controller, excluded.controller) END,
-			labels = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.labels, h.labels) ELSE coalesce(h.labels, excluded.labels) END,
-			interval_ms = CASE WHEN excluded.last_seen >= h.last_seen THEN excluded.interval_ms ELSE h.interval_ms END,
-			first_seen = least(h.first_seen, excluded.first_seen),
-			last_seen = greatest(h.last_seen, excluded.last_seen),
-			peak_memory_bytes = greatest(h.peak_memory_bytes, excluded.peak_memory_bytes),
-			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes)`
-)
-
-// noteSamples stores what the samples refer to, and marks their hours dirty. It comes last, and in
-// the order of the keys, so that writers hold the rows that they share briefly and cannot deadlock.
-func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error {
-	marks := marksOf(won)
-	if len(marks) == 0 {
-		return nil
-	}
-	var batch pgx.Batch
-	for _, m := range marks {
-		batch.Queue(insertMark, m.Start(), m.Imported, m.nodes, m.earliest)
-	}
-	if devices := w.rows.NewDevices(); len(devices) > 0 {
-		batch.Queue(insertDevices, devices)
-	}
-	if holdings := w.rows.Holdings(); len(holdings) > 0 {
-		batch.Queue(mergeHoldings, holdings)
-	}
-	return tx.SendBatch(ctx, &batch).Close()
-}

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -156,6 +157,22 @@ func TestTextThatPostgreSQLCannotHoldIsMendedNotLost(t *testing.T) {
 	require.Equal(t, 2, result.Stored)
 	require.Equal(t, []string{"a\uFFFD'\"", "py\uFFFDthon", "te\uFFFDam=" + `{"x",\}`, "\uFFFD"},
 		testkit.Value[[]string](t, url, `SELECT ARRAY[p.node, program, labels[1], detail] FROM gpuyard.process_samples p, gpuyard.gpu_faults`))
+}
+
+func TestAnyLabelsComeBackAsTheyWere(t *testing.T) {
+	s, url := migrated(t)
+	text := rapid.OneOf(rapid.StringOfN(rapid.RuneFrom([]rune(`"\{}, 'aé`+"\n")), 0, 6, -1), rapid.Just("NULL"))
+	rapid.Check(t, func(r *rapid.T) {
+		m, labels := tick(events.NewID(), noon, false), rapid.MapOfN(text, text, 0, 4).Draw(r, "labels")
+		m.Workloads = []events.Workload{{Workload: "user:ada/python", Labels: labels}}
+		write(t, s.NewWriter(), m)
+		var want []string
+		for key, value := range labels {
+			want = append(want, key+"="+value)
+		}
+		slices.Sort(want)
+		require.Equal(r, want, testkit.Value[[]string](t, url, `SELECT labels FROM gpuyard.process_samples WHERE node = $1`, m.Node))
+	})
 }
 
 func TestADatabaseThatCannotStoreLosesNothing(t *testing.T) {
