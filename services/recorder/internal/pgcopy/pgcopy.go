@@ -22,11 +22,15 @@ type Buffer struct {
 	data    []byte
 	columns []string
 	rows    int
-	countAt int // where the current row's count of fields is
+	countAt int     // where the current row's count of fields is
+	places  []place // of keyed rows, until they are sorted
+	spare   []byte  // memory for the next sort
 }
 
 // Reset empties the buffer and keeps its memory.
-func (b *Buffer) Reset() { *b = Buffer{data: b.data[:0], columns: b.columns[:0]} }
+func (b *Buffer) Reset() {
+	*b = Buffer{data: b.data[:0], columns: b.columns[:0], places: b.places[:0], spare: b.spare}
+}
 
 // Rows counts the rows begun since the last Reset.
 func (b *Buffer) Rows() int { return b.rows }

@@ -35,7 +35,7 @@ func (b *Batch) addOwners(tables *history, t tick) {
 }
 
 func writeSample(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, device int64) {
-	w.Row()
+	w.KeyedRow(device)
 	w.Time("time", m.TimeUnixUS)
 	w.Int("device", device)
 	w.OptionalInt("interval_ms", d.IntervalMS)
@@ -60,7 +60,7 @@ func writeSample(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, devi
 }
 
 func writeProcess(w *pgcopy.Buffer, m *events.Measurement, p *events.Process, holding int64, intervalMS *int64) {
-	w.Row()
+	w.KeyedRow(holding)
 	w.Time("time", m.TimeUnixUS)
 	w.Int("holding", holding)
 	w.OptionalInt("interval_ms", intervalMS)
@@ -71,7 +71,7 @@ func writeProcess(w *pgcopy.Buffer, m *events.Measurement, p *events.Process, ho
 }
 
 func writeAllocation(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, holding int64) {
-	w.Row()
+	w.KeyedRow(holding)
 	w.Time("time", m.TimeUnixUS)
 	w.Int("holding", holding)
 	w.OptionalInt("interval_ms", d.IntervalMS)

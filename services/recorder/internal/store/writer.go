@@ -104,6 +104,7 @@ func (w *Writer) encodeAll(messages []Message, result *Result) []entry {
 		w.rows.Add(e)
 		entries = append(entries, newEntry(e, m))
 	}
+	w.rows.Sort()
 	w.entries, w.encoded = entries, len(entries)
 	slices.SortFunc(entries, compareEntries)
 	return slices.CompactFunc(entries, func(x, y entry) bool { return x.key == y.key && x.series == y.series })
