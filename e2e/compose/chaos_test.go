@@ -183,6 +183,10 @@ func (c *chaos) fillStream(t *testing.T) func() {
 		assert.EqualValues(t, room, c.measurements(t).Config.MaxMsgs, "an operator's limit must stay")
 		c.limit(t, before.Config, -1)
 		c.floodUntil, c.dropped = time.Now(), c.measurements(t).State.FirstSeq-1-before.State.LastSeq
+		if *full {
+			// Killing every NATS server can bring dropped events back from disk, and no loss would be left to check.
+			testkit.AwaitValue(t, true, c.database, "SELECT count(*) > 0 FROM gpuyard.gaps")
+		}
 	}
 }
 
