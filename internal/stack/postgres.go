@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -180,15 +179,4 @@ func (p *Postgres) end(signal syscall.Signal) {
 		_ = p.process.Signal(syscall.SIGQUIT)
 		<-p.exited
 	}
-}
-
-// FreePort returns the preferred loopback port if it is free, and otherwise one that is.
-func FreePort(preferred int) (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(preferred))
-	if err != nil {
-		if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
-			return 0, err
-		}
-	}
-	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
 }

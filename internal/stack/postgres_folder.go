@@ -74,9 +74,13 @@ func (f *postgresFolder) handOver() error {
 }
 
 // claim is the folder and its lock, both open. The server's processes inherit them, so the lock is held while any lives.
-type claim struct{ dir, lock *os.File }
+type claim struct {
+	dir  *os.File
+	lock *filelock.Lock
+}
 
-func (c claim) Close() error { return errors.Join(c.dir.Close(), c.lock.Close()) }
+// Close leaves the lock to the server.
+func (c claim) Close() error { return errors.Join(c.dir.Close(), c.lock.File.Close()) }
 
 // claim waits for the folder to be free, and asks a server that is left there to stop.
 func (f *postgresFolder) claim(ctx context.Context) (c claim, err error) {
@@ -118,7 +122,7 @@ func (f *postgresFolder) seenByServer(name string) string {
 
 func (f *postgresFolder) command(held claim, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(f.bin, program), args...)
-	cmd.Dir, cmd.ExtraFiles = "/", []*os.File{held.dir, held.lock}
+	cmd.Dir, cmd.ExtraFiles = "/", []*os.File{held.dir, held.lock.File}
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "LC_ALL=C", "TZ=UTC", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}
 	// In a group of its own, the server does not hear Ctrl-C before the recorder has finished with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: f.account, Setpgid: true}

@@ -2,6 +2,7 @@ package testkit
 
 import (
 	"context"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,6 +36,13 @@ func NATS(t testing.TB) *NATSServer {
 
 // Start starts the server again after Stop, on the same port and data.
 func (n *NATSServer) Start() {
+	Await(n.t, func() error { // another test's child, if it was starting at Stop, has the listener until its exec
+		listener, err := net.Listen("tcp", n.config.Listen)
+		if err != nil {
+			return err
+		}
+		return stack.Release(listener.(*net.TCPListener))
+	})
 	var err error
 	n.server, err = stack.StartNATS(n.config)
 	require.NoError(n.t, err)

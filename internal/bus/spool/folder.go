@@ -31,7 +31,7 @@ type folder struct {
 	maxBytes int64
 	lose     func(timeUnixUS int64)
 
-	cursor   *os.File // also the lock
+	cursor   *filelock.Lock
 	saved    cursor
 	segments []segment // oldest first
 	offset   int64     // of the next record to deliver, in the first segment

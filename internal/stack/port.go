@@ -1,0 +1,27 @@
+package stack
+
+import (
+	"net"
+	"strconv"
+	"syscall"
+)
+
+// FreePort returns the preferred loopback port if it is free, and otherwise one that is.
+func FreePort(preferred int) (int, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(preferred))
+	if err != nil {
+		if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+			return 0, err
+		}
+	}
+	return listener.Addr().(*net.TCPAddr).Port, Release(listener.(*net.TCPListener))
+}
+
+// Release frees a listener's port at once. A child that is starting shares the socket until its exec, and would keep
+// one that was only closed listening.
+func Release(listener *net.TCPListener) error {
+	if socket, err := listener.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RD) }) // only Linux allows it
+	}
+	return listener.Close()
+}
