@@ -124,7 +124,16 @@ func (s *stack) remove(t *testing.T) {
 		assert.NoError(t, os.WriteFile(path, logs, 0o600))
 		t.Logf("the containers' logs are in %s\n%s", path, s.compose(t, "ps", "--all", "--format", "{{.Name}} {{.Status}}"))
 	}
-	s.compose(t, "down", "--volumes", "--timeout", "0")
+	// Docker can miscount a network's endpoints (moby/moby#42119), and then keeps the empty network until it restarts.
+	if output, err := s.command("down", "--volumes", "--timeout", "0").CombinedOutput(); err != nil {
+		require.Contains(t, string(output), "has active endpoints", "compose down: %v", err)
+		ours := "label=com.docker.compose.project=" + s.project
+		require.Empty(t, docker(t, "ps", "--all", "--quiet", "--filter", ours), "%s", output)
+		if volumes := strings.Fields(docker(t, "volume", "ls", "--quiet", "--filter", ours)); len(volumes) > 0 {
+			docker(t, append([]string{"volume", "rm", "--force"}, volumes...)...)
+		}
+		t.Logf("Docker keeps the empty network %s", s.network())
+	}
 	docker(t, "rmi", "--no-prune", s.project)
 }
 
