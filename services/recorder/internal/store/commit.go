@@ -64,6 +64,7 @@ func (w *Writer) encode(won []entry) error {
 		}
 		w.rows.Add(e)
 	}
+	w.rows.Sort()
 	return nil
 }
 
