@@ -3,6 +3,9 @@ BINARY := $(CURDIR)/bin/gpuyard
 # go-nvml binds NVML's deprecated functions too, and each would get a warning.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
+# Property tests try the same cases on every run. 0 draws new ones.
+export RAPID_SEED ?= 1
+
 .PHONY: help build install run test lint fuzz bench generate verify postgres clean
 
 help: ## List these targets
