@@ -14,12 +14,12 @@ func FreePort(preferred int) (int, error) {
 			return 0, err
 		}
 	}
-	return listener.Addr().(*net.TCPAddr).Port, Release(listener.(*net.TCPListener))
+	return listener.Addr().(*net.TCPAddr).Port, release(listener.(*net.TCPListener))
 }
 
-// Release frees a listener's port at once. A child that is starting shares the socket until its exec, and would keep
+// release frees a listener's port at once. A child that is starting shares the socket until its exec, and would keep
 // one that was only closed listening.
-func Release(listener *net.TCPListener) error {
+func release(listener *net.TCPListener) error {
 	if socket, err := listener.SyscallConn(); err == nil {
 		_ = socket.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RD) }) // only Linux allows it
 	}

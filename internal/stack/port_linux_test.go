@@ -1,12 +1,10 @@
-package stack_test
+package stack
 
 import (
 	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/gpuyard/gpuyard/internal/stack"
 )
 
 func TestAReleasedPortIsFreeThoughAStartingChildSharesIt(t *testing.T) {
@@ -15,10 +13,10 @@ func TestAReleasedPortIsFreeThoughAStartingChildSharesIt(t *testing.T) {
 	childsCopy, err := listener.File()
 	require.NoError(t, err)
 	defer childsCopy.Close()
-	require.NoError(t, stack.Release(listener))
+	require.NoError(t, release(listener))
 
 	port := listener.Addr().(*net.TCPAddr).Port
-	got, err := stack.FreePort(port)
+	got, err := FreePort(port)
 	require.NoError(t, err)
 	require.Equal(t, port, got)
 }

@@ -2,7 +2,8 @@ package testkit
 
 import (
 	"context"
-	"net"
+	"fmt"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -36,12 +37,13 @@ func NATS(t testing.TB) *NATSServer {
 
 // Start starts the server again after Stop, on the same port and data.
 func (n *NATSServer) Start() {
+	port := int(netip.MustParseAddrPort(n.config.Listen).Port())
 	Await(n.t, func() error { // another test's child, if it was starting at Stop, has the listener until its exec
-		listener, err := net.Listen("tcp", n.config.Listen)
-		if err != nil {
-			return err
+		free, err := stack.FreePort(port)
+		if err == nil && free != port {
+			return fmt.Errorf("%s is still in use", n.config.Listen)
 		}
-		return stack.Release(listener.(*net.TCPListener))
+		return err
 	})
 	var err error
 	n.server, err = stack.StartNATS(n.config)
