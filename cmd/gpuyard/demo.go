@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/demo"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/internal/units"
+	"github.com/gpuyard/gpuyard/services/demo"
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/grantview"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/grantview"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )

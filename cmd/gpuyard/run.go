@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/job"
-	"github.com/gpuyard/gpuyard/internal/schedulefile"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/job"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/schedulefile"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/schedulefile"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/schedulefile"
 )
 
 func newScheduleCommand() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/status"
 	"github.com/gpuyard/gpuyard/internal/render"
-	"github.com/gpuyard/gpuyard/internal/status"
 )
 
 func newStatusCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/tail"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/tail"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
 )

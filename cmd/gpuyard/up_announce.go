@@ -9,8 +9,8 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/access"
 	"github.com/gpuyard/gpuyard/internal/bus"
-	"github.com/gpuyard/gpuyard/internal/demo"
 	"github.com/gpuyard/gpuyard/internal/envfile"
+	"github.com/gpuyard/gpuyard/services/demo"
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/gpuyard/gpuyard/internal/access"
-	"github.com/gpuyard/gpuyard/internal/demo"
+	"github.com/gpuyard/gpuyard/services/demo"
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 
