@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/internal/units"
@@ -54,7 +55,7 @@ func newOneReportCommand(r query.Report) *cobra.Command {
 }
 
 func bindReport(cmd *cobra.Command, r query.Report) *reportFlags {
-	f := &reportFlags{timeout: units.Span(10 * time.Minute), ReportOptions: query.ReportOptions{IdleBelowPercent: 5, IdleFor: 30 * time.Minute}}
+	f := &reportFlags{timeout: units.Span(10 * time.Minute), ReportOptions: query.ReportOptions{IdleBelowPercent: fleet.IdleBelowPercent, IdleFor: 30 * time.Minute}}
 	cmd.Flags().StringVar(&f.since, "since", "7d", "the range's start: a span before now, or a local date and `time`")
 	cmd.Flags().StringVar(&f.until, "until", "now", "the `time` at which the range ends, which is left out")
 	cmd.Flags().IntVar(&f.Limit, "limit", query.MaxReportRows, "the most rows to print")
@@ -63,7 +64,7 @@ func bindReport(cmd *cobra.Command, r query.Report) *reportFlags {
 		cmd.Flags().StringVar(&f.By, "by", r.By[0], "group by "+strings.Join(r.By, ", "))
 	}
 	if r.Name == "idle" {
-		cmd.Flags().Float64Var(&f.IdleBelowPercent, "below", 5, "the `percent` of a GPU under which an owner is idle")
+		cmd.Flags().Float64Var(&f.IdleBelowPercent, "below", f.IdleBelowPercent, "the `percent` of a GPU under which an owner is idle")
 		cmd.Flags().Var((*units.Span)(&f.IdleFor), "for", "the shortest spell that counts")
 	}
 	return f

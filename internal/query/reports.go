@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
@@ -65,7 +66,7 @@ type ReportOptions struct {
 	By string
 	// Limit bounds the rows. It is MaxReportRows if 0.
 	Limit int
-	// IdleBelowPercent and IdleFor define idleness. They are 5 and 30 minutes if 0.
+	// IdleBelowPercent and IdleFor define idleness. They are fleet.IdleBelowPercent and 30 minutes if 0.
 	IdleBelowPercent float64
 	IdleFor          time.Duration
 }
@@ -97,7 +98,7 @@ func (r Report) statement(o ReportOptions) (string, []any) {
 	if len(r.By) > 0 {
 		args = append(args, cmp.Or(o.By, r.By[0]))
 	} else if r.Name == "idle" {
-		args = append(args, cmp.Or(o.IdleBelowPercent, 5), cmp.Or(o.IdleFor, 30*time.Minute))
+		args = append(args, cmp.Or(o.IdleBelowPercent, fleet.IdleBelowPercent), cmp.Or(o.IdleFor, 30*time.Minute))
 	}
 	return fmt.Sprintf("SELECT * FROM gpuyard.%s LIMIT %d", r.call, cmp.Or(o.Limit, MaxReportRows)), args
 }

@@ -14,9 +14,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 )
 
-// IdlePercent is the utilisation under which a GPU that has an owner counts as idle.
-const IdlePercent = 5
-
 // State is a GPU's condition in one word. A GPU that is unwell has its health as its state.
 type State string
 
@@ -123,7 +120,7 @@ func state(g *fleet.GPU, owned bool) State {
 		return State(g.State)
 	case g.HasSlices:
 		return Sliced
-	case g.ComputeUtilization != nil && *g.ComputeUtilization >= IdlePercent:
+	case g.ComputeUtilization != nil && *g.ComputeUtilization >= fleet.IdleBelowPercent:
 		return Busy
 	case !owned:
 		return Free

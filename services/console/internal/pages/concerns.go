@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
@@ -199,7 +200,7 @@ func stillIdle(v *visit, h query.IdleRow) bool {
 			return false
 		}
 		owner := ownerOf(g, *h.Workload)
-		return owner == nil && strings.HasPrefix(*h.Workload, "run:") || owner != nil && (g.State != live.Busy || len(g.Owners) > 1 && live.Rank(owner.Utilization) < live.IdlePercent)
+		return owner == nil && strings.HasPrefix(*h.Workload, "run:") || owner != nil && (g.State != live.Busy || len(g.Owners) > 1 && live.Rank(owner.Utilization) < fleet.IdleBelowPercent)
 	})
 }
 
