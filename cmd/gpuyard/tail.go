@@ -25,8 +25,8 @@ func newTailCommand() *cobra.Command {
 	var filter tail.Filter
 	types := cmd.Flags().StringSlice("type", nil, "measurement, fault, trend, routing, grant or migration (default: all)")
 	cmd.Flags().StringVar(&filter.Node, "node", "", "only this node's events")
-	cmd.Flags().Var((*units.Moment)(&filter.Since), "since", "begin with stored events from this time, such as 10m or 2026-01-31 (default: new events only)")
-	cmd.Flags().Var((*units.Moment)(&filter.Until), "until", "end at this time, such as now (default: never)")
+	cmd.Flags().Var((*units.Time)(&filter.Since), "since", "begin with stored events from this time, such as 10m or 2026-01-31 (default: new events only)")
+	cmd.Flags().Var((*units.Time)(&filter.Until), "until", "end at this time, such as now (default: never)")
 	cmd.Flags().IntVarP(&filter.Limit, "limit", "n", 0, "end after this many events")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if filter.Types, err = eventTypes(*types); err != nil {

@@ -104,17 +104,17 @@ func (s *Span) String() string {
 // Type names the flag's value in help.
 func (*Span) Type() string { return "span" }
 
-// Moment is a flag that holds a time.Time.
-type Moment time.Time
+// Time is a flag that holds a time.Time.
+type Time time.Time
 
 // Set reads the flag.
-func (m *Moment) Set(text string) error {
+func (m *Time) Set(text string) error {
 	t, err := ParseTime(text, time.Now())
-	*m = Moment(t)
+	*m = Time(t)
 	return err
 }
 
-func (m *Moment) String() string {
+func (m *Time) String() string {
 	if t := time.Time(*m); !t.IsZero() {
 		return t.Format(time.RFC3339)
 	}
@@ -122,4 +122,4 @@ func (m *Moment) String() string {
 }
 
 // Type names the flag's value in help.
-func (*Moment) Type() string { return "time" }
+func (*Time) Type() string { return "time" }
