@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/query"
-	"github.com/gpuyard/gpuyard/internal/smilog"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/importer/importertest"
 	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
 )
 
@@ -68,17 +67,12 @@ func TestABatchOfGrantsMarksEachHourOnce(t *testing.T) {
 }
 
 // logEvents imports a log of node n that has one row every 10 seconds.
-func logEvents(t *testing.T, header, row string, from time.Time, count int) (imported []events.Event) {
+func logEvents(t *testing.T, header, row string, from time.Time, count int) []events.Event {
 	log := header + "\n"
 	for i := range count {
 		log += from.Add(time.Duration(i)*10*time.Second).Format("2006/01/02 15:04:05.000, ") + row + "\n"
 	}
-	_, err := smilog.Read(strings.NewReader(log), smilog.Options{Zone: time.UTC}, func(r *smilog.Row) error {
-		imported = append(imported, r.Event("n", "run"))
-		return nil
-	}, func(s smilog.Skip) { t.Error(s) })
-	require.NoError(t, err)
-	return imported
+	return importertest.Events(t, "n", log)
 }
 
 func TestImportsJoinEachOtherAndYieldToLiveSamples(t *testing.T) {

@@ -30,8 +30,8 @@ func (r *Row) Event(node, run string) *events.Measurement {
 
 func (r *Row) device(node string) events.Device {
 	return events.Device{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: node + "/" + r.Identifier(),
-		Name: optional(r.Model), PCIAddress: optional(r.BusID), IntervalMS: r.intervalMS(), Health: r.health(),
+		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: r.GPUID(node),
+		Name: optional(r.Model), PCIAddress: optional(r.BusID), IntervalMS: r.IntervalMS(), Health: r.health(),
 		ComputeUtilization: (*events.Percent)(r.UtilizationPercent), MemoryCopyPercent: r.MemoryCopyPercent,
 		MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), MemoryTotalBytes: r.MemoryTotalBytes,
 		PowerWatts: r.PowerWatts, TemperatureCelsius: r.TemperatureCelsius, SMClockMHz: r.SMClockMHz, MemoryClockMHz: r.MemoryClockMHz,
@@ -41,13 +41,14 @@ func (r *Row) device(node string) events.Device {
 // process names the workload after the node, program and PID, since a log knows no user or job.
 func (r *Row) process(node string) events.Process {
 	return events.Process{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: node + "/" + r.Identifier(),
-		ProcessID: *r.ProcessID, MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), IntervalMS: r.intervalMS(), Program: optional(r.Program),
+		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: r.GPUID(node),
+		ProcessID: *r.ProcessID, MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), IntervalMS: r.IntervalMS(), Program: optional(r.Program),
 		Workload: new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
 	}
 }
 
-func (r *Row) intervalMS() *int64 {
+// IntervalMS returns Interval in whole milliseconds, at least 1, or nil if the log shows no cadence.
+func (r *Row) IntervalMS() *int64 {
 	if r.Interval == 0 {
 		return nil
 	}
@@ -71,3 +72,6 @@ func optional(text string) *string {
 	}
 	return &text
 }
+
+// GPUID returns the fleet-wide id of the row's GPU, given the node that the log comes from.
+func (r *Row) GPUID(node string) string { return node + "/" + r.Identifier() }
