@@ -51,6 +51,21 @@ func (g imports) chain(from string, banned *regexp.Regexp, through func(string) 
 	return nil
 }
 
+// serviceNames lists the folders of services/, so that the rules apply to a new service from its first commit.
+func serviceNames(t *testing.T) []string {
+	entries, err := os.ReadDir("../../services")
+	require.NoError(t, err)
+
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	require.NotEmpty(t, names)
+	return names
+}
+
 func TestImportRules(t *testing.T) {
 	graph, own := loadImports(t, "GOOS=linux", "CGO_ENABLED=1")
 	forbid := func(rule, from, banned string, through func(string) bool) {
@@ -65,12 +80,14 @@ func TestImportRules(t *testing.T) {
 	}
 	anything, ours := func(string) bool { return true }, func(name string) bool { return slices.Contains(own, name) }
 
-	services := []string{"producer", "trends", "router", "admission", "planner", "recorder", "console"}
+	services := serviceNames(t)
 	for i, service := range services {
 		others := strings.Join(slices.Delete(slices.Clone(services), i, i+1), "|")
 		forbid("no service imports another", "^services/"+service, "^services/("+others+")", anything)
+		if service != "recorder" && service != "console" {
+			forbid("only recorder and console reach pgx", "^services/"+service, "jackc/pgx", anything)
+		}
 	}
-	forbid("only recorder and console reach pgx", "^services/(producer|trends|router|admission|planner)", "jackc/pgx", anything)
 	forbid("internal imports no service", "^internal/", "^services/", anything)
 	forbid("libs imports no service, NVML or NATS server", "^libs/", "^services/|go-nvml|nats-server", anything)
 	forbid("the product imports no test code", ".", "^internal/testkit|^testing$|testify", ours)
