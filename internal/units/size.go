@@ -3,6 +3,7 @@ package units
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -44,16 +45,43 @@ func ParseSize(text string) (int64, error) {
 	return bytes.Int64(), nil
 }
 
-// FormatSize writes bytes in a binary unit, to one decimal: 512 MiB, 79.6 GiB.
+// FormatSize writes bytes in a binary unit, to one decimal: 512 MiB, 79.6 GiB, 140.4 GiB.
 func FormatSize(bytes int64) string {
-	value, unit := float64(bytes), "B"
+	value, unit := scaleSize(float64(bytes))
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// FormatShortSize writes bytes as the console and top show them. Like their other numbers, it has no decimal from 100
+// up, has a comma in the thousands, and rounds a half away from zero: 79.6 GiB, 140 GiB, 1,004 MiB.
+func FormatShortSize(bytes float64) string {
+	value, unit := scaleSize(bytes)
+	value = math.Round(value*10)/10 + 0 // Adding zero drops the sign of -0.
+	if math.Abs(value) >= 100 {
+		value = math.Round(value)
+	}
+
+	digits := strconv.FormatFloat(value, 'f', -1, 64)
+	if math.Abs(value) >= 1000 {
+		thousands := len(digits) - 3
+		digits = digits[:thousands] + "," + digits[thousands:]
+	}
+	return digits + " " + unit
+}
+
+// scaleSize converts bytes to the smallest binary unit in which they print as less than 1024.0.
+func scaleSize(bytes float64) (value float64, unit string) {
+	const printsAs1024 = 1023.95
+
+	value = bytes
+	unit = "B"
 	for _, next := range []string{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"} {
-		if value < 1023.95 && value > -1023.95 {
+		if math.Abs(value) < printsAs1024 {
 			break
 		}
-		value, unit = value/1024, next
+		value /= 1024
+		unit = next
 	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+	return value, unit
 }
 
 // Size is a flag that holds bytes.

@@ -55,16 +55,42 @@ func FormatSpan(d time.Duration) string {
 	if d < 10*time.Second {
 		return d.Round(time.Millisecond).String()
 	}
-	sizes, names := []time.Duration{day, time.Hour, time.Minute, time.Second}, "dhms"
-	i := 0
-	for d < sizes[i] {
-		i++
+	return twoLargestUnits(int64(d/time.Second), "")
+}
+
+// FormatSeconds writes a span as the console and top show it, rounded to a second and with a space between its two
+// largest units: 45s, 3m 20s, 2d 4h. A negative span is 0s. It takes seconds because a sum over many GPUs can be too
+// long for a time.Duration.
+func FormatSeconds(seconds float64) string {
+	return twoLargestUnits(int64(math.Round(max(0, seconds))), " ")
+}
+
+// printedUnits are the units in which a span is written, largest first.
+var printedUnits = []struct {
+	seconds int64
+	name    string
+}{
+	{seconds: 24 * 60 * 60, name: "d"},
+	{seconds: 60 * 60, name: "h"},
+	{seconds: 60, name: "m"},
+	{seconds: 1, name: "s"},
+}
+
+// twoLargestUnits writes a span in the largest unit that it fills, and then in the next one unless that part is zero.
+func twoLargestUnits(seconds int64, separator string) string {
+	for i, unit := range printedUnits[:len(printedUnits)-1] {
+		if seconds < unit.seconds {
+			continue
+		}
+
+		text := strconv.FormatInt(seconds/unit.seconds, 10) + unit.name
+		next := printedUnits[i+1]
+		if rest := seconds % unit.seconds / next.seconds; rest > 0 {
+			text += separator + strconv.FormatInt(rest, 10) + next.name
+		}
+		return text
 	}
-	text := fmt.Sprintf("%d%c", d/sizes[i], names[i])
-	if i+1 < len(sizes) && d%sizes[i] >= sizes[i+1] {
-		text += fmt.Sprintf("%d%c", d%sizes[i]/sizes[i+1], names[i+1])
-	}
-	return text
+	return strconv.FormatInt(seconds, 10) + "s"
 }
 
 // ParseTime reads a moment: now, a span before now such as 7d, or a date with an optional time, in now's zone unless it names one.

@@ -37,6 +37,44 @@ func TestWhatIsPrintedReadsBack(t *testing.T) {
 	})
 }
 
+func TestBothFormsOfASize(t *testing.T) {
+	for _, c := range []struct {
+		bytes       int64
+		full, short string
+	}{
+		{bytes: 0, full: "0 B", short: "0 B"},
+		{bytes: 85520809984, full: "79.6 GiB", short: "79.6 GiB"},
+		{bytes: 143771 << 20, full: "140.4 GiB", short: "140 GiB"},
+		{bytes: -143771 << 20, full: "-140.4 GiB", short: "-140 GiB"},
+		{bytes: 1004 << 20, full: "1004 MiB", short: "1,004 MiB"},
+		{bytes: 1280 << 20, full: "1.2 GiB", short: "1.3 GiB"},
+		{bytes: 1<<30 - 1, full: "1 GiB", short: "1 GiB"},
+		{bytes: 1 << 60, full: "1 EiB", short: "1 EiB"},
+	} {
+		require.Equal(t, c.full, FormatSize(c.bytes))
+		require.Equal(t, c.short, FormatShortSize(float64(c.bytes)))
+	}
+}
+
+func TestBothFormsOfASpan(t *testing.T) {
+	for _, c := range []struct {
+		span            time.Duration
+		compact, spaced string
+	}{
+		{span: 0, compact: "0s", spaced: "0s"},
+		{span: 1500 * time.Millisecond, compact: "1.5s", spaced: "2s"},
+		{span: 59600 * time.Millisecond, compact: "59s", spaced: "1m"},
+		{span: 200 * time.Second, compact: "3m20s", spaced: "3m 20s"},
+		{span: -200 * time.Second, compact: "-3m20s", spaced: "0s"},
+		{span: time.Hour + 59*time.Second, compact: "1h", spaced: "1h"},
+		{span: 52*time.Hour + time.Minute, compact: "2d4h", spaced: "2d 4h"},
+	} {
+		require.Equal(t, c.compact, FormatSpan(c.span))
+		require.Equal(t, c.spaced, FormatSeconds(c.span.Seconds()))
+	}
+	require.Equal(t, "365000d", FormatSeconds(365000*day.Seconds()), "longer than a time.Duration can be")
+}
+
 func TestSpansAndTimes(t *testing.T) {
 	zone := time.FixedZone("", 3600)
 	now := time.Date(2026, 3, 10, 12, 0, 0, 0, zone)

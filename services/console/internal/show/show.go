@@ -3,13 +3,13 @@
 package show
 
 import (
-	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/gpuyard/gpuyard/internal/units"
 )
 
 // Dash stands for what is unknown.
@@ -88,16 +88,7 @@ func Watts(v float64) string {
 }
 
 // Bytes writes a size in binary units: 512 MiB, 79.6 GiB.
-func Bytes(v float64) string {
-	unit := "B"
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB", "PiB"} {
-		if math.Abs(v) < 1024 {
-			break
-		}
-		v, unit = v/1024, next
-	}
-	return Number(math.Round(v*10)/10) + " " + unit
-}
+func Bytes(v float64) string { return units.FormatShortSize(v) }
 
 // Millis writes a time in milliseconds: 85 ms, 1.25 s, 3m 20s.
 func Millis(ms float64) string {
@@ -113,23 +104,7 @@ func Millis(ms float64) string {
 }
 
 // Seconds writes a time in its two largest units: 45s, 3m 20s, 2d 4h.
-func Seconds(seconds float64) string {
-	left := int64(math.Round(max(0, seconds)))
-	units := []struct {
-		size int64
-		name string
-	}{{86400, "d"}, {3600, "h"}, {60, "m"}, {1, "s"}}
-	for i, unit := range units[:3] {
-		if left >= unit.size {
-			text := strconv.FormatInt(left/unit.size, 10) + unit.name
-			if rest := left % unit.size / units[i+1].size; rest > 0 {
-				text += fmt.Sprintf(" %d%s", rest, units[i+1].name)
-			}
-			return text
-		}
-	}
-	return strconv.FormatInt(left, 10) + "s"
-}
+func Seconds(seconds float64) string { return units.FormatSeconds(seconds) }
 
 // Span writes a duration as Seconds does.
 func Span(d time.Duration) string { return Seconds(d.Seconds()) }
