@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/internal/render"
 )
 
 // MaxRequests is how many of the requests that share an id are explained.
@@ -111,7 +112,7 @@ func tokens(r query.RoutingRecord) string {
 	if r.PromptTokens == nil {
 		return ""
 	}
-	text := "The engine counted " + counted(*r.PromptTokens, "prompt token")
+	text := "The engine counted " + render.CountOf(*r.PromptTokens, "prompt token")
 	if r.CachedTokens != nil {
 		text += " (" + humanize.Comma(*r.CachedTokens) + " from its cache)"
 	}
@@ -158,13 +159,6 @@ func passedOver(r query.RoutingRecord) string {
 
 func sentences(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
-}
-
-func counted(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
 }
 
 func millis(ms float64) string {

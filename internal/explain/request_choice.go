@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/internal/render"
 )
 
 // aims words what each policy picks.
@@ -45,7 +46,7 @@ func choice(r query.RoutingRecord) string {
 	text := fmt.Sprintf("%s%s: the policy %s looks for %s, and%s it scored best, at %s. It had %s.", lead, engineName(r, 0),
 		r.Policy, cmp.Or(aims[r.Policy], "the lowest score"), among, score(r, 0), standing(r, 0))
 	if r.OverlapRegretBlocks != nil && *r.OverlapRegretBlocks > 0 {
-		text += " Another worker held " + counted(*r.OverlapRegretBlocks, "more block") + " of the prompt, which did not make up for its load."
+		text += " Another worker held " + render.CountOf(*r.OverlapRegretBlocks, "more block") + " of the prompt, which did not make up for its load."
 	}
 	return text
 }
@@ -85,13 +86,13 @@ func standing(r query.RoutingRecord, i int) string {
 	if i < len(r.CandidateOverlap) && r.CandidateOverlap[i] != nil {
 		cached := "none"
 		if n := *r.CandidateOverlap[i]; n > 0 {
-			cached = "about " + counted(n, "token")
+			cached = "about " + render.CountOf(n, "token")
 		}
 		facts = append(facts, cached+" of the prompt cached")
 	}
-	facts = append(facts, counted(r.CandidateRequests[i], "other request"))
+	facts = append(facts, render.CountOf(r.CandidateRequests[i], "other request"))
 	if n := r.CandidateBacklog[i]; n > 0 {
-		facts = append(facts, counted(n, "token")+" left to prefill")
+		facts = append(facts, render.CountOf(n, "token")+" left to prefill")
 	}
 	if r.CandidateThrottled[i] {
 		facts = append(facts, "a throttled GPU")

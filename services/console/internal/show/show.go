@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
@@ -57,12 +58,7 @@ func Number(v float64) string {
 }
 
 // Count writes a number with its noun: 1 GPU, 1,024 GPUs.
-func Count[T ~int | ~int64](n T, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(int64(n)) + " " + noun
-}
+func Count[T ~int | ~int64](n T, noun string) string { return render.CountOf(int64(n), noun) }
 
 // Percent writes a value from 0 to 100.
 func Percent(v float64) string { return Number(math.Round(v)) + "%" }
