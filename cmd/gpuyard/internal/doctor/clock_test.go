@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"testing"
@@ -9,13 +9,15 @@ import (
 
 func TestClockSkewLeavesOutTheRoundTrip(t *testing.T) {
 	asked := time.Unix(1e9, 0)
+	answered := asked.Add(3 * time.Second)
+
 	for offset, want := range map[time.Duration]string{
 		2 * time.Second:  "ok within a second of NATS",
 		6 * time.Second:  "warn 3s behind NATS",
 		-2 * time.Second: "warn 2s ahead of NATS",
 		-time.Hour:       "fail 1h ahead of NATS",
 	} {
-		f := clockFinding("NATS", asked, asked.Add(3*time.Second), asked.Add(offset))
-		assert.Contains(t, string(f.Verdict)+" "+f.Detail, want)
+		finding := checkClock("NATS", asked, answered, asked.Add(offset))
+		assert.Contains(t, string(finding.Verdict)+" "+finding.Detail, want)
 	}
 }
