@@ -2,36 +2,14 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"math"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/internal/query"
-	"github.com/gpuyard/gpuyard/internal/render"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/replay"
 	"github.com/gpuyard/gpuyard/internal/units"
-	"github.com/gpuyard/gpuyard/libs/events"
-	"github.com/gpuyard/gpuyard/services/planner"
 )
-
-// migrationReplay is one call of `replay migration`.
-type migrationReplay struct {
-	cmd      *cobra.Command
-	database *databaseFlags
-	settings *plannerSettings
-
-	policies, observe, moves, since, until string
-	gpus                                   int
-	memory                                 units.Size
-
-	names   []string
-	replays []*planner.Replay
-}
 
 func newReplayMigrationCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -46,172 +24,131 @@ so on your own history compare overloaded_demand_percent, the share above the ov
   gpuyard replay migration --since 7d --min-gain 0.03`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	r := &migrationReplay{cmd: cmd, database: bindDatabase(cmd), settings: bindPlannerSettings(cmd, "policy"), memory: 192 << 30}
-	output, flags := bindOutput(cmd), cmd.Flags()
-	flags.StringVar(&r.policies, "policy", "", "policies to compare, with commas between (default: never,threshold,default, or default alone with --moves)")
-	flags.IntVar(&r.gpus, "gpus", 24, "GPUs to lay a trace over")
-	flags.Var(&r.memory, "gpu-memory", "memory of each of them")
-	flags.StringVar(&r.observe, "observe", "demand", "what the planner is shown: demand, or only what was served")
-	flags.StringVar(&r.moves, "moves", "", "write one policy's moves to this `file`, as CSV")
-	flags.StringVar(&r.since, "since", "", "replay the database's trends from this `time`, such as 7d or 2026-01-31")
-	flags.StringVar(&r.until, "until", "now", "and up to this `time`")
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := cmp.Or(r.check(args), r.prepare()); err != nil {
+	flags := bindMigrationReplay(cmd)
+	output := bindOutput(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := flags.check(args); err != nil {
 			return err
 		}
-		if err := r.run(args); err != nil {
+		config, err := flags.config()
+		if err != nil {
 			return err
 		}
-		return output.print(r.results())
+		demand, err := flags.demand(args)
+		if err != nil {
+			return err
+		}
+
+		table, err := replay.Migration(cmd.Context(), config, demand)
+		if err != nil {
+			return err
+		}
+		return output.print(table)
 	}
 	return cmd
 }
 
-func (r *migrationReplay) check(args []string) error {
+// migrationReplayFlags are the flags of `replay migration`, as they were typed.
+type migrationReplayFlags struct {
+	cmd      *cobra.Command
+	database *databaseFlags
+	settings *plannerSettings
+
+	policies string
+	gpus     int
+	memory   units.Size
+	observe  string
+	moves    string
+	since    string
+	until    string
+}
+
+func bindMigrationReplay(cmd *cobra.Command) *migrationReplayFlags {
+	f := &migrationReplayFlags{
+		cmd:      cmd,
+		database: bindDatabase(cmd),
+		settings: bindPlannerSettings(cmd, "policy"),
+		memory:   192 << 30,
+	}
+
+	flags := cmd.Flags()
+	flags.StringVar(&f.policies, "policy", "",
+		"policies to compare, with commas between (default: never,threshold,default, or default alone with --moves)")
+	flags.IntVar(&f.gpus, "gpus", 24, "GPUs to lay a trace over")
+	flags.Var(&f.memory, "gpu-memory", "memory of each of them")
+	flags.StringVar(&f.observe, "observe", "demand", "what the planner is shown: demand, or only what was served")
+	flags.StringVar(&f.moves, "moves", "", "write one policy's moves to this `file`, as CSV")
+	flags.StringVar(&f.since, "since", "", "replay the database's trends from this `time`, such as 7d or 2026-01-31")
+	flags.StringVar(&f.until, "until", "now", "and up to this `time`")
+	return f
+}
+
+// check refuses flags that are out of range, or that do not go together.
+func (f *migrationReplayFlags) check(args []string) error {
+	hasTrace := len(args) == 1
+	typedRange := typed(f.cmd, "since") || typed(f.cmd, "until")
+	typedGPUs := typed(f.cmd, "gpus") || typed(f.cmd, "gpu-memory")
+
 	switch {
-	case len(args) == 0 && r.since == "" || len(args) == 1 && (typed(r.cmd, "since") || typed(r.cmd, "until")):
+	case !hasTrace && f.since == "", hasTrace && typedRange:
 		return usagef("give either a trace, or --since to replay your own history")
-	case len(args) == 0 && (typed(r.cmd, "gpus") || typed(r.cmd, "gpu-memory")):
+	case !hasTrace && typedGPUs:
 		return usagef("--since replays the GPUs that were recorded: leave out --gpus and --gpu-memory")
-	case r.gpus < 1 || r.gpus > 100_000:
-		return usagef("--gpus is %d: give 1 to 100000", r.gpus)
-	case r.memory < 1<<20 || r.memory > 1<<50:
-		return usagef("--gpu-memory is %s: give a size with its unit, such as 80GiB", &r.memory)
-	case r.observe != "demand" && r.observe != "served":
-		return usagef("--observe is demand or served, not %q", r.observe)
-	case r.moves != "" && strings.Contains(r.policies, ","):
+	case f.gpus < 1 || f.gpus > 100_000:
+		return usagef("--gpus is %d: give 1 to 100000", f.gpus)
+	case f.memory < 1<<20 || f.memory > 1<<50:
+		return usagef("--gpu-memory is %s: give a size with its unit, such as 80GiB", &f.memory)
+	case f.observe != "demand" && f.observe != "served":
+		return usagef("--observe is demand or served, not %q", f.observe)
+	case f.moves != "" && strings.Contains(f.policies, ","):
 		return usagef("--moves writes one policy's moves: give one --policy")
-	case r.moves != "" && len(args) == 1 && sameFile(args[0], r.moves):
+	case f.moves != "" && hasTrace && replay.SameFile(args[0], f.moves):
 		return usagef("--moves names the trace itself: give another file")
 	}
 	return nil
 }
 
-func sameFile(a, b string) bool {
-	x, err1 := os.Stat(a)
-	y, err2 := os.Stat(b)
-	return err1 == nil && err2 == nil && os.SameFile(x, y)
-}
-
-func (r *migrationReplay) prepare() error {
-	policies := cmp.Or(r.policies, "never,threshold,default")
-	if r.moves != "" {
-		policies = cmp.Or(r.policies, "default")
+// config reads the planner's settings once for each policy.
+func (f *migrationReplayFlags) config() (replay.MigrationConfig, error) {
+	config := replay.MigrationConfig{ObserveServed: f.observe == "served", MovesPath: f.moves}
+	defaultPolicies := "never,threshold,default"
+	if f.moves != "" {
+		defaultPolicies = "default"
 	}
-	for name := range strings.SplitSeq(policies, ",") {
-		r.settings.given["policy"] = name
-		settings, err := r.settings.read()
+
+	for name := range strings.SplitSeq(cmp.Or(f.policies, defaultPolicies), ",") {
+		f.settings.given["policy"] = name
+		settings, err := f.settings.read()
 		if err != nil {
-			return err
+			return config, err
 		}
-		r.names, r.replays = append(r.names, strings.TrimSpace(name)), append(r.replays, planner.NewReplay(settings, r.observe == "served"))
+		policy := replay.MigrationPolicy{Name: strings.TrimSpace(name), Settings: settings}
+		config.Policies = append(config.Policies, policy)
 	}
-	return nil
+	return config, nil
 }
 
-// run plays every policy, and writes the moves only once that has worked.
-func (r *migrationReplay) run(args []string) (err error) {
-	moves := render.Table{Columns: []string{"time_s", "workload", "to_gpu"}}
-	if r.moves != "" {
-		r.replays[0].Moved = func(m planner.ReplayMove) {
-			moves.Add(render.Text(m.Label), render.Text(m.Workload), render.Text(m.To))
-		}
-	}
+// demand is the trace if there is one, and otherwise the database's history.
+func (f *migrationReplayFlags) demand(args []string) (replay.Demand, error) {
 	if len(args) == 1 {
-		err = r.playTrace(r.cmd.Context(), args[0])
-	} else {
-		err = r.playHistory(r.cmd.Context())
+		return replay.Trace{Path: args[0], GPUs: f.gpus, GPUBytes: int64(f.memory)}, nil
 	}
-	if err != nil || r.moves == "" {
-		return err
+
+	since, sinceErr := units.ParseTime(f.since, time.Now())
+	until, untilErr := units.ParseTime(f.until, time.Now())
+	if err := cmp.Or(sinceErr, untilErr); err != nil {
+		return nil, usagef("--since and --until: %w", err)
 	}
-	file, err := os.Create(r.moves)
+	url, err := f.database.require()
 	if err != nil {
-		return fmt.Errorf("--moves: %w", err)
+		return nil, err
 	}
-	return errors.Join(moves.Write(file, render.FormatCSV), file.Close())
-}
 
-func (r *migrationReplay) play(frame *planner.ReplayFrame) {
-	for _, replay := range r.replays {
-		replay.Step(frame)
-	}
-}
-
-func (r *migrationReplay) playTrace(ctx context.Context, path string) error {
-	input := r.cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		input = file
-	}
-	frames, err := planner.ReadTrace(input, r.gpus, int64(r.memory))
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	for frame := range frames {
-		if r.play(frame); ctx.Err() != nil {
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-func (r *migrationReplay) playHistory(ctx context.Context) error {
-	since, err1 := units.ParseTime(r.since, time.Now())
-	until, err2 := units.ParseTime(r.until, time.Now())
-	if err := cmp.Or(err1, err2); err != nil {
-		return usagef("--since and --until: %v", err)
-	}
-	db, err := r.database.open(ctx, 0)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	windows, simulated := 0, false
-	recording := planner.Recording{Play: func(frame *planner.ReplayFrame) { windows++; r.play(frame) }}
-	err = db.RecordedLoads(ctx, since, until, func(l *query.RecordedLoad) error {
-		simulated = simulated || l.Simulated
-		addRecordedLoad(&recording, l)
-		return nil
-	})
-	if recording.Flush(); err != nil {
-		return err
-	} else if windows == 0 {
-		return errors.New("no trend of that time has a GPU's utilisation and memory: check that `gpuyard trends` and the recorder run, or give an earlier --since")
-	}
-	fmt.Fprintf(r.cmd.ErrOrStderr(), "Replayed %d recorded windows.\n", windows)
-	if simulated {
-		fmt.Fprintln(r.cmd.ErrOrStderr(), "They include simulated GPUs.")
-	}
-	return nil
-}
-
-func addRecordedLoad(recording *planner.Recording, l *query.RecordedLoad) {
-	if l.Workload != "" {
-		recording.AddWorkload(l.Time, planner.ReplaySample{Workload: l.Workload, Home: l.GPUID, Percent: l.Percent, Bytes: l.Bytes})
-		return
-	}
-	gpu := planner.ReplayGPU{ID: l.GPUID, Node: l.Node, Model: l.Model, Vendor: events.Vendor(l.Vendor), Simulated: l.Simulated, Bytes: l.TotalBytes}
-	recording.AddGPU(l.Time, time.Duration(l.WindowMS)*time.Millisecond, gpu, l.Percent, l.Bytes)
-}
-
-func (r *migrationReplay) results() render.Table {
-	table := render.Table{Columns: []string{
-		"policy", "lost_demand_percent", "moves", "refused_moves", "over_capacity_samples", "overloaded_demand_percent",
-	}}
-	share := func(percent float64) render.Cell {
-		if math.IsNaN(percent) {
-			return render.Cell{}
-		}
-		return render.Float(percent).Showing(fmt.Sprintf("%.3f", percent))
-	}
-	for i, replay := range r.replays {
-		table.Add(render.Text(r.names[i]), share(replay.LostPercent()), render.Int(int64(replay.Moves)),
-			render.Int(int64(replay.Refused)), render.Int(int64(replay.OverCapacity)), share(replay.OverloadedPercent()))
-	}
-	return table
+	return replay.History{
+		DatabaseURL: url,
+		Since:       since,
+		Until:       until,
+		Notes:       f.cmd.ErrOrStderr(),
+	}, nil
 }
