@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/grantview"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/view"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
@@ -33,7 +33,7 @@ func newSteerCommand(name, short string, call func(*client.Client, context.Conte
 			if err != nil {
 				return err
 			}
-			return output.print(grantview.Rooms(rooms))
+			return output.print(view.Rooms(rooms))
 		})
 	}
 	return cmd

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/grantview"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/view"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
@@ -41,9 +41,9 @@ func newQueueCommand() *cobra.Command {
 				return err
 			}
 			if query.Rooms {
-				return output.print(grantview.Rooms(listing.Rooms))
+				return output.print(view.Rooms(listing.Rooms))
 			}
-			return output.print(grantview.Queue(listing, time.Now()))
+			return output.print(view.Queue(listing, time.Now()))
 		})
 	}
 	cmd.AddCommand(newCancelCommand())

@@ -3,15 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/view"
 	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/query"
-	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
@@ -48,8 +47,10 @@ func newOneReportCommand(r query.Report) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		defer fmt.Fprint(cmd.ErrOrStderr(), reportAdvice(r, table, flags.Limit))
-		return output.print(table)
+
+		err = output.print(table)
+		view.WriteReportNotes(cmd.ErrOrStderr(), r, table, flags.Limit)
+		return err
 	}
 	return cmd
 }
@@ -82,18 +83,4 @@ func (f *reportFlags) resolve(r query.Report) (err error) {
 		return errors.New("--limit, --below and --for must be over 0")
 	}
 	return r.Check(f.ReportOptions)
-}
-
-// reportAdvice explains a report that is empty, cut short or without costs.
-func reportAdvice(r query.Report, table render.Table, limit int) string {
-	cost := slices.Index(table.Columns, "cost")
-	switch {
-	case len(table.Rows) == 0:
-		return r.Empty + "\n"
-	case len(table.Rows) == limit:
-		return fmt.Sprintf("Stopped at --limit %d; there may be more rows.\n", limit)
-	case cost >= 0 && slices.ContainsFunc(table.Rows, func(row []render.Cell) bool { return row[cost].Kind == render.KindNull }):
-		return "Cost is unknown where a model has no price. Set one, as in: gpuyard db price H100 2.49\n"
-	}
-	return ""
 }

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,26 +19,27 @@ func newTailCommand() *cobra.Command {
   gpuyard tail --type measurement --since 1h --until now --json`,
 		Args: cobra.NoArgs,
 	}
-	nats, output := bindNATS(cmd), bindOutput(cmd)
+	nats := bindNATS(cmd)
+	output := bindOutput(cmd)
+
 	var filter tail.Filter
-	types := cmd.Flags().StringSlice("type", nil, "measurement, fault, trend, routing, grant or migration (default: all)")
-	cmd.Flags().StringVar(&filter.Node, "node", "", "only this node's events")
-	cmd.Flags().Var((*units.Time)(&filter.Since), "since", "begin with stored events from this time, such as 10m or 2026-01-31 (default: new events only)")
-	cmd.Flags().Var((*units.Time)(&filter.Until), "until", "end at this time, such as now (default: never)")
-	cmd.Flags().IntVarP(&filter.Limit, "limit", "n", 0, "end after this many events")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if filter.Types, err = eventTypes(*types); err != nil {
-			return err
+	flags := cmd.Flags()
+	types := flags.StringSlice("type", nil, listEventTypes()+" (default: all)")
+	flags.StringVar(&filter.Node, "node", "", "only this node's events")
+	flags.Var((*units.Time)(&filter.Since), "since",
+		"begin with stored events from this time, such as 10m or 2026-01-31 (default: new events only)")
+	flags.Var((*units.Time)(&filter.Until), "until", "end at this time, such as now (default: never)")
+	flags.IntVarP(&filter.Limit, "limit", "n", 0, "end after this many events")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var err error
+		if filter.Types, err = tail.ParseTypes(*types); err != nil {
+			return usagef("%w", err)
 		}
-		if filter.Limit < 0 {
-			return usagef("--limit is negative")
+		if err := filter.Check(); err != nil {
+			return usagef("%w", err)
 		}
-		if filter.Since.IsZero() && !filter.Until.IsZero() && filter.Until.Before(time.Now()) {
-			filter.Since = time.Unix(0, 0)
-		}
-		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
-			return usagef("--until is before --since")
-		}
+
 		b, err := nats.connect("tail")
 		if err != nil {
 			return err
@@ -51,18 +50,12 @@ func newTailCommand() *cobra.Command {
 	return cmd
 }
 
-func eventTypes(names []string) (types []events.Type, err error) {
-	for _, name := range names {
-		t := events.Type(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(name)), "s"))
-		if !slices.Contains(events.Types(), t) {
-			return nil, usagef("--type %q is none of %v", name, events.Types())
-		}
-		if !slices.Contains(types, t) {
-			types = append(types, t)
-		}
+// listEventTypes names every type of event for the help, as in "a, b or c".
+func listEventTypes() string {
+	var names []string
+	for _, eventType := range events.Types() {
+		names = append(names, string(eventType))
 	}
-	if len(types) == 0 {
-		return events.Types(), nil
-	}
-	return types, nil
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " or " + names[last]
 }

@@ -1,4 +1,5 @@
-// Package tail prints the streams' events as they come.
+// Package tail prints the streams' events as they come. It reads at the speed of its output, and leaves nothing on
+// the server.
 package tail
 
 import (
@@ -6,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -15,75 +15,79 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Filter selects events.
-type Filter struct {
-	Types []events.Type
-	// Node also matches the routing records of its GPUs, and moves to it.
-	Node string
-	// Since and Until bound the events' own times. With no Since, it takes whatever is published from now on.
-	Since, Until time.Time
-	// Limit ends the output after so many events, unless it is 0.
-	Limit int
-}
-
-// Print writes the events until ctx ends, or the filter can match no more. JSON holds the whole event, and the other formats a summary.
-func Print(ctx context.Context, b *bus.Bus, f Filter, w io.Writer, format render.Format) (err error) {
+// Print writes events until ctx ends, or the filter can match no more. JSON holds the whole event, and the other
+// formats a summary.
+func Print(ctx context.Context, b *bus.Bus, filter Filter, w io.Writer, format render.Format) error {
+	filter = filter.withDefaults()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	view := bus.View{Types: f.Types, Since: time.Now()}
-	if !f.Since.IsZero() {
-		view.Since = f.Since.Add(-fleet.MaxSkew) // the publisher's clock may be ahead of the server's
+
+	view := viewOf(filter)
+	if !filter.Until.IsZero() {
+		view.CaughtUp = func() { time.AfterFunc(time.Until(filter.Until), stop) }
 	}
-	if !slices.Contains(f.Types, events.TypeRouting) && !slices.Contains(f.Types, events.TypeMigration) {
-		view.Key = f.Node
-	}
-	if !f.Until.IsZero() {
-		view.CaughtUp = func() { time.AfterFunc(time.Until(f.Until), stop) }
-	}
-	write, printed := printer(w, format), 0
-	b.Follow(ctx, view, func(e events.Event) {
-		if ctx.Err() != nil || !f.matches(e) {
+
+	write := newWriter(w, format)
+	printed := 0
+	var err error
+	b.Follow(ctx, view, func(event events.Event) {
+		if ctx.Err() != nil || !filter.matches(event) {
 			return
 		}
 		printed++
-		if err = write(e); err != nil || printed == f.Limit {
+		err = write(event)
+		if err != nil || printed == filter.Limit {
 			stop()
 		}
 	})
 	return err
 }
 
-func (f Filter) matches(e events.Event) bool {
-	if at := e.Head().Time(); at.Before(f.Since) || !f.Until.IsZero() && at.After(f.Until) {
-		return false
+// viewOf has the server do as much of the filtering as it can.
+func viewOf(filter Filter) bus.View {
+	view := bus.View{Types: filter.Types, Since: time.Now()}
+	if !filter.Since.IsZero() {
+		view.Since = filter.Since.Add(-fleet.MaxSkew) // the publisher's clock may be ahead of the server's
 	}
-	switch e := e.(type) {
-	case *events.Routing:
-		return f.Node == "" || slices.ContainsFunc(e.GPUIDs, func(id string) bool { return strings.HasPrefix(id, f.Node+"/") })
-	case *events.Migration:
-		return f.Node == "" || f.Node == e.Node || f.Node == e.ToNode
+
+	// A routing record's subject names its model, and a move's names only the node that it leaves.
+	if !slices.Contains(filter.Types, events.TypeRouting) && !slices.Contains(filter.Types, events.TypeMigration) {
+		view.Key = filter.Node
 	}
-	key, _ := summarise(e)
-	return f.Node == "" || f.Node == key
+	return view
 }
 
-func printer(w io.Writer, format render.Format) func(events.Event) error {
+// newWriter returns a function that prints one event at once.
+func newWriter(w io.Writer, format render.Format) func(events.Event) error {
 	if format == render.FormatJSON {
 		encoder := json.NewEncoder(w)
-		return func(e events.Event) error { return encoder.Encode(e) }
+		return func(event events.Event) error { return encoder.Encode(event) }
 	}
+
 	rows := render.NewWriter(w, format, []string{"time", "type", "origin", "key", "summary"})
-	return func(e events.Event) error {
-		head, origin := e.Head(), "live"
-		if head.Simulated {
-			origin = "simulated"
-		} else if head.Imported {
-			origin = "imported"
-		}
-		key, summary := summarise(e)
-		if err := rows.Row(render.Time(head.Time()), render.Text(string(head.Type)), render.Text(origin), render.Text(key), render.Text(summary)); err != nil {
+	return func(event events.Event) error {
+		head := event.Head()
+		key, summary := summarise(event)
+		err := rows.Row(
+			render.Time(head.Time()),
+			render.Text(string(head.Type)),
+			render.Text(originOf(head)),
+			render.Text(key),
+			render.Text(summary),
+		)
+		if err != nil {
 			return err
 		}
 		return rows.Flush()
 	}
+}
+
+func originOf(head *events.Envelope) string {
+	switch {
+	case head.Simulated:
+		return "simulated"
+	case head.Imported:
+		return "imported"
+	}
+	return "live"
 }

@@ -1,5 +1,4 @@
-// Package grantview lays out the admission service's listings as tables.
-package grantview
+package view
 
 import (
 	"cmp"

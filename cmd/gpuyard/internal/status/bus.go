@@ -1,0 +1,135 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/units"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+const (
+	// backlogWarning is the share of a stream's limit that unrecorded events may fill without a warning.
+	backlogWarning = 0.5
+	// fleetTimeout bounds the reading of the recent measurements.
+	fleetTimeout = 10 * time.Second
+)
+
+// checkBus describes NATS, the streams, the services that answer, and the fleet.
+func checkBus(ctx context.Context, options bus.Options) []part {
+	b, err := bus.Connect(options)
+	if err != nil {
+		return []part{failed("nats", err)}
+	}
+	defer b.Close()
+
+	conn := b.Conn()
+	detail := bus.Redact(conn.ConnectedUrl()) + ", version " + conn.ConnectedServerVersion()
+	parts := []part{{name: "nats", state: ok, detail: detail}}
+
+	for _, stream := range bus.Streams() {
+		parts = append(parts, checkStream(ctx, b, stream))
+	}
+	parts = append(parts, checkServices(ctx, b)...)
+	return append(parts, checkFleet(ctx, b))
+}
+
+func checkStream(ctx context.Context, b *bus.Bus, stream bus.Stream) part {
+	state, err := b.State(ctx, stream)
+	if err != nil {
+		return failed(string(stream), err)
+	}
+
+	detail := fmt.Sprintf("%d events, %s (%.0f%% of its limit), %d not yet recorded",
+		state.Messages, units.FormatSize(int64(state.Bytes)), 100*state.Fullness(), state.Unrecorded)
+	result := part{name: string(stream), state: ok, detail: detail}
+	if state.Backlog() > backlogWarning {
+		result.warn("check the recorder before the stream drops them")
+	}
+	return result
+}
+
+// checkServices describes each replica that answers. Only a missing recorder gets a line, since the rest are optional.
+func checkServices(ctx context.Context, b *bus.Bus) []part {
+	replicas, err := ops.Statuses(ctx, b)
+	if err != nil {
+		return []part{failed("services", err)}
+	}
+	slices.SortFunc(replicas, func(a, b ops.Status) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Host, b.Host))
+	})
+
+	var parts []part
+	for _, replica := range replicas {
+		parts = append(parts, describeReplica(replica))
+	}
+
+	if !slices.ContainsFunc(replicas, func(s ops.Status) bool { return s.Service == "recorder" }) {
+		detail := "none answers: it is not running, or this role may not ask"
+		parts = append(parts, part{name: "recorder", state: unknown, detail: detail})
+	}
+	return parts
+}
+
+func describeReplica(replica ops.Status) part {
+	age := time.Since(time.UnixMicro(replica.StartedUnixUS)).Round(time.Second)
+	detail := fmt.Sprintf("on %s for %s, version %s", replica.Host, units.FormatSpan(age), replica.Version)
+	if replica.Problem != nil {
+		return failed(replica.Service, fmt.Errorf("%s; not ready: %s", detail, *replica.Problem))
+	}
+	return part{name: replica.Service, state: ok, detail: detail}
+}
+
+// checkFleet describes the nodes and GPUs that the recent events show.
+func checkFleet(ctx context.Context, b *bus.Bus) part {
+	ctx, stop := context.WithTimeout(ctx, fleetTimeout)
+	defer stop()
+
+	snapshot := fleet.New()
+	recent := bus.View{
+		Types:    fleet.Types(),
+		Since:    time.Now().Add(-fleet.WarmUp),
+		Live:     true,
+		CaughtUp: stop,
+	}
+	b.Follow(ctx, recent, func(e events.Event) { snapshot.Apply(e, time.Now()) })
+
+	nodes := snapshot.Nodes()
+	if len(nodes) == 0 {
+		detail := "no node has reported in two minutes: run `gpuyard producer` on each GPU machine"
+		return part{name: "fleet", state: warning, detail: detail}
+	}
+
+	var silent, gpus, simulated, outOfService int
+	for _, node := range nodes {
+		if !node.Fresh(time.Now()) {
+			silent++
+		}
+		for _, gpu := range node.GPUs {
+			if gpu.ParentGPUID != nil {
+				continue // a MIG instance is part of a GPU that is counted
+			}
+			gpus++
+			if node.Measurement.Simulated {
+				simulated++
+			}
+			if !gpu.Healthy() {
+				outOfService++
+			}
+		}
+	}
+
+	detail := fmt.Sprintf("nodes: %d (%d silent), GPUs: %d (%d simulated, %d out of service)",
+		len(nodes), silent, gpus, simulated, outOfService)
+	result := part{name: "fleet", state: ok, detail: detail}
+	if silent+outOfService > 0 {
+		result.warn("see `gpuyard top`")
+	}
+	return result
+}
