@@ -1,9 +1,10 @@
 // Package decide chooses which workloads move. It does no I/O and reads no clock: the live planner and
-// the replay both feed trends to a Fleet and ask it for a Plan.
+// the replay both feed trends to a [Fleet] and ask it for a [Plan].
 //
-// A round goes in order of urgency: it empties faulty and drained GPUs, relieves those that are running
-// out of memory, and then balances load by the chosen policy. Every move passes the same checks, in
-// safety.go. The package remembers no move: the caller passes them in, so limits hold across a restart.
+// A round goes in order of urgency. It empties faulty and drained GPUs, relieves those that are running
+// out of memory, and then balances load by the chosen policy. Every move passes the same checks, which are
+// in safety.go. The package remembers no moves. The caller passes them in, so limits hold across a restart.
 //
-// Loads are fractions of one GPU. Overload is the load above the overload threshold.
+// Loads are fractions of one GPU. Overload is the load above the overload threshold. A window is the
+// period that one trend covers, and the horizon is the number of windows in which a move must pay for itself.
 package decide

@@ -9,17 +9,24 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
+// These limits bound a Fleet's memory. GPUs and workloads beyond them are not planned for.
 const (
-	// MaxGPUs and MaxWorkloadsPerGPU bound a Fleet's memory. What lies beyond is not planned for.
 	MaxGPUs            = 100_000
 	MaxWorkloadsPerGPU = 256
+)
 
-	staleSlack   = 15 * time.Second // what closing a window and delivering its trend may take
-	unseenFor    = 10               // windows for which a workload is remembered once no GPU lists it
-	forgetAfter  = 1000             // windows after which a silent GPU is dropped
-	mostLoad     = 100              // GPUs' worth; a larger figure is garbage
-	mostBytes    = 1 << 50
-	longestTrend = 24 * time.Hour
+const (
+	staleSlack = 15 * time.Second // how long it may take to close a window and deliver its trend
+
+	forgetWorkloadAfter = 10   // windows for which a workload is remembered once no GPU lists it
+	forgetGPUAfter      = 1000 // windows after which a silent GPU is dropped
+
+	// Figures above these limits can only be errors.
+	maxLoad   = 100 // in whole GPUs
+	maxBytes  = 1 << 50
+	maxWindow = 24 * time.Hour
+
+	mib = 1 << 20
 )
 
 // StaleAfter is the age at which a trend of this window no longer describes the present.
@@ -31,52 +38,59 @@ type Fleet struct {
 	byID      map[string]*gpu
 	gpus      []*gpu // sorted by id, unless unsorted is set
 	unsorted  bool
-	workloads map[string]*tenant // where each was last seen, so that its history follows it
-	faults    map[string]fault
-	window    time.Duration
+	workloads map[string]*workload // each as it was last seen, so that its history follows it to another GPU
+	faults    map[string]fault     // by GPU id
+	window    time.Duration        // of the latest trend
 }
 
 // kind holds what two GPUs must share for a workload to move between them.
 type kind struct {
 	simulated bool
 	vendor    events.Vendor
-	model     string
+	model     string // empty if the settings allow mixed models
 }
 
+// gpu is a GPU as its latest trend describes it.
 type gpu struct {
-	id, node    string
-	kind        kind
-	slice       bool
-	health      events.Health
-	allocated   bool      // a scheduler has given it to somebody
-	end         time.Time // of its latest window
-	window      time.Duration
-	coverage    float64
-	total, used int64     // bytes; total is 0 if either is unknown
-	loads       []reading // the last horizon or so
-	growth      float64   // bytes a second, if steady
-	tenants     []*tenant
-	rest        tenant // what no workload accounts for
+	id        string
+	node      string
+	kind      kind
+	slice     bool // it is a MIG slice
+	health    events.Health
+	allocated bool // a scheduler has given it to somebody
+
+	windowEnd time.Time
+	window    time.Duration
+	coverage  float64 // the share of the window that was measured
+
+	total      int64        // bytes; 0 if the total or the use is unknown
+	used       int64        // bytes
+	usedGrowth float64      // bytes a second; 0 unless the growth is steady
+	loads      []windowLoad // the last horizon and one more window, oldest first
+
+	workloads    []*workload
+	unattributed workload // the load and memory that no workload accounts for
 }
 
-// reading is a GPU's load in the window that ends at endUS.
-type reading struct {
+// windowLoad is a GPU's load in the window that ends at endUS.
+type windowLoad struct {
 	endUS   int64
-	load    float64
+	load    float64 // NaN if unknown
 	busiest float64 // the load of its busiest workload
 }
 
-// tenant is a workload on one GPU.
-type tenant struct {
-	name    string
-	seen    time.Time
-	history history
+// workload is a workload on one GPU.
+type workload struct {
+	name     string
+	lastSeen time.Time
+	history  history
 	estimate
 	load   float64 // in the latest window; NaN if unknown
 	bytes  int64
-	growth float64 // bytes a second, if steady
+	growth float64 // bytes a second; 0 unless the growth is steady
 }
 
+// fault is a hardware fault that keeps a GPU out of service.
 type fault struct {
 	kind   events.FaultKind
 	detail string
@@ -84,50 +98,61 @@ type fault struct {
 
 // NewFleet returns an empty fleet. The settings must have passed Check.
 func NewFleet(settings Settings) *Fleet {
-	return &Fleet{settings: settings, byID: map[string]*gpu{}, workloads: map[string]*tenant{}, faults: map[string]fault{}}
+	return &Fleet{
+		settings:  settings,
+		byID:      map[string]*gpu{},
+		workloads: map[string]*workload{},
+		faults:    map[string]fault{},
+	}
 }
 
 // Window is the length of the latest trend's window, or 0 before the first.
 func (f *Fleet) Window() time.Duration { return f.window }
 
 // Observe takes in a trend. One that is imported, untimely, repeated or older than its GPU's latest is ignored.
-func (f *Fleet) Observe(t *events.Trend) {
-	if t.Imported || t.Untimely || t.WindowMS <= 0 || t.WindowMS > longestTrend.Milliseconds() {
+func (f *Fleet) Observe(trend *events.Trend) {
+	if trend.Imported || trend.Untimely || trend.WindowMS <= 0 || trend.WindowMS > maxWindow.Milliseconds() {
 		return
 	}
-	f.window = time.Duration(t.WindowMS) * time.Millisecond
-	workloads := map[string][]*events.TrendSeries{}
-	for i := range t.Series {
-		if s := &t.Series[i]; s.Workload != nil {
-			workloads[s.GPUID] = append(workloads[s.GPUID], s)
+	f.window = time.Duration(trend.WindowMS) * time.Millisecond
+
+	workloadsByGPU := map[string][]*events.TrendSeries{}
+	for i := range trend.Series {
+		if series := &trend.Series[i]; series.Workload != nil {
+			workloadsByGPU[series.GPUID] = append(workloadsByGPU[series.GPUID], series)
 		}
 	}
-	for i := range t.Series {
-		s := &t.Series[i]
-		if s.Workload != nil {
+
+	// A series with no workload is a GPU's own.
+	for i := range trend.Series {
+		series := &trend.Series[i]
+		if series.Workload != nil {
 			continue
 		}
-		if g := f.gpu(s.GPUID); g != nil && t.Time().After(g.end) {
-			f.describe(g, t, s)
-			f.house(g, s, workloads[s.GPUID])
+		if g := f.findOrAddGPU(series.GPUID); g != nil && trend.Time().After(g.windowEnd) {
+			f.updateGPU(g, trend, series)
+			f.setWorkloads(g, series, workloadsByGPU[series.GPUID])
 		}
 	}
 }
 
-// ObserveFault takes a GPU with a hardware fault out of service, or returns a lost one that has recovered.
+// ObserveFault takes a GPU with a hardware fault out of service, or returns a lost or stalled one that has recovered.
 func (f *Fleet) ObserveFault(e *events.Fault) {
 	if e.Imported || e.GPUID == nil {
 		return
 	}
+
+	// A transient fault ends with a recovery, and a later fault replaces it. Any other stays until ClearFault.
 	old, known := f.faults[*e.GPUID]
-	passing := old.kind == events.FaultLost || old.kind == events.FaultStalled
+	transient := old.kind == events.FaultLost || old.kind == events.FaultStalled
+	canAdd := !known && len(f.faults) < MaxGPUs
 	switch {
 	case e.Kind == events.FaultRecovered:
-		if passing {
+		if transient {
 			delete(f.faults, *e.GPUID)
 		}
-	case e.Class == events.ClassHardware && (passing || !known && len(f.faults) < MaxGPUs):
-		f.faults[*e.GPUID] = fault{e.Kind, e.Detail}
+	case e.Class == events.ClassHardware && (transient || canAdd):
+		f.faults[*e.GPUID] = fault{kind: e.Kind, detail: e.Detail}
 	}
 }
 
@@ -137,30 +162,34 @@ func (f *Fleet) ClearFault(gpuID string) { delete(f.faults, gpuID) }
 // Forget drops the GPUs and workloads that have long been silent.
 func (f *Fleet) Forget(now time.Time) {
 	f.gpus = slices.DeleteFunc(f.gpus, func(g *gpu) bool {
-		gone := now.Sub(g.end) > forgetAfter*g.window
+		gone := now.Sub(g.windowEnd) > forgetGPUAfter*g.window
 		if gone {
 			delete(f.byID, g.id)
 			delete(f.faults, g.id)
 		}
 		return gone
 	})
-	for name, t := range f.workloads {
-		if now.Sub(t.seen) > unseenFor*f.window+staleSlack {
+
+	for name, w := range f.workloads {
+		if now.Sub(w.lastSeen) > forgetWorkloadAfter*f.window+staleSlack {
 			delete(f.workloads, name)
 		}
 	}
 }
 
-func (f *Fleet) gpu(id string) *gpu {
+// findOrAddGPU returns nil for a new GPU if the fleet is full.
+func (f *Fleet) findOrAddGPU(id string) *gpu {
 	g := f.byID[id]
 	if g == nil && len(f.gpus) < MaxGPUs {
 		g = &gpu{id: id}
-		f.byID[id], f.gpus, f.unsorted = g, append(f.gpus, g), true
+		f.byID[id] = g
+		f.gpus = append(f.gpus, g)
+		f.unsorted = true
 	}
 	return g
 }
 
-func (f *Fleet) sorted() []*gpu {
+func (f *Fleet) sortedGPUs() []*gpu {
 	if f.unsorted {
 		slices.SortFunc(f.gpus, func(a, b *gpu) int { return strings.Compare(a.id, b.id) })
 		f.unsorted = false
@@ -168,95 +197,137 @@ func (f *Fleet) sorted() []*gpu {
 	return f.gpus
 }
 
-func (f *Fleet) describe(g *gpu, t *events.Trend, s *events.TrendSeries) {
-	g.node, g.end, g.window, g.coverage = t.Node, t.Time(), f.window, s.Coverage
-	g.kind = kind{simulated: t.Simulated, vendor: s.Vendor}
+// updateGPU takes in a GPU's own series.
+func (f *Fleet) updateGPU(g *gpu, trend *events.Trend, series *events.TrendSeries) {
+	g.node = trend.Node
+	g.kind = kind{simulated: trend.Simulated, vendor: series.Vendor}
 	if !f.settings.AllowMixedModels {
-		g.kind.model = value(s.Name)
+		g.kind.model = orZero(series.Name)
 	}
-	g.slice, g.health, g.allocated = s.ParentGPUID != nil, value(s.Health), len(s.AllocatedTo) > 0
-	g.total, g.used, g.growth = 0, bytesOf(s.MemoryUsedBytes), steadyGrowth(s)
-	if s.MemoryUsedBytes != nil && !s.Ended {
-		g.total = bytesOf(s.MemoryTotalBytes)
+	g.slice = series.ParentGPUID != nil
+	g.health = orZero(series.Health)
+	g.allocated = len(series.AllocatedTo) > 0
+
+	g.windowEnd = trend.Time()
+	g.window = f.window
+	g.coverage = series.Coverage
+
+	g.used = bytesOf(series.MemoryUsedBytes)
+	g.usedGrowth = steadyGrowth(series)
+	g.total = 0
+	if series.MemoryUsedBytes != nil && !series.Ended {
+		g.total = bytesOf(series.MemoryTotalBytes)
 	}
+
 	if len(g.loads) > f.settings.HorizonWindows {
 		g.loads = slices.Delete(g.loads, 0, 1)
 	}
-	g.loads = append(g.loads, reading{endUS: t.TimeUnixUS, load: loadOf(s)})
+	g.loads = append(g.loads, windowLoad{endUS: trend.TimeUnixUS, load: loadOf(series)})
 }
 
-// house replaces a GPU's tenants with those of its latest window.
-func (f *Fleet) house(g *gpu, own *events.TrendSeries, workloads []*events.TrendSeries) {
-	before := g.tenants
-	g.tenants = make([]*tenant, 0, len(workloads))
-	restLoad, restBytes := loadOf(own), g.used
-	for _, s := range workloads {
-		if s.Ended || len(g.tenants) == MaxWorkloadsPerGPU || *s.Workload == "" {
+// setWorkloads replaces a GPU's workloads with those of its latest window.
+func (f *Fleet) setWorkloads(g *gpu, gpuSeries *events.TrendSeries, workloadSeries []*events.TrendSeries) {
+	previous := g.workloads
+	g.workloads = make([]*workload, 0, len(workloadSeries))
+	latest := &g.loads[len(g.loads)-1]
+	unattributedBytes := g.used
+
+	for _, series := range workloadSeries {
+		if series.Ended || len(g.workloads) == MaxWorkloadsPerGPU || *series.Workload == "" {
 			continue
 		}
-		t := f.tenant(before, *s.Workload)
-		t.seen, t.growth = g.end, steadyGrowth(s)
-		f.record(t, loadOf(s), bytesOf(s.MemoryUsedBytes), bytesOf(s.MemoryPeakBytes))
-		g.tenants, f.workloads[t.name] = append(g.tenants, t), t
-		restBytes -= t.bytes
-		if latest := &g.loads[len(g.loads)-1]; t.load > latest.busiest {
-			latest.busiest = t.load
+
+		w := f.findOrNewWorkload(previous, *series.Workload)
+		w.lastSeen = g.windowEnd
+		w.growth = steadyGrowth(series)
+		f.addWindow(w, loadOf(series), bytesOf(series.MemoryUsedBytes), bytesOf(series.MemoryPeakBytes))
+		g.workloads = append(g.workloads, w)
+		f.workloads[w.name] = w
+
+		unattributedBytes -= w.bytes
+		if w.load > latest.busiest {
+			latest.busiest = w.load
 		}
 	}
-	for _, s := range workloads {
-		if load := loadOf(s); !math.IsNaN(load) && own.Coverage > 0 {
-			restLoad -= load * min(s.Coverage/own.Coverage, 1)
-		}
-	}
-	f.record(&g.rest, max(restLoad, 0), max(restBytes, 0), 0)
-	if len(g.tenants) == 0 && g.health == events.HealthLost { // it lists no processes, but they need a new home
-		g.tenants = slices.DeleteFunc(before, func(t *tenant) bool { return g.end.Sub(t.seen) > unseenFor*g.window })
+	f.addWindow(&g.unattributed, unattributedLoad(gpuSeries, workloadSeries), max(unattributedBytes, 0), 0)
+
+	// A lost GPU lists no processes, but those that it had still need another GPU.
+	if len(g.workloads) == 0 && g.health == events.HealthLost {
+		g.workloads = slices.DeleteFunc(previous, func(w *workload) bool {
+			return g.windowEnd.Sub(w.lastSeen) > forgetWorkloadAfter*g.window
+		})
 	}
 }
 
-func (f *Fleet) tenant(present []*tenant, name string) *tenant {
-	for _, t := range present {
-		if t.name == name {
-			return t
+// unattributedLoad is a GPU's load less that of its workloads. Each counts for the part of the window that it ran.
+func unattributedLoad(gpuSeries *events.TrendSeries, workloadSeries []*events.TrendSeries) float64 {
+	rest := loadOf(gpuSeries)
+	for _, series := range workloadSeries {
+		if load := loadOf(series); !math.IsNaN(load) && gpuSeries.Coverage > 0 {
+			rest -= load * min(series.Coverage/gpuSeries.Coverage, 1)
 		}
 	}
-	t := &tenant{name: name}
+	return max(rest, 0)
+}
+
+// findOrNewWorkload looks among a GPU's workloads. A new one starts with the history that it had on another GPU.
+func (f *Fleet) findOrNewWorkload(present []*workload, name string) *workload {
+	for _, w := range present {
+		if w.name == name {
+			return w
+		}
+	}
+
+	w := &workload{name: name}
 	if elsewhere := f.workloads[name]; elsewhere != nil {
-		t.history = slices.Clone(elsewhere.history)
+		w.history = slices.Clone(elsewhere.history)
 	}
-	return t
+	return w
 }
 
-func (f *Fleet) record(t *tenant, load float64, bytes, peak int64) {
+// addWindow adds a window to a workload's history, and estimates its demand again.
+func (f *Fleet) addWindow(w *workload, load float64, bytes, peakBytes int64) {
+	w.load = load
+	w.bytes = bytes
+
 	size := f.settings.HistoryWindowSize
-	t.load, t.bytes = load, bytes
-	t.history = t.history.add(point{float32(load), float32(max(peak, bytes)) / (1 << 20)}, size)
-	t.estimate = t.history.estimate(size)
+	latest := point{load: float32(load), memoryMiB: float32(max(peakBytes, bytes)) / mib}
+	w.history = w.history.add(latest, size)
+	w.estimate = w.history.estimate(size)
+
 	if !f.settings.EnablePredictiveMigration && !math.IsNaN(load) {
-		t.demand = demand{mean: load}
+		w.demand = demand{mean: load}
 	}
 }
 
-// load is the GPU's in its latest window, or NaN if that is unknown.
+// load is the GPU's load in its latest window, or NaN if that is unknown.
 func (g *gpu) load() float64 { return g.loads[len(g.loads)-1].load }
 
-func loadOf(s *events.TrendSeries) float64 {
-	if p := s.MeanPercent; p != nil && *p >= 0 && *p <= 100*mostLoad {
-		return *p / 100
+func (g *gpu) windowStart() time.Time { return g.windowEnd.Add(-g.window) }
+
+// outdated reports whether the GPU's latest trend is too old to describe the present.
+func (g *gpu) outdated(now time.Time) bool { return now.Sub(g.windowEnd) > StaleAfter(g.window) }
+
+// loadOf returns a series' mean as a fraction of one GPU, or NaN if it is missing or out of range.
+func loadOf(series *events.TrendSeries) float64 {
+	if percent := series.MeanPercent; percent != nil && *percent >= 0 && *percent <= 100*maxLoad {
+		return *percent / 100
 	}
 	return math.NaN()
 }
 
-func bytesOf(p *int64) int64 { return min(max(value(p), 0), mostBytes) }
+// bytesOf brings a size into range. An unknown one is 0.
+func bytesOf(bytes *int64) int64 { return min(max(orZero(bytes), 0), maxBytes) }
 
-func steadyGrowth(s *events.TrendSeries) float64 {
-	if growth := value(s.MemoryGrowthBytesPerSecond); s.SecondsUntilFull != nil && growth > 0 {
-		return min(growth, mostBytes)
+// steadyGrowth is in bytes a second, or 0. A series has SecondsUntilFull only while its memory grows steadily.
+func steadyGrowth(series *events.TrendSeries) float64 {
+	if growth := orZero(series.MemoryGrowthBytesPerSecond); series.SecondsUntilFull != nil && growth > 0 {
+		return min(growth, maxBytes)
 	}
 	return 0
 }
 
-func value[T any](p *T) (v T) {
+func orZero[T any](p *T) (v T) {
 	if p != nil {
 		v = *p
 	}

@@ -5,67 +5,71 @@ import (
 	"time"
 )
 
-// Observed is how a move's GPUs and its workload fared over a stretch of windows. Unknown values are nil.
+// Observed is what was measured of a move's GPUs and its workload over some windows. Unknown values are nil.
+// It is stored with the move, so keep its JSON keys.
 type Observed struct {
-	Overload *float64 `json:"overload"` // the two GPUs' means, added up
-	Workload *float64 `json:"workload"` // its mean load
+	Overload *float64 `json:"overload"` // the sum of the two GPUs' mean overloads
+	Workload *float64 `json:"workload"` // the workload's mean load
 }
 
-// Before returns what the last horizon looked like for a move that is about to be proposed.
-func (f *Fleet) Before(m Move) Observed { return f.observe(m.Workload, m.From, m.To, time.Time{}) }
+// Before returns what was measured over the last horizon, for a move that is about to be proposed.
+func (f *Fleet) Before(move Move) Observed {
+	return f.observedSince(move.Workload, move.From, move.To, time.Time{})
+}
 
-// After returns what the horizon after a move looked like. It reports false until the target has been
+// After returns what was measured over the horizon after a move. It reports false until the target has been
 // measured for that long, or twice that long has passed.
-func (f *Fleet) After(p Past, now time.Time) (Observed, bool) {
-	horizon := f.window * time.Duration(f.settings.HorizonWindows)
-	due := p.Ended.Add(horizon)
-	to := f.byID[p.To]
-	if f.window == 0 || (to == nil || to.end.Before(due)) && now.Before(due.Add(horizon+StaleAfter(f.window))) {
+func (f *Fleet) After(move Past, now time.Time) (Observed, bool) {
+	if f.window == 0 {
 		return Observed{}, false
 	}
-	return f.observe(p.Workload, p.To, p.From, p.Ended), true
+
+	horizon := f.window * time.Duration(f.settings.HorizonWindows)
+	due := move.Ended.Add(horizon)
+	giveUp := due.Add(horizon + StaleAfter(f.window))
+	to := f.byID[move.To]
+	incomplete := to == nil || to.windowEnd.Before(due)
+	if incomplete && now.Before(giveUp) {
+		return Observed{}, false
+	}
+
+	return f.observedSince(move.Workload, move.To, move.From, move.Ended), true
 }
 
-// observe looks at the whole windows since a time, on the workload's GPU and on the other one.
-func (f *Fleet) observe(workload, onID, otherID string, since time.Time) (o Observed) {
-	on, other := f.byID[onID], f.byID[otherID]
-	if on == nil || other == nil {
-		return o
+// observedSince sums up the whole windows since a time, on the workload's GPU and on the move's other GPU.
+func (f *Fleet) observedSince(name, gpuID, otherID string, since time.Time) Observed {
+	own := f.byID[gpuID]
+	other := f.byID[otherID]
+	if own == nil || other == nil {
+		return Observed{}
 	}
-	here, windows := f.meanOverload(on, since)
-	if there, _ := f.meanOverload(other, since); !math.IsNaN(here + there) {
-		o.Overload = new(here + there)
+
+	var observed Observed
+	ownOverload, windows := f.meanOverload(own, since)
+	otherOverload, _ := f.meanOverload(other, since)
+	if sum := ownOverload + otherOverload; !math.IsNaN(sum) {
+		observed.Overload = &sum
 	}
-	for _, t := range on.tenants {
-		if t.name == workload {
-			o.Workload = t.history.meanOfLast(windows)
+
+	for _, w := range own.workloads {
+		if w.name == name {
+			observed.Workload = w.history.meanOfLast(windows)
 		}
 	}
-	return o
+	return observed
 }
 
-// meanOverload leaves out what one workload uses by itself: a job that gets a GPU of its own and fills it has
-// gained. It is NaN if no window was measured.
+// meanOverload averages a GPU's overload over the whole windows since a time. It is NaN if none was measured.
+// What one workload uses by itself is not overload: a job that gets a GPU of its own and fills it has gained.
 func (f *Fleet) meanOverload(g *gpu, since time.Time) (mean float64, windows int) {
 	sum := 0.0
-	for _, r := range g.loads {
-		if !time.UnixMicro(r.endUS).Add(-g.window).Before(since) && !math.IsNaN(r.load) {
-			sum += max(r.load-max(f.settings.OverloadThreshold, r.busiest), 0)
-			windows++
+	for _, w := range g.loads {
+		start := time.UnixMicro(w.endUS).Add(-g.window)
+		if start.Before(since) || math.IsNaN(w.load) {
+			continue
 		}
+		sum += max(w.load-max(f.settings.OverloadThreshold, w.busiest), 0)
+		windows++
 	}
 	return sum / float64(windows), windows
-}
-
-func (h history) meanOfLast(windows int) *float64 {
-	sum, n := 0.0, 0.0
-	for _, p := range h[max(len(h)-windows, 0):] {
-		if load := float64(p.load); !math.IsNaN(load) {
-			sum, n = sum+load, n+1
-		}
-	}
-	if n == 0 {
-		return nil
-	}
-	return new(sum / n)
 }

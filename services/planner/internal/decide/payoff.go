@@ -10,136 +10,162 @@ import (
 )
 
 const (
-	leastWindows   = 5 // of a workload's history, before it is judged
-	leastOverloads = 3 // windows within the horizon, below which an overload is a spike
+	// minWindows is how much history a workload needs before it is moved for load.
+	minWindows = 5
+	// minOverloadedWindows is how often within the horizon a GPU must be overloaded. Anything less is a spike.
+	minOverloadedWindows = 3
 )
 
-// option is the best move off one GPU.
-type option struct {
-	job *job
-	to  *slot
-	net float64 // the gain less the cost
+// candidate is a move that would pay. The zero value stands for none.
+type candidate struct {
+	workload *workloadState
+	to       *gpuState
+	netGain  float64 // the gain less the cost
 }
 
-// balanceByPayoff makes the moves that pay best first. Each is weighed again just before it is chosen,
-// because an earlier one may have taken its target.
-func (b *board) balanceByPayoff() {
-	var options []option
-	for i := range b.slots {
-		if o := b.bestOff(&b.slots[i]); o.job != nil {
-			options = append(options, o)
+// balanceByPayoff finds the best move off each overloaded GPU, and makes those that pay best first.
+func (r *roundState) balanceByPayoff() {
+	var candidates []candidate
+	for i := range r.gpus {
+		if c := r.bestMoveOff(&r.gpus[i]); c.workload != nil {
+			candidates = append(candidates, c)
 		}
 	}
-	slices.SortStableFunc(options, func(x, y option) int { return cmp.Compare(y.net, x.net) })
-	for _, o := range options {
-		if b.budget <= 0 {
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.netGain, a.netGain) })
+
+	for _, ranked := range candidates {
+		if r.movesLeft <= 0 {
 			return
 		}
-		if o = b.bestOff(o.job.on); o.job != nil {
-			b.choose(o.job, o.to, events.CauseLoad, b.payoffReason(o))
+		// An earlier move may have taken its target, so look again.
+		if c := r.bestMoveOff(ranked.workload.on); c.workload != nil {
+			r.choose(c.workload, c.to, events.CauseLoad, r.payoffReason(c))
 		}
 	}
 }
 
-func (b *board) bestOff(s *slot) (best option) {
-	if s.evict != "" || s.why == whyOther {
-		return best
+// bestMoveOff returns the move off a GPU that pays best, and notes why the GPU or its workloads have none.
+func (r *roundState) bestMoveOff(g *gpuState) candidate {
+	if g.evictCause != "" || g.stayReason == whyOther {
+		return candidate{}
 	}
-	if s.why = cmp.Or(b.calm(s), b.busy(s)); s.why != "" {
-		return best
+	g.stayReason = cmp.Or(r.whyNoReliefNeeded(g), r.whyUnavailable(g))
+	if g.stayReason != "" {
+		return candidate{}
 	}
-	for _, j := range s.jobs {
-		o, why := b.bestFor(j)
-		if j.why = cmp.Or(j.why, why); o.net > best.net {
-			best = o
+
+	var best candidate
+	for _, w := range g.placed {
+		c, why := r.bestMoveOf(w)
+		w.stayReason = cmp.Or(w.stayReason, why)
+		if c.netGain > best.netGain {
+			best = c
 		}
 	}
 	return best
 }
 
-// calm says why a GPU needs no relief, or returns "".
-func (b *board) calm(s *slot) string {
+// whyNoReliefNeeded says why no load should move off a GPU, or returns "".
+func (r *roundState) whyNoReliefNeeded(g *gpuState) string {
 	switch {
-	case s.stale:
+	case g.stale:
 		return whyStale
-	case math.IsNaN(s.load()):
+	case math.IsNaN(g.load()):
 		return whyUnmeasured
-	case max(s.measured.overload(b.OverloadThreshold), s.demand.overload(b.OverloadThreshold)) <= b.MinGain:
-		return whyCalm
-	case s.demand.overload(b.OverloadThreshold) <= b.MinGain:
+	case max(g.measured.overload(r.OverloadThreshold), g.demand.overload(r.OverloadThreshold)) <= r.MinGain:
+		return whyNotOverloaded
+	case g.demand.overload(r.OverloadThreshold) <= r.MinGain:
 		return whyRelieved
-	case b.EnablePredictiveMigration && b.overloads(s) < min(leastOverloads, b.HorizonWindows):
+	case r.EnablePredictiveMigration && r.overloadedWindows(g) < min(minOverloadedWindows, r.HorizonWindows):
 		return whySpike
 	}
 	return ""
 }
 
-// overloads counts the GPU's recent windows above the threshold.
-func (b *board) overloads(s *slot) (n int) {
-	for _, r := range s.loads {
-		if r.load > b.OverloadThreshold {
-			n++
+// overloadedWindows counts the GPU's recent windows above the threshold.
+func (r *roundState) overloadedWindows(g *gpuState) int {
+	count := 0
+	for _, window := range g.loads {
+		if window.load > r.OverloadThreshold {
+			count++
 		}
 	}
-	return n
+	return count
 }
 
-// bestFor finds the job's best target, or says why it has none.
-func (b *board) bestFor(j *job) (best option, why string) {
-	switch why := b.held(j); {
-	case why != "":
-		return best, why
-	case math.IsNaN(j.load):
-		return best, whyUnmeasured
-	case j.windows < min(leastWindows, b.HistoryWindowSize):
-		return best, whyYoung
+// bestMoveOf finds a workload's best target, or says why it has none.
+func (r *roundState) bestMoveOf(w *workloadState) (best candidate, why string) {
+	if why := r.whyHeld(w); why != "" {
+		return candidate{}, why
 	}
-	// A short history is less sure, and must promise more.
-	relief, cost, least := b.relief(j), b.cost(j), b.MinGain/math.Sqrt(j.certainty)
-	if relief <= least {
-		return best, whyNoRelief
+	if math.IsNaN(w.load) {
+		return candidate{}, whyUnmeasured
 	}
+	if w.windows < min(minWindows, r.HistoryWindowSize) {
+		return candidate{}, whyShortHistory
+	}
+
+	// An estimate from a short history is less certain, so it must show a larger gain.
+	minGain := r.MinGain / math.Sqrt(w.certainty)
+	removed := r.overloadRemoved(w)
+	if removed <= minGain {
+		return candidate{}, whyNoRelief
+	}
+
+	// If no target passes, the reason is the last check that any target reached.
 	why = whyNoTarget
-	for to := range b.targets(j) {
-		switch {
-		case !b.welcomes(to, j):
-		case j.on.demand.mean-to.demand.mean < b.MinImbalanceThreshold:
+	cost := r.pauseCost(w)
+	for to := range r.targets(w) {
+		if !r.accepts(to, w) {
+			continue
+		}
+		if w.on.demand.mean-to.demand.mean < r.MinImbalanceThreshold {
 			if why == whyNoTarget {
 				why = whyBalanced
 			}
-		default:
-			why = whyNoGain
-			if net := relief - b.burden(j, to) - cost; net > max(least, best.net) {
-				best = option{j, to, net}
-			}
+			continue
+		}
+
+		why = whyNoGain
+		if netGain := removed - r.overloadAdded(w, to) - cost; netGain > max(minGain, best.netGain) {
+			best = candidate{workload: w, to: to, netGain: netGain}
 		}
 	}
-	if best.job != nil {
-		why = ""
+
+	if best.workload != nil {
+		return best, ""
 	}
-	return best, why
+	return candidate{}, why
 }
 
-// relief is the expected overload that the job's GPU would be spared without it.
-func (b *board) relief(j *job) float64 {
-	d := j.on.demand
-	return d.overload(b.OverloadThreshold) - d.minus(j.demand).overload(b.OverloadThreshold)
+// overloadRemoved is how much the expected overload of a workload's GPU would fall without it.
+func (r *roundState) overloadRemoved(w *workloadState) float64 {
+	with := w.on.demand
+	without := with.minus(w.demand)
+	return with.overload(r.OverloadThreshold) - without.overload(r.OverloadThreshold)
 }
 
-// burden is the expected overload that the job would add to a GPU.
-func (b *board) burden(j *job, to *slot) float64 {
-	return to.demand.plus(j.demand).overload(b.OverloadThreshold) - to.demand.overload(b.OverloadThreshold)
+// overloadAdded is how much the expected overload of a target would rise with the workload.
+func (r *roundState) overloadAdded(w *workloadState, to *gpuState) float64 {
+	without := to.demand
+	with := without.plus(w.demand)
+	return with.overload(r.OverloadThreshold) - without.overload(r.OverloadThreshold)
 }
 
-// cost is the work lost in the pause, spread over the horizon.
-func (b *board) cost(j *job) float64 {
-	return j.mean * b.PauseSeconds(j.bytes) / (j.on.window.Seconds() * float64(b.HorizonWindows))
+// pauseCost is the work that a workload loses while it moves, spread over the horizon.
+func (r *roundState) pauseCost(w *workloadState) float64 {
+	horizonSeconds := w.on.window.Seconds() * float64(r.HorizonWindows)
+	return w.mean * r.PauseSeconds(w.bytes) / horizonSeconds
 }
 
-func (b *board) payoffReason(o option) string {
-	j, from := o.job, o.job.on
-	return fmt.Sprintf("%s is expected at %.0f%% and was above %.0f%% in %d of its last %d windows; %s is expected at %.0f%%. "+
-		"Moving this workload (%.0f%%) should cut overload by %.1f%% of a GPU, and its pause costs %.1f%% over %d windows",
-		from.id, 100*from.demand.mean, 100*b.OverloadThreshold, b.overloads(from), len(from.loads), o.to.id, 100*o.to.demand.mean,
-		100*j.mean, 100*(o.net+b.cost(j)), 100*b.cost(j), b.HorizonWindows)
+func (r *roundState) payoffReason(c candidate) string {
+	from := c.workload.on
+	cost := r.pauseCost(c.workload)
+
+	return fmt.Sprintf(
+		"%s is expected at %.0f%% and was above %.0f%% in %d of its last %d windows; %s is expected at %.0f%%. "+
+			"Moving this workload (%.0f%%) should cut overload by %.1f%% of a GPU, and its pause costs %.1f%% over %d windows",
+		from.id, 100*from.demand.mean, 100*r.OverloadThreshold, r.overloadedWindows(from), len(from.loads),
+		c.to.id, 100*c.to.demand.mean,
+		100*c.workload.mean, 100*(c.netGain+cost), 100*cost, r.HorizonWindows)
 }

@@ -1,9 +1,6 @@
 package decide
 
 import (
-	"cmp"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/libs/client/grants"
@@ -15,132 +12,78 @@ type Round struct {
 	Now time.Time
 	// Moves are the open moves, and those that ended within Settings.Memory.
 	Moves []Past
-	// Ledger holds admission's grants, drains and rooms.
+	// Ledger holds admission's grants and drains, and the free memory of each GPU.
 	Ledger grants.Listing
-	// AllOptedIn takes every job under `run` as movable. A replay has no grants to tell by.
+	// AllOptedIn takes every job under `run` as movable. It is for a replay, which has no grants that would say so.
 	AllOptedIn bool
 	// Explain asks why each other workload stays.
 	Explain bool
 }
 
-// Past is a move that has been proposed.
+// Past is a move that an earlier round proposed.
 type Past struct {
-	Workload, From, To string
-	Bytes              int64
-	Proposed           time.Time
-	Ended              time.Time // zero while the move is open
-	Done               bool      // it ended with the workload on the target
+	Workload string
+	From     string // a GPU id
+	To       string // a GPU id
+	Bytes    int64  // reserved on the target
+	Proposed time.Time
+	Ended    time.Time // zero while the move is open
+	Done     bool      // it ended with the workload on the target
 }
+
+func (p Past) open() bool { return p.Ended.IsZero() }
 
 // Plan is a round's result.
 type Plan struct {
 	Moves []Move
 	Stays []Stay // only if the round asked; those on the busiest GPUs come first
-	GPUs  int    // those with a fresh trend
+	GPUs  int    // how many have a fresh trend
 }
 
 // Move is a decision to move a workload.
 type Move struct {
-	Workload         string
-	From, To         string
-	FromNode, ToNode string
-	Simulated        bool
-	Cause            events.MigrationCause
-	Reason           string
-	Bytes            int64         // to reserve on the target
-	Grant            *grants.Grant // the workload's present one, if any
-	Gain             *float64      // the expected fall in overload; nil if the workload's load is unknown
-	PauseSeconds     float64
+	Workload     string
+	From         string // a GPU id
+	To           string // a GPU id
+	FromNode     string
+	ToNode       string
+	Simulated    bool
+	Cause        events.MigrationCause
+	Reason       string
+	Bytes        int64         // to reserve on the target
+	Grant        *grants.Grant // the workload's present grant, if it has one
+	Gain         *float64      // the expected fall in overload; nil if the workload's load is unknown
+	PauseSeconds float64
 }
 
 // Stay says why a workload does not move.
 type Stay struct {
-	Workload, GPU, Node string
-	Simulated           bool
-	Load, GPULoad       *float64 // expected; nil if unknown
-	Bytes               int64
-	Why                 string
+	Workload  string
+	GPU       string
+	Node      string
+	Simulated bool
+	Load      *float64 // the workload's expected load; nil if unknown
+	GPULoad   *float64 // its GPU's expected load; nil if unknown
+	Bytes     int64
+	Why       string
 }
 
 // Plan chooses the moves to make now. It changes nothing, so asking again gives the same answer.
-func (f *Fleet) Plan(r Round) Plan {
-	b := newBoard(f, r)
-	if b.Policy != Never {
-		b.evacuate()
-		b.relieveMemory()
-		if b.Policy == Threshold {
-			b.balanceByThreshold()
+func (f *Fleet) Plan(input Round) Plan {
+	r := newRoundState(f, input)
+	if r.Policy != Never {
+		r.evacuate()
+		r.relieveMemory()
+		if r.Policy == Threshold {
+			r.balanceByThreshold()
 		} else {
-			b.balanceByPayoff()
+			r.balanceByPayoff()
 		}
 	}
-	plan := Plan{Moves: b.moves, GPUs: b.fresh}
-	if r.Explain {
-		plan.Stays = b.stays()
+
+	plan := Plan{Moves: r.moves, GPUs: r.freshGPUs}
+	if input.Explain {
+		plan.Stays = r.stays()
 	}
 	return plan
 }
-
-func (b *board) stays() []Stay {
-	order := make([]*slot, len(b.slots))
-	for i := range b.slots {
-		order[i] = &b.slots[i]
-	}
-	slices.SortStableFunc(order, func(x, y *slot) int {
-		return cmp.Or(cmp.Compare(y.evict, x.evict), cmp.Compare(y.measured.mean, x.measured.mean))
-	})
-	var stays []Stay
-	for _, s := range order {
-		for _, j := range s.jobs {
-			if !j.chosen {
-				stays = append(stays, b.stay(j))
-			}
-		}
-	}
-	return stays
-}
-
-func (b *board) stay(j *job) Stay {
-	s := j.on
-	stay := Stay{Workload: j.name, GPU: s.id, Node: s.node, Simulated: s.kind.simulated, Bytes: j.bytes}
-	stay.Why = cmp.Or(j.pinned, j.why, s.why, whyFleetLimit)
-	if b.Policy == Never {
-		stay.Why = whyNever
-	} else if s.why == whyCalm && j.why == "" && s.growth == 0 {
-		stay.Why = whyCalm // whatever else would hold it
-	}
-	if j.windows > 0 {
-		stay.Load = new(j.mean)
-	}
-	if !math.IsNaN(s.load()) && !s.stale {
-		stay.GPULoad = new(s.measured.mean)
-	}
-	return stay
-}
-
-// Why a workload stays.
-const (
-	whyNever      = "the policy is never"
-	whyStale      = "its GPU has no fresh trend"
-	whyUnmeasured = "its utilisation is not measured"
-	whyYoung      = "too few windows have been measured"
-	whyCalm       = "its GPU is not overloaded"
-	whyRelieved   = "an open move of another workload would relieve its GPU"
-	whySpike      = "its GPU's overload has been too brief"
-	whyNoRelief   = "its leaving would not relieve the GPU enough"
-	whyNoGain     = "no move would gain enough to pay for the pause"
-	whyBalanced   = "no other GPU is enough less loaded"
-	whyNoTarget   = "no healthy GPU that it may go to has room for its peak memory and is free to take a move"
-	whyOther      = "another workload of its GPU is the better one to move"
-	whyNotOptedIn = "it did not opt in: start it with run --movable"
-	whyExcluded   = "it matches no pattern of the workloads setting"
-	whySpans      = "it spans several GPUs"
-	whySlice      = "it runs on a MIG slice"
-	whySmall      = "it is smaller than min_migration_size"
-	whyMoving     = "a move of it is open"
-	whyResting    = "its last move was too recent"
-	whyCooling    = "its GPU is cooling down after a move"
-	whySettling   = "its GPU has no trend yet from after its last move"
-	whyPending    = "its GPU has max_pending_migrations open"
-	whyFleetLimit = "the fleet has reached max_fleet_migrations"
-)

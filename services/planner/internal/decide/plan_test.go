@@ -122,7 +122,7 @@ func TestFailedEvacuationsBackOff(t *testing.T) {
 	s.Moves = []Past{failed}
 	assert.Len(t, s.moves(), 1)
 	s.Moves = []Past{failed, failed}
-	assert.Equal(t, whyResting, s.why("a"))
+	assert.Equal(t, whyMovedRecently, s.why("a"))
 }
 
 func TestItActsBeforeMemoryRunsOut(t *testing.T) {
@@ -160,7 +160,7 @@ func TestJobsUnderRunMoveOnlyIfTheyOptIn(t *testing.T) {
 }
 
 func TestACalmGPUIsReasonEnoughToStay(t *testing.T) {
-	assert.Equal(t, whyCalm, newScene().play(10, layout{"n/0": {"run:u/1": {10, gib}}}).why("run:u/1"))
+	assert.Equal(t, whyNotOverloaded, newScene().play(10, layout{"n/0": {"run:u/1": {10, gib}}}).why("run:u/1"))
 }
 
 func TestAWorkloadOnSeveralGPUsStays(t *testing.T) {
@@ -174,7 +174,7 @@ func TestAWorkloadOnSeveralGPUsStays(t *testing.T) {
 func TestNoMoveBack(t *testing.T) {
 	l := layout{"n/0": {"a": {60, gib}, "b": {50, gib}}, "n/1": {}}
 	only := func(s *Settings) { s.Workloads = []string{"b"} }
-	assert.Equal(t, whyResting, newScene(only).play(99, l).moved("b", "n/1", "n/0", 9*time.Minute).why("b"))
+	assert.Equal(t, whyMovedRecently, newScene(only).play(99, l).moved("b", "n/1", "n/0", 9*time.Minute).why("b"))
 	assert.Equal(t, whyNoTarget, newScene(only).play(99, l).moved("b", "n/1", "n/0", 90*time.Minute).why("b"))
 	assert.Equal(t, []string{"b>n/1"}, newScene(only).play(99, l).moved("b", "n/1", "n/0", 101*time.Minute).moves())
 }
@@ -209,7 +209,7 @@ func TestHistoryFollowsAWorkloadAndGivesTheOutcome(t *testing.T) {
 	require.True(t, ready)
 	assert.InDelta(t, 0.05, *after.Overload, 1e-6, "a workload that fills a GPU by itself is no overload")
 	assert.InDelta(t, 0.7, *after.Workload, 1e-6)
-	assert.EqualValues(t, 10*gib, s.byID["n/1"].tenants[0].peakBytes)
+	assert.EqualValues(t, 10*gib, s.byID["n/1"].workloads[0].peakBytes)
 }
 
 func TestTheFleetLimitStopsAStampede(t *testing.T) {

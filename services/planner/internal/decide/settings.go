@@ -16,7 +16,7 @@ type Policy string
 // The policies.
 const (
 	Never     Policy = "never"     // moves nothing, whatever happens
-	Threshold Policy = "threshold" // reads the settings literally, on the latest trend
+	Threshold Policy = "threshold" // compares the latest trend with the thresholds
 	Payoff    Policy = "payoff"    // weighs a move's expected gain against its cost
 )
 
@@ -31,63 +31,98 @@ func ParsePolicy(name string) (Policy, error) {
 	return "", fmt.Errorf("unknown policy %.40q: choose payoff (the default), threshold or never", name)
 }
 
-// Settings tune the planner. Start from Defaults.
+// Settings tune the planner. Start from Defaults. Loads and shares are fractions from 0 to 1.
 type Settings struct {
+	// Policy is the rule for balancing load.
 	Policy Policy
 
-	OverloadThreshold         float64
+	// OverloadThreshold is the load above which a GPU is overloaded.
+	OverloadThreshold float64
+	// UnderutilizationThreshold is the weighted load below which a GPU takes a workload under the Threshold policy.
 	UnderutilizationThreshold float64
-	MinImbalanceThreshold     float64
-	TransferCostBase          float64 // seconds
-	TransferCostPerByte       float64 // seconds
-	MinMigrationSize          int64   // bytes
-	MaxPendingMigrations      int     // for each GPU
-	MigrationCooldownSecs     float64 // for each GPU
+	// MinImbalanceThreshold is the least difference in load between a move's source and target.
+	MinImbalanceThreshold float64
+	// TransferCostBase is the pause of every move, in seconds.
+	TransferCostBase float64
+	// TransferCostPerByte is the further pause for each byte that the workload holds, in seconds.
+	TransferCostPerByte float64
+	// MinMigrationSize is in bytes. A workload that holds less moves only off a faulty or drained GPU.
+	MinMigrationSize int64
+	// MaxPendingMigrations limits the open moves to or from one GPU.
+	MaxPendingMigrations int
+	// MigrationCooldownSecs is how long both GPUs of a move take part in no other.
+	MigrationCooldownSecs float64
+	// EnablePredictiveMigration judges load by its history, and acts before memory runs out.
+	// Without it only the latest trend counts.
 	EnablePredictiveMigration bool
-	HistoryWindowSize         int // trends
-	MemoryWeight              float64
-	ComputeWeight             float64
+	// HistoryWindowSize is how many trends are remembered for each workload.
+	HistoryWindowSize int
+	// MemoryWeight is the weight of memory in a GPU's weighted load.
+	MemoryWeight float64
+	// ComputeWeight is the weight of utilisation in it. The two weights add up to 1.
+	ComputeWeight float64
 
-	MinGain            float64 // of one GPU, after the cost
-	HorizonWindows     int     // the time that a move has to pay for itself
-	MemoryHeadroom     float64 // of the target, left free at everyone's peak
-	MaxFleetMigrations int     // open at once, or begun within one window
-	AllowMixedModels   bool
-	Workloads          []string // patterns of what may move; empty for all
+	// MinGain is the least gain of a move after its cost under the Payoff policy, as a share of one GPU.
+	MinGain float64
+	// HorizonWindows is how many windows a move has to pay for itself. Its outcome is measured over as many.
+	HorizonWindows int
+	// MemoryHeadroom is the share of a shared target that a move for load leaves free, with all workloads at their peak.
+	MemoryHeadroom float64
+	// MaxFleetMigrations limits the moves in the fleet that are open, or were begun within the last window.
+	MaxFleetMigrations int
+	// AllowMixedModels allows moves between different models of one vendor.
+	AllowMixedModels bool
+	// Workloads holds patterns of the only workloads that may move. If it is empty, all may.
+	Workloads []string
 }
 
-// Defaults returns the settings that serve every fleet.
+// Defaults returns the settings that apply where the operator gives none.
 func Defaults() Settings {
 	return Settings{
-		Policy:            Payoff,
-		OverloadThreshold: 0.8, UnderutilizationThreshold: 0.3, MinImbalanceThreshold: 0.2,
-		TransferCostBase: 10, TransferCostPerByte: 0.5 / (1 << 30), MinMigrationSize: 1024,
-		MaxPendingMigrations: 4, MigrationCooldownSecs: 60,
-		EnablePredictiveMigration: true, HistoryWindowSize: 100,
-		MemoryWeight: 0.4, ComputeWeight: 0.6,
-		MinGain: 0.015, HorizonWindows: 30, MemoryHeadroom: 0.2, MaxFleetMigrations: 16,
+		Policy: Payoff,
+
+		OverloadThreshold:         0.8,
+		UnderutilizationThreshold: 0.3,
+		MinImbalanceThreshold:     0.2,
+		TransferCostBase:          10,
+		TransferCostPerByte:       0.5 / (1 << 30), // half a second for each GiB
+		MinMigrationSize:          1024,
+		MaxPendingMigrations:      4,
+		MigrationCooldownSecs:     60,
+		EnablePredictiveMigration: true,
+		HistoryWindowSize:         100,
+		MemoryWeight:              0.4,
+		ComputeWeight:             0.6,
+
+		MinGain:            0.015,
+		HorizonWindows:     30,
+		MemoryHeadroom:     0.2,
+		MaxFleetMigrations: 16,
 	}
 }
 
 // Check refuses wrong and contradictory values, each by its name.
 func (s *Settings) Check() error {
-	_, err := ParsePolicy(string(s.Policy))
-	errs := []error{err,
-		within("overload_threshold", s.OverloadThreshold, 0.01, 1),
-		within("underutilization_threshold", s.UnderutilizationThreshold, 0, 1),
-		within("min_imbalance_threshold", s.MinImbalanceThreshold, 0, 1),
-		within("transfer_cost_base", s.TransferCostBase, 0, 86400),
-		within("transfer_cost_per_byte", s.TransferCostPerByte, 0, 1e-5),
-		within("min_migration_size", float64(s.MinMigrationSize), 0, 1<<50),
-		within("max_pending_migrations", float64(s.MaxPendingMigrations), 1, 1000),
-		within("migration_cooldown_secs", s.MigrationCooldownSecs, 0, 7*86400),
-		within("history_window_size", float64(s.HistoryWindowSize), 1, 2000),
-		within("memory_weight", s.MemoryWeight, 0, 1),
-		within("compute_weight", s.ComputeWeight, 0, 1),
-		within("min_gain", s.MinGain, 0, 1),
-		within("horizon_windows", float64(s.HorizonWindows), 1, 1000),
-		within("memory_headroom", s.MemoryHeadroom, 0, 0.9),
-		within("max_fleet_migrations", float64(s.MaxFleetMigrations), 1, 1000),
+	const day = 86400 // seconds
+
+	_, policyErr := ParsePolicy(string(s.Policy))
+	errs := []error{
+		policyErr,
+		checkRange("overload_threshold", s.OverloadThreshold, 0.01, 1),
+		checkRange("underutilization_threshold", s.UnderutilizationThreshold, 0, 1),
+		checkRange("min_imbalance_threshold", s.MinImbalanceThreshold, 0, 1),
+		checkRange("transfer_cost_base", s.TransferCostBase, 0, day),
+		checkRange("transfer_cost_per_byte", s.TransferCostPerByte, 0, 1e-5),
+		checkRange("min_migration_size", float64(s.MinMigrationSize), 0, maxBytes),
+		checkRange("max_pending_migrations", float64(s.MaxPendingMigrations), 1, 1000),
+		checkRange("migration_cooldown_secs", s.MigrationCooldownSecs, 0, 7*day),
+		checkRange("history_window_size", float64(s.HistoryWindowSize), 1, 2000),
+		checkRange("memory_weight", s.MemoryWeight, 0, 1),
+		checkRange("compute_weight", s.ComputeWeight, 0, 1),
+		checkRange("min_gain", s.MinGain, 0, 1),
+		checkRange("horizon_windows", float64(s.HorizonWindows), 1, 1000),
+		checkRange("memory_headroom", s.MemoryHeadroom, 0, 0.9),
+		checkRange("max_fleet_migrations", float64(s.MaxFleetMigrations), 1, 1000),
 	}
 	for _, pattern := range s.Workloads {
 		if _, err := path.Match(pattern, ""); err != nil {
@@ -97,22 +132,27 @@ func (s *Settings) Check() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return s.contradictions()
+
+	return s.checkConsistent()
 }
 
-func (s *Settings) contradictions() error {
+// checkConsistent checks the settings that depend on each other.
+func (s *Settings) checkConsistent() error {
 	if s.UnderutilizationThreshold >= s.OverloadThreshold {
-		return fmt.Errorf("underutilization_threshold (%v) must be below overload_threshold (%v): lower the first or raise the second",
+		return fmt.Errorf(
+			"underutilization_threshold (%v) must be below overload_threshold (%v): lower the first or raise the second",
 			s.UnderutilizationThreshold, s.OverloadThreshold)
 	}
-	if math.Abs(s.MemoryWeight+s.ComputeWeight-1) > 1e-6 {
+
+	const tolerance = 1e-6
+	if math.Abs(s.MemoryWeight+s.ComputeWeight-1) > tolerance {
 		return fmt.Errorf("memory_weight (%v) and compute_weight (%v) must add up to 1: give only one, and the other follows",
 			s.MemoryWeight, s.ComputeWeight)
 	}
 	return nil
 }
 
-func within(name string, value, least, most float64) error {
+func checkRange(name string, value, least, most float64) error {
 	if value >= least && value <= most { // false for NaN
 		return nil
 	}
@@ -125,15 +165,17 @@ func (s *Settings) PauseSeconds(bytes int64) float64 {
 	return s.TransferCostBase + s.TransferCostPerByte*float64(bytes)
 }
 
-// Memory is how long after its end a move can still affect a decision.
+// Memory is how long a move must be remembered after its end, because it can still affect a decision.
 func (s *Settings) Memory(window time.Duration) time.Duration {
-	return max(s.cooldown(), window*time.Duration(max(s.HistoryWindowSize, 2*s.HorizonWindows, restWindows)))
+	windows := max(s.HistoryWindowSize, 2*s.HorizonWindows, restWindows)
+	return max(s.cooldown(), window*time.Duration(windows))
 }
 
 func (s *Settings) cooldown() time.Duration {
 	return time.Duration(s.MigrationCooldownSecs * float64(time.Second))
 }
 
+// allows reports whether the Workloads setting lets a workload move.
 func (s *Settings) allows(workload string) bool {
 	for _, pattern := range s.Workloads {
 		if ok, _ := path.Match(unslashed(pattern), unslashed(workload)); ok {
@@ -143,5 +185,5 @@ func (s *Settings) allows(workload string) bool {
 	return len(s.Workloads) == 0
 }
 
-// unslashed lets a pattern's * match slashes too.
+// unslashed replaces slashes, so that path.Match lets a pattern's * match them too.
 func unslashed(name string) string { return strings.ReplaceAll(name, "/", "\x00") }

@@ -9,68 +9,89 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// latestPressure is the GPU's weighted load in its latest window.
-func (b *board) latestPressure(s *slot) float64 { return b.pressure(s.load(), s.used, s.total) }
+// latestWeightedLoad is the GPU's weighted load in its latest window.
+func (r *roundState) latestWeightedLoad(g *gpuState) float64 {
+	return r.weightedLoad(g.load(), g.used, g.total)
+}
 
 // balanceByThreshold moves the busiest workload of each overloaded GPU to the least loaded of the underused ones.
-func (b *board) balanceByThreshold() {
-	var sources []*slot
-	for i := range b.slots {
-		s := &b.slots[i]
-		if s.evict != "" || s.why != "" {
+func (r *roundState) balanceByThreshold() {
+	var sources []*gpuState
+	for i := range r.gpus {
+		g := &r.gpus[i]
+		if g.evictCause != "" || g.stayReason != "" {
 			continue
 		}
-		if s.why = cmp.Or(b.belowThreshold(s), b.busy(s)); s.why == "" {
-			sources = append(sources, s)
+		g.stayReason = cmp.Or(r.whyNotAboveThreshold(g), r.whyUnavailable(g))
+		if g.stayReason == "" {
+			sources = append(sources, g)
 		}
 	}
-	slices.SortStableFunc(sources, func(x, y *slot) int { return cmp.Compare(b.latestPressure(y), b.latestPressure(x)) })
-	for _, s := range sources {
-		if b.budget > 0 && b.busy(s) == "" {
-			b.shedBusiest(s)
+
+	slices.SortStableFunc(sources, func(a, b *gpuState) int {
+		return cmp.Compare(r.latestWeightedLoad(b), r.latestWeightedLoad(a))
+	})
+	for _, g := range sources {
+		if r.movesLeft > 0 && r.whyUnavailable(g) == "" {
+			r.moveBusiest(g)
 		}
 	}
 }
 
-func (b *board) belowThreshold(s *slot) string {
+// whyNotAboveThreshold says why a GPU does not count as overloaded, or returns "".
+func (r *roundState) whyNotAboveThreshold(g *gpuState) string {
 	switch {
-	case math.IsNaN(s.load()) || s.total == 0:
+	case math.IsNaN(g.load()) || g.total == 0:
 		return whyUnmeasured
-	case b.latestPressure(s) <= b.OverloadThreshold:
-		return whyCalm
+	case r.latestWeightedLoad(g) <= r.OverloadThreshold:
+		return whyNotOverloaded
 	}
 	return ""
 }
 
-func (b *board) shedBusiest(s *slot) {
-	slices.SortStableFunc(s.jobs, func(x, y *job) int { return cmp.Compare(y.load, x.load) }) // unknown loads go last
-	for _, j := range s.jobs {
-		if j.why = b.held(j); j.why != "" {
+// moveBusiest moves the busiest of a GPU's workloads that may move and has a target.
+func (r *roundState) moveBusiest(from *gpuState) {
+	// cmp.Compare takes NaN as the least value, so unknown loads go last.
+	slices.SortStableFunc(from.placed, func(a, b *workloadState) int { return cmp.Compare(b.load, a.load) })
+
+	for _, w := range from.placed {
+		w.stayReason = r.whyHeld(w)
+		if w.stayReason != "" {
 			continue
 		}
-		var to *slot
-		if to, j.why = b.underused(j); to != nil {
-			b.choose(j, to, events.CauseLoad, fmt.Sprintf(
-				"the weighted load of %s is %.0f%%, above %.0f%%, and that of %s is %.0f%%, below %.0f%%",
-				s.id, 100*b.latestPressure(s), 100*b.OverloadThreshold, to.id, 100*b.latestPressure(to), 100*b.UnderutilizationThreshold))
-			return
+		to, why := r.underusedTarget(w)
+		w.stayReason = why
+		if to == nil {
+			continue
 		}
+
+		reason := fmt.Sprintf("the weighted load of %s is %.0f%%, above %.0f%%, and that of %s is %.0f%%, below %.0f%%",
+			from.id, 100*r.latestWeightedLoad(from), 100*r.OverloadThreshold,
+			to.id, 100*r.latestWeightedLoad(to), 100*r.UnderutilizationThreshold)
+		r.choose(w, to, events.CauseLoad, reason)
+		return
 	}
 }
 
-func (b *board) underused(j *job) (best *slot, why string) {
-	if math.IsNaN(j.load) {
+// underusedTarget finds the least loaded of the underused GPUs that accept a workload. If best is nil, why says why.
+func (r *roundState) underusedTarget(w *workloadState) (best *gpuState, why string) {
+	if math.IsNaN(w.load) {
 		return nil, whyUnmeasured
 	}
+
 	why = whyNoTarget
-	least := b.UnderutilizationThreshold
-	for to := range b.targets(j) {
-		if to.incoming || !b.welcomes(to, j) { // its latest window does not show what is on its way
+	lowest := r.UnderutilizationThreshold
+	for to := range r.targets(w) {
+		// The latest window of a GPU does not show a workload that is on its way there.
+		if to.incoming || !r.accepts(to, w) {
 			continue
 		}
+
 		why = whyBalanced
-		if p := b.latestPressure(to); p < least && b.latestPressure(j.on)-p >= b.MinImbalanceThreshold {
-			best, least = to, p
+		load := r.latestWeightedLoad(to)
+		if load < lowest && r.latestWeightedLoad(w.on)-load >= r.MinImbalanceThreshold {
+			best = to
+			lowest = load
 		}
 	}
 	return best, why

@@ -1,0 +1,242 @@
+package decide
+
+import (
+	"cmp"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/gpuyard/gpuyard/libs/client/grants"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// minCoverage is the share of a window that must be measured for its trend to be trusted.
+const minCoverage = 0.5
+
+// roundState is the fleet as one round sees it. Choosing a move changes this copy and never the Fleet.
+type roundState struct {
+	*Settings
+	now        time.Time
+	allOptedIn bool
+
+	gpus      []gpuState // sorted by id
+	byID      map[string]*gpuState
+	byNode    map[string][]*gpuState
+	workloads map[string]*workloadState // by name
+	pools     map[kind]*targetPool
+
+	movesLeft int // how many more moves the fleet-wide limit allows
+	freshGPUs int
+	moves     []Move // chosen so far
+}
+
+// gpuState is a GPU during a round. Its figures count the open and the chosen moves as made.
+type gpuState struct {
+	*gpu
+	placed []*workloadState // the workloads that are on it at the start of the round
+
+	measured  demand  // before any open or chosen move
+	demand    demand  // after those moves
+	peaks     int64   // the sum of its workloads' peak memory
+	committed int64   // like peaks, but a workload counts for its grant if that is larger
+	grantable int64   // the memory that admission has free
+	growth    float64 // bytes a second
+
+	stale  bool // its latest trend is too old, or covers too little of its window
+	closed bool // it takes no workload
+	// openInAdmission is set if admission grants on it. If its health is still faulty, an operator has undrained it.
+	openInAdmission bool
+	evictCause      events.MigrationCause // empty unless its workloads must leave
+	evictReason     string
+
+	incoming    bool // a move is on its way here
+	pending     int  // open and chosen moves to or from it
+	cooldownEnd time.Time
+	settling    bool // its latest window began before its last move ended
+
+	stayReason string // why its workloads stay
+}
+
+// workloadState is a workload during a round.
+type workloadState struct {
+	*workload
+	on    *gpuState
+	grant *grants.Grant // nil if it has none
+
+	lastMoveEnd time.Time
+	failedMoves int      // how many of its remembered moves did not happen
+	leftGPUs    []string // the GPUs that it left recently
+
+	chosen     bool   // this round moves it
+	pinReason  string // why it must not move at all
+	stayReason string // why this round found no move for it
+}
+
+// newRoundState combines the fleet's trends and faults with admission's ledger and the earlier moves.
+func newRoundState(f *Fleet, input Round) *roundState {
+	gpus := f.sortedGPUs()
+	r := &roundState{
+		Settings:   &f.settings,
+		now:        input.Now,
+		allOptedIn: input.AllOptedIn,
+		gpus:       make([]gpuState, len(gpus)),
+		byID:       make(map[string]*gpuState, len(gpus)),
+		byNode:     map[string][]*gpuState{},
+		workloads:  make(map[string]*workloadState, len(f.workloads)),
+		movesLeft:  f.settings.MaxFleetMigrations,
+	}
+	for i, g := range gpus {
+		r.addGPU(&r.gpus[i], g)
+	}
+
+	// The ledger comes before health, because it tells whether an operator has undrained a faulty GPU.
+	r.applyLedger(&input.Ledger)
+	for i := range r.gpus {
+		r.gpus[i].checkHealth(f.faults)
+	}
+	for _, past := range input.Moves {
+		r.applyPast(past, f.window)
+	}
+
+	r.pools = r.rankTargets()
+	return r
+}
+
+// addGPU fills in the state of g and of its workloads, and indexes them.
+func (r *roundState) addGPU(state *gpuState, g *gpu) {
+	*state = gpuState{
+		gpu:    g,
+		placed: make([]*workloadState, len(g.workloads)),
+		demand: g.unattributed.demand,
+		// Unattributed memory counts at its present size. Each process that was seen late would inflate its peak.
+		peaks:     g.unattributed.bytes,
+		grantable: math.MaxInt64,
+		stale:     g.outdated(r.now) || g.coverage < minCoverage,
+	}
+	state.closed = state.stale || g.slice || g.allocated || g.total == 0 || math.IsNaN(g.load())
+
+	r.byID[g.id] = state
+	r.byNode[g.node] = append(r.byNode[g.node], state)
+	if !state.stale {
+		r.freshGPUs++
+	}
+
+	workloads := make([]workloadState, len(g.workloads))
+	for i, w := range g.workloads {
+		workloads[i] = workloadState{workload: w, on: state}
+		state.placed[i] = &workloads[i]
+		state.demand = state.demand.plus(w.demand)
+		state.peaks += w.peakBytes
+		state.growth += w.growth
+		r.addWorkload(&workloads[i])
+	}
+	state.measured = state.demand
+	state.committed = state.peaks
+
+	// Where no workload accounts for most of the memory, only the GPU's own series shows its growth.
+	if state.growth == 0 && g.unattributed.bytes > g.used/2 {
+		state.growth = g.usedGrowth
+	}
+}
+
+// addWorkload indexes a workload by name, and pins it if it is of a sort that cannot move.
+func (r *roundState) addWorkload(w *workloadState) {
+	switch {
+	case w.on.outdated(r.now):
+		// It may run elsewhere by now, so it stays out of the index, where it would seem to span two GPUs.
+		w.pinReason = whyStale
+		return
+	case w.on.slice:
+		w.pinReason = whySlice
+	case !r.allows(w.name):
+		w.pinReason = whyExcluded
+	case strings.HasPrefix(w.name, "run:") && !r.allOptedIn:
+		w.pinReason = whyNotOptedIn // applyGrant unpins it if its grant is movable
+	}
+
+	if sameName := r.workloads[w.name]; sameName != nil {
+		sameName.pinReason = whySpans
+		w.pinReason = whySpans
+	}
+	r.workloads[w.name] = w
+}
+
+// checkHealth closes a GPU that is not healthy, and marks a faulty or lost one for evacuation.
+func (g *gpuState) checkHealth(faults map[string]fault) {
+	f, reported := faults[g.id]
+	switch {
+	case reported && f.kind != events.FaultStalled:
+		g.evict(events.CauseFault, "has a hardware fault ("+cmp.Or(f.detail, string(f.kind))+")")
+	case (g.health == events.HealthFaulty && !g.openInAdmission) || g.health == events.HealthLost:
+		g.evict(events.CauseFault, "is "+string(g.health))
+	case reported || (g.health != events.HealthOK && g.health != ""):
+		g.closed = true
+	}
+}
+
+// evict closes the GPU and marks it for evacuation. The first cause that is given stays.
+func (g *gpuState) evict(cause events.MigrationCause, reason string) {
+	if g.evictCause != "" {
+		return
+	}
+	g.closed = true
+	g.evictCause = cause
+	g.evictReason = reason
+}
+
+// applyLedger takes in admission's drains, free memory and grants.
+func (r *roundState) applyLedger(ledger *grants.Listing) {
+	for _, drain := range ledger.Drains {
+		if g := r.byID[drain.GPUID]; g != nil {
+			g.evict(events.CauseDrain, "is drained")
+		}
+	}
+
+	for _, room := range ledger.Rooms {
+		if g := r.byID[room.GPUID]; g != nil {
+			g.grantable = orZero(room.FreeBytes)
+			g.openInAdmission = room.Closed == ""
+			g.closed = g.closed || !g.openInAdmission
+		}
+	}
+
+	for i := range ledger.Grants {
+		grant := &ledger.Grants[i]
+		for _, granted := range grant.GPUs {
+			if g := r.byID[granted.GPUID]; g != nil {
+				r.applyGrant(grant, g)
+			}
+		}
+	}
+}
+
+// applyGrant counts a grant's memory on one of its GPUs, and lets the grant decide whether its workload may move.
+func (r *roundState) applyGrant(grant *grants.Grant, g *gpuState) {
+	g.closed = g.closed || grant.Whole
+	if grant.MigrationID != "" && !grant.Adopted {
+		return // This is a reservation, and its open move accounts for its memory.
+	}
+
+	w := r.workloads[grant.Workload]
+	if w == nil && grant.Workload != "" {
+		// The workload has a grant, but none of its processes has been measured.
+		w = &workloadState{workload: &workload{name: grant.Workload, load: math.NaN()}, on: g}
+		g.placed = append(g.placed, w)
+		r.addWorkload(w)
+	}
+	if w == nil || w.on != g {
+		g.committed += grant.Bytes
+		return
+	}
+
+	g.committed += max(grant.Bytes-w.peakBytes, 0)
+	w.grant = grant
+	switch {
+	case len(grant.GPUs) > 1:
+		w.pinReason = whySpans
+	case !grant.Movable || grant.State == grants.Lapsed:
+		w.pinReason = whyNotOptedIn
+	case w.pinReason == whyNotOptedIn:
+		w.pinReason = ""
+	}
+}

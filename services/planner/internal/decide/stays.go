@@ -1,0 +1,88 @@
+package decide
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// The reasons why a workload stays, as users read them.
+const (
+	whyNever         = "the policy is never"
+	whyStale         = "its GPU has no fresh trend"
+	whyUnmeasured    = "its utilisation is not measured"
+	whyShortHistory  = "too few windows have been measured"
+	whyNotOverloaded = "its GPU is not overloaded"
+	whyRelieved      = "an open move of another workload would relieve its GPU"
+	whySpike         = "its GPU's overload has been too brief"
+	whyNoRelief      = "its leaving would not relieve the GPU enough"
+	whyNoGain        = "no move would gain enough to pay for the pause"
+	whyBalanced      = "no other GPU is enough less loaded"
+	whyNoTarget      = "no healthy GPU that it may go to has room for its peak memory and is free to take a move"
+	whyNoTimeGained  = "its GPU is running out of memory, but no move would buy enough time"
+	whyOther         = "another workload of its GPU is the better one to move"
+	whyNotOptedIn    = "it did not opt in: start it with run --movable"
+	whyExcluded      = "it matches no pattern of the workloads setting"
+	whySpans         = "it spans several GPUs"
+	whySlice         = "it runs on a MIG slice"
+	whySmall         = "it is smaller than min_migration_size"
+	whyMoving        = "a move of it is open"
+	whyMovedRecently = "its last move was too recent"
+	whyCooling       = "its GPU is cooling down after a move"
+	whySettling      = "its GPU has no trend yet from after its last move"
+	whyPending       = "its GPU has max_pending_migrations open"
+	whyFleetLimit    = "the fleet has reached max_fleet_migrations"
+)
+
+// stays explains every workload that the round does not move. Those on GPUs that should be emptied come first,
+// and then those on the busiest.
+func (r *roundState) stays() []Stay {
+	order := make([]*gpuState, len(r.gpus))
+	for i := range r.gpus {
+		order[i] = &r.gpus[i]
+	}
+	slices.SortStableFunc(order, func(a, b *gpuState) int {
+		return cmp.Or(cmp.Compare(b.evictCause, a.evictCause), cmp.Compare(b.measured.mean, a.measured.mean))
+	})
+
+	var stays []Stay
+	for _, g := range order {
+		for _, w := range g.placed {
+			if !w.chosen {
+				stays = append(stays, r.stay(w))
+			}
+		}
+	}
+	return stays
+}
+
+func (r *roundState) stay(w *workloadState) Stay {
+	g := w.on
+	stay := Stay{
+		Workload:  w.name,
+		GPU:       g.id,
+		Node:      g.node,
+		Simulated: g.kind.simulated,
+		Bytes:     w.bytes,
+		Why:       r.whyStays(w),
+	}
+
+	if w.windows > 0 {
+		stay.Load = new(w.mean)
+	}
+	if !math.IsNaN(g.load()) && !g.stale {
+		stay.GPULoad = new(g.measured.mean)
+	}
+	return stay
+}
+
+// whyStays picks the most telling of the reasons that the round has noted.
+func (r *roundState) whyStays(w *workloadState) string {
+	switch {
+	case r.Policy == Never:
+		return whyNever
+	case w.on.stayReason == whyNotOverloaded && w.stayReason == "" && w.on.growth == 0:
+		return whyNotOverloaded // There is no need to move it, so it does not matter whether it could.
+	}
+	return cmp.Or(w.pinReason, w.stayReason, w.on.stayReason, whyFleetLimit)
+}
