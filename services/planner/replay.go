@@ -9,7 +9,7 @@ import (
 
 // The parts of a replay, which runs the planner's deciding code over recorded demand in virtual time.
 type (
-	// Replay plays frames to one policy with Step, and keeps the score.
+	// Replay plays frames to one policy with Step, and sums up the result.
 	Replay = replay.Simulation
 	// ReplayFrame is the fleet's demand over one step.
 	ReplayFrame = replay.Frame

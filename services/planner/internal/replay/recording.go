@@ -4,37 +4,50 @@ import (
 	"time"
 )
 
-// Recording builds frames from recorded trends, which must come in order of time and GPU, each GPU before its workloads.
+// Recording builds frames from recorded trends. They must come in order of time and then of GPU,
+// with each GPU's own trend before those of its workloads.
 type Recording struct {
-	// Play hears of each frame. The frame is valid until it returns.
+	// Play is called with each frame. The frame is valid until it returns.
 	Play func(*Frame)
 
 	frame Frame
-	rest  int // the sample that holds what no workload of the last GPU accounts for
+	// unattributed is the index of the last GPU's first sample, which holds what none of its workloads accounts for.
+	unattributed int
 }
 
-// AddGPU adds a GPU's own trend. A second one for the same window is ignored.
+// AddGPU adds a GPU's own trend. A second one for the same window is ignored, and so is one whose window
+// differs in length from the frame's first.
 func (r *Recording) AddGPU(end time.Time, window time.Duration, g GPU, percent float64, bytes int64) {
-	f := &r.frame
-	if !end.Equal(f.Time) {
+	frame := &r.frame
+	if !end.Equal(frame.Time) {
 		r.Flush()
-		f.Time, f.Label, f.Step = end, label(float64(end.UnixMilli())/1000), window
+		frame.Time = end
+		frame.Label = formatNumber(float64(end.UnixMilli()) / 1000)
+		frame.Step = window
 	}
-	if window > 0 && window == f.Step && !r.lastIs(g.ID) {
-		r.rest, f.GPUs = len(f.Samples), append(f.GPUs, g)
-		f.Samples = append(f.Samples, Sample{Home: g.ID, Percent: percent, Bytes: bytes})
-	}
-}
-
-// AddWorkload adds a workload's trend. It is ignored if its GPU has none for that window.
-func (r *Recording) AddWorkload(end time.Time, s Sample) {
-	f := &r.frame
-	if !end.Equal(f.Time) || !r.lastIs(s.Home) || f.Samples[len(f.Samples)-1].Workload == s.Workload {
+	if window <= 0 || window != frame.Step || r.lastGPUIs(g.ID) {
 		return
 	}
-	rest := &f.Samples[r.rest]
-	rest.Percent, rest.Bytes = max(rest.Percent-s.Percent, 0), max(rest.Bytes-s.Bytes, 0)
-	f.Samples = append(f.Samples, s)
+
+	frame.GPUs = append(frame.GPUs, g)
+	r.unattributed = len(frame.Samples)
+	frame.Samples = append(frame.Samples, Sample{Home: g.ID, Percent: percent, Bytes: bytes})
+}
+
+// AddWorkload adds a workload's trend. It is ignored if it is a repeat, or if its GPU has none for that window.
+func (r *Recording) AddWorkload(end time.Time, s Sample) {
+	frame := &r.frame
+	if !end.Equal(frame.Time) || !r.lastGPUIs(s.Home) {
+		return
+	}
+	if last := frame.Samples[len(frame.Samples)-1]; last.Workload == s.Workload {
+		return
+	}
+
+	rest := &frame.Samples[r.unattributed]
+	rest.Percent = max(rest.Percent-s.Percent, 0)
+	rest.Bytes = max(rest.Bytes-s.Bytes, 0)
+	frame.Samples = append(frame.Samples, s)
 }
 
 // Flush plays the frame that is being built. Call it after the last trend.
@@ -42,9 +55,11 @@ func (r *Recording) Flush() {
 	if len(r.frame.GPUs) > 0 {
 		r.Play(&r.frame)
 	}
-	r.frame.GPUs, r.frame.Samples = r.frame.GPUs[:0], r.frame.Samples[:0]
+	r.frame.GPUs = r.frame.GPUs[:0]
+	r.frame.Samples = r.frame.Samples[:0]
 }
 
-func (r *Recording) lastIs(gpuID string) bool {
-	return len(r.frame.GPUs) > 0 && r.frame.GPUs[len(r.frame.GPUs)-1].ID == gpuID
+func (r *Recording) lastGPUIs(gpuID string) bool {
+	gpus := r.frame.GPUs
+	return len(gpus) > 0 && gpus[len(gpus)-1].ID == gpuID
 }

@@ -5,7 +5,6 @@
 package replay
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 // Frame is the fleet's demand over one step, which ends at Time.
 type Frame struct {
 	Time    time.Time
-	Label   string // the time as the source wrote it
+	Label   string // the time as the source gives it, in seconds
 	Step    time.Duration
 	GPUs    []GPU
 	Samples []Sample
@@ -25,10 +24,12 @@ type Frame struct {
 
 // GPU is a device that was measured in a frame.
 type GPU struct {
-	ID, Node, Model string
-	Vendor          events.Vendor
-	Simulated       bool
-	Bytes           int64
+	ID        string
+	Node      string
+	Model     string
+	Vendor    events.Vendor
+	Simulated bool
+	Bytes     int64 // its total memory
 }
 
 // Sample is one workload's demand in a frame.
@@ -39,184 +40,246 @@ type Sample struct {
 	Bytes    int64
 }
 
-// Result sums up a replay.
-type Result struct {
-	Policy string
-	// Demand, Lost and Overloaded add up percent of a GPU over the frames. Overloaded is the load above the overload threshold.
-	Demand, Lost, Overloaded float64
-	Moves, Refused           int
-	// OverCapacity counts the frames of each GPU in which its memory was overfull.
-	OverCapacity int
-}
-
 // Move is a move that the replay made.
-type Move struct{ Label, Workload, To string }
+type Move struct {
+	Label    string // of the frame after which it was decided
+	Workload string
+	To       string // a GPU id
+}
 
 // Simulation replays one policy.
 type Simulation struct {
 	Result
-	// Moved, if set, hears of each move.
+	// Moved, if set, is called with each move.
 	Moved func(Move)
 
-	settings decide.Settings
-	served   bool
-	fleet    *decide.Fleet
-	past     []decide.Past
-	gpus     map[string]*gpu
-	jobs     map[jobKey]*job
+	settings   decide.Settings
+	servedOnly bool // the planner sees only the demand that a GPU could serve
+	fleet      *decide.Fleet
+	past       []decide.Past
+	gpus       map[string]*gpuState
+	workloads  map[workloadKey]*workloadState
 }
 
-type gpu struct {
+// gpuState is a GPU in the last frame that listed it.
+type gpuState struct {
 	GPU
-	time           time.Time // of the last frame that listed it
-	smooth         forecast.State
-	jobs           []*job
-	asked, running float64 // percent, with and without what pauses lose
-	used           int64
+	lastSeen  time.Time
+	forecast  forecast.State
+	workloads []*workloadState
+	asked     float64 // its workloads' demand, in percent
+	running   float64 // the same, less what their pauses lose
+	usedBytes int64
 }
 
-type jobKey struct{ workload, home string }
+// workloadKey includes the home, because a recording can show one workload on several GPUs.
+type workloadKey struct {
+	workload string
+	home     string
+}
 
-type job struct {
+// workloadState is a workload's latest sample, and what the replay has done with the workload.
+type workloadState struct {
 	Sample
-	at     string
-	time   time.Time
-	paused float64 // seconds to go
-	smooth forecast.State
+	lastSeen  time.Time
+	forecast  forecast.State
+	gpuID     string  // where it runs in the replay
+	pauseLeft float64 // seconds
 }
 
 // New begins a replay. If served is set, the planner sees only the demand that a GPU could serve.
 func New(settings decide.Settings, served bool) *Simulation {
 	return &Simulation{
-		Result: Result{Policy: string(settings.Policy)}, settings: settings, served: served,
-		fleet: decide.NewFleet(settings), gpus: map[string]*gpu{}, jobs: map[jobKey]*job{},
+		Result:     Result{Policy: string(settings.Policy)},
+		settings:   settings,
+		servedOnly: served,
+		fleet:      decide.NewFleet(settings),
+		gpus:       map[string]*gpuState{},
+		workloads:  map[workloadKey]*workloadState{},
 	}
 }
 
 // Step plays a frame, shows it to the planner, and makes the planner's moves. Frames must come in order.
-func (s *Simulation) Step(f *Frame) {
-	s.place(f)
-	for _, listed := range f.GPUs {
+func (s *Simulation) Step(frame *Frame) {
+	s.resetGPUs(frame)
+	s.placeWorkloads(frame)
+
+	for _, listed := range frame.GPUs {
 		g := s.gpus[listed.ID]
-		s.Lost += max(g.running-100, 0)
-		s.Overloaded += max(g.running-100*s.settings.OverloadThreshold, 0)
-		if g.used > g.Bytes {
-			s.OverCapacity++
-		}
-		s.fleet.Observe(s.trend(f, g))
+		s.score(g)
+		s.fleet.Observe(s.trend(frame, g))
 	}
-	s.forget(f)
-	for _, m := range s.fleet.Plan(decide.Round{Now: f.Time, Moves: s.past, AllOptedIn: true}).Moves {
-		s.move(f, m)
+	s.forget(frame)
+
+	plan := s.fleet.Plan(decide.Round{Now: frame.Time, Moves: s.past, AllOptedIn: true})
+	for _, move := range plan.Moves {
+		s.move(frame, move)
 	}
 }
 
-func (s *Simulation) place(f *Frame) {
-	for _, listed := range f.GPUs {
+// resetGPUs starts each GPU of the frame empty. Only its forecast carries over.
+func (s *Simulation) resetGPUs(frame *Frame) {
+	for _, listed := range frame.GPUs {
 		g := s.gpus[listed.ID]
 		if g == nil {
-			g = new(gpu)
+			g = new(gpuState)
 			s.gpus[listed.ID] = g
 		}
-		*g = gpu{GPU: listed, time: f.Time, smooth: g.smooth, jobs: g.jobs[:0]}
-	}
-	for _, sample := range f.Samples {
-		j := s.job(f, sample)
-		if g := s.present(f, j.at); g != nil {
-			stopped := min(j.paused/f.Step.Seconds(), 1)
-			j.paused = max(j.paused-f.Step.Seconds(), 0)
-			s.Demand, s.Lost = s.Demand+j.Percent, s.Lost+j.Percent*stopped
-			g.jobs, g.used = append(g.jobs, j), g.used+j.Bytes
-			g.asked, g.running = g.asked+j.Percent, g.running+j.Percent*(1-stopped)
+		*g = gpuState{
+			GPU:       listed,
+			lastSeen:  frame.Time,
+			forecast:  g.forecast,
+			workloads: g.workloads[:0],
 		}
 	}
 }
 
-func (s *Simulation) job(f *Frame, sample Sample) *job {
-	key := jobKey{sample.Workload, sample.Home}
-	j := s.jobs[key]
-	if j == nil {
-		j = new(job)
-		s.jobs[key] = j
+// placeWorkloads puts each sample on the GPU where the replay has its workload, and counts what pauses lose.
+func (s *Simulation) placeWorkloads(frame *Frame) {
+	for _, sample := range frame.Samples {
+		w := s.updateWorkload(frame, sample)
+		g := s.gpuIn(frame, w.gpuID)
+		if g == nil {
+			continue
+		}
+
+		pausedShare := min(w.pauseLeft/frame.Step.Seconds(), 1)
+		w.pauseLeft = max(w.pauseLeft-frame.Step.Seconds(), 0)
+		s.Demand += w.Percent
+		s.Lost += w.Percent * pausedShare
+
+		g.workloads = append(g.workloads, w)
+		g.usedBytes += w.Bytes
+		g.asked += w.Percent
+		g.running += w.Percent * (1 - pausedShare)
 	}
-	if j.Sample, j.time = sample, f.Time; s.present(f, j.at) == nil {
-		j.at = sample.Home
-	}
-	return j
 }
 
-func (s *Simulation) present(f *Frame, id string) *gpu {
-	if g := s.gpus[id]; g != nil && g.time.Equal(f.Time) {
+// updateWorkload takes in a sample. A workload that is new, or whose GPU is not in the frame, runs on its home GPU.
+func (s *Simulation) updateWorkload(frame *Frame, sample Sample) *workloadState {
+	key := workloadKey{workload: sample.Workload, home: sample.Home}
+	w := s.workloads[key]
+	if w == nil {
+		w = new(workloadState)
+		s.workloads[key] = w
+	}
+
+	w.Sample = sample
+	w.lastSeen = frame.Time
+	if s.gpuIn(frame, w.gpuID) == nil {
+		w.gpuID = sample.Home
+	}
+	return w
+}
+
+// gpuIn returns a GPU if the frame lists it, and otherwise nil.
+func (s *Simulation) gpuIn(frame *Frame, id string) *gpuState {
+	if g := s.gpus[id]; g != nil && g.lastSeen.Equal(frame.Time) {
 		return g
 	}
 	return nil
 }
 
+// score adds one frame of one GPU to the result.
+func (s *Simulation) score(g *gpuState) {
+	s.Lost += max(g.running-100, 0)
+	s.Overloaded += max(g.running-100*s.settings.OverloadThreshold, 0)
+	if g.usedBytes > g.Bytes {
+		s.OverCapacity++
+	}
+}
+
 // trend is what the trends service would publish if the frame were the GPU's one sample of a window.
-func (s *Simulation) trend(f *Frame, g *gpu) *events.Trend {
+func (s *Simulation) trend(frame *Frame, g *gpuState) *events.Trend {
 	scale := 1.0
-	if s.served && g.asked > 100 {
+	if s.servedOnly && g.asked > 100 {
 		scale = 100 / g.asked
 	}
-	t := &events.Trend{Node: g.Node, WindowMS: f.Step.Milliseconds(), Series: make([]events.TrendSeries, 0, len(g.jobs)+1)}
-	t.TimeUnixUS, t.Simulated = f.Time.UnixMicro(), g.Simulated
-	add := func(workload *string, percent float64, bytes int64, smooth *forecast.State) {
+
+	trend := &events.Trend{
+		Envelope: events.Envelope{TimeUnixUS: frame.Time.UnixMicro(), Simulated: g.Simulated},
+		Node:     g.Node,
+		WindowMS: frame.Step.Milliseconds(),
+		Series:   make([]events.TrendSeries, 0, len(g.workloads)+1),
+	}
+	addSeries := func(workload *string, percent float64, bytes int64, state *forecast.State) {
 		series := events.TrendSeries{
-			GPUID: g.ID, Workload: workload, Coverage: 1, MeanPercent: new(percent * scale),
-			MemoryUsedBytes: &bytes, MemoryPeakBytes: &bytes, MemoryTotalBytes: &g.Bytes, Vendor: g.Vendor, Name: &g.Model,
+			GPUID:            g.ID,
+			Workload:         workload,
+			Vendor:           g.Vendor,
+			Name:             &g.Model,
+			Coverage:         1,
+			MeanPercent:      new(percent * scale),
+			MemoryUsedBytes:  &bytes,
+			MemoryPeakBytes:  &bytes,
+			MemoryTotalBytes: &g.Bytes,
 		}
-		smooth.Advance(&series, t.TimeUnixUS, new(g.Bytes-g.used))
-		t.Series = append(t.Series, series)
+		state.Advance(&series, trend.TimeUnixUS, new(g.Bytes-g.usedBytes))
+		trend.Series = append(trend.Series, series)
 	}
-	add(nil, g.asked, g.used, &g.smooth)
-	for _, j := range g.jobs {
-		if j.Workload != "" {
-			add(&j.Workload, j.Percent, j.Bytes, &j.smooth)
+
+	addSeries(nil, g.asked, g.usedBytes, &g.forecast)
+	for _, w := range g.workloads {
+		if w.Workload != "" {
+			addSeries(&w.Workload, w.Percent, w.Bytes, &w.forecast)
 		}
 	}
-	return t
+	return trend
 }
 
-func (s *Simulation) forget(f *Frame) {
-	kept := s.settings.Memory(f.Step)
-	s.past = slices.DeleteFunc(s.past, func(p decide.Past) bool { return f.Time.Sub(p.Ended) > kept })
-	s.fleet.Forget(f.Time)
-	for key, j := range s.jobs {
-		if j.at == key.home && f.Time.Sub(j.time) > kept {
-			delete(s.jobs, key)
+// forget drops what is too old to affect a decision. A workload that was moved is kept, in case it runs again.
+func (s *Simulation) forget(frame *Frame) {
+	keepFor := s.settings.Memory(frame.Step)
+	s.past = slices.DeleteFunc(s.past, func(p decide.Past) bool { return frame.Time.Sub(p.Ended) > keepFor })
+	s.fleet.Forget(frame.Time)
+
+	for key, w := range s.workloads {
+		if w.gpuID == key.home && frame.Time.Sub(w.lastSeen) > keepFor {
+			delete(s.workloads, key)
 		}
 	}
 }
 
-func (s *Simulation) move(f *Frame, m decide.Move) {
-	from, to := s.present(f, m.From), s.present(f, m.To)
-	i := -1
+// move makes a planned move at once. It refuses one whose workload or target is gone, or that does not fit.
+func (s *Simulation) move(frame *Frame, move decide.Move) {
+	from := s.gpuIn(frame, move.From)
+	to := s.gpuIn(frame, move.To)
+	var w *workloadState
 	if from != nil {
-		i = slices.IndexFunc(from.jobs, func(j *job) bool { return j.Workload == m.Workload })
+		w = from.workload(move.Workload)
 	}
-	made := i >= 0 && to != nil && to.used+from.jobs[i].Bytes <= to.Bytes
-	s.past = append(s.past, decide.Past{Workload: m.Workload, From: m.From, To: m.To, Proposed: f.Time, Ended: f.Time, Done: made})
+
+	made := w != nil && to != nil && to.usedBytes+w.Bytes <= to.Bytes
+	s.past = append(s.past, decide.Past{
+		Workload: move.Workload,
+		From:     move.From,
+		To:       move.To,
+		Proposed: frame.Time,
+		Ended:    frame.Time,
+		Done:     made,
+	})
 	if !made {
 		s.Refused++
 		return
 	}
-	j := from.jobs[i]
-	from.used, to.used = from.used-j.Bytes, to.used+j.Bytes
-	j.at, j.paused = m.To, s.settings.PauseSeconds(j.Bytes)
-	if s.Moves++; s.Moved != nil {
-		s.Moved(Move{Label: f.Label, Workload: m.Workload, To: m.To})
+
+	from.usedBytes -= w.Bytes
+	to.usedBytes += w.Bytes
+	w.gpuID = move.To
+	w.pauseLeft = s.settings.PauseSeconds(w.Bytes)
+
+	s.Moves++
+	if s.Moved != nil {
+		s.Moved(Move{Label: frame.Label, Workload: move.Workload, To: move.To})
 	}
 }
 
-// LostPercent is the share of all demand that was lost. It is NaN if there was none.
-func (r Result) LostPercent() float64 { return share(r.Lost, r.Demand) }
-
-// OverloadedPercent is the share of all demand that lay above the overload threshold. It is NaN if there was none.
-func (r Result) OverloadedPercent() float64 { return share(r.Overloaded, r.Demand) }
-
-func share(part, whole float64) float64 {
-	if whole == 0 {
-		return math.NaN()
+// workload returns one of the GPU's workloads, or nil.
+func (g *gpuState) workload(name string) *workloadState {
+	for _, w := range g.workloads {
+		if w.Workload == name {
+			return w
+		}
 	}
-	return 100 * part / whole
+	return nil
 }

@@ -16,21 +16,24 @@ import (
 
 const header = "time_s,workload,demand_percent,memory_mib\n"
 
+// play replays a trace over GPUs of 80 GiB.
 func play(t *testing.T, text string, gpus int, policy decide.Policy, served bool) (Result, []Move) {
 	trace, err := ReadTrace(strings.NewReader(text))
 	require.NoError(t, err)
+
 	settings := decide.Defaults()
 	settings.Policy = policy
-	var moves []Move
 	s := New(settings, served)
+	var moves []Move
 	s.Moved = func(m Move) { moves = append(moves, m) }
+
 	for frame := range trace.Frames(gpus, 80<<30) {
 		s.Step(frame)
 	}
 	return s.Result, moves
 }
 
-// steady puts a and c, which together ask for 130%, on GPU 0 of two.
+// steady is a trace in which a and c together ask for 130%. Over two GPUs, both start on GPU 0. a holds mib MiB.
 func steady(samples int, mib int) string {
 	text := header
 	for i := range samples {
@@ -42,9 +45,10 @@ func steady(samples int, mib int) string {
 func TestTheModelCountsExcessAndPause(t *testing.T) {
 	never, _ := play(t, steady(10, 20480), 2, decide.Never, false)
 	assert.InDelta(t, 100*30.0/130, never.LostPercent(), 1e-9)
+
 	for _, served := range []bool{false, true} {
 		result, moves := play(t, steady(10, 20480), 2, decide.Payoff, served)
-		assert.Equal(t, []Move{{"240", "c", "1"}}, moves)
+		assert.Equal(t, []Move{{Label: "240", Workload: "c", To: "1"}}, moves)
 		assert.InDelta(t, 5*30+60*15.0/60, result.Lost, 1e-9, "five samples of excess, and a pause of 10 s + 5 s")
 	}
 }
@@ -57,26 +61,33 @@ func TestOverfullMemoryIsCounted(t *testing.T) {
 func TestAMoveThatDoesNotFitIsRefused(t *testing.T) {
 	trace, err := ReadTrace(strings.NewReader(steady(2, 80<<10)))
 	require.NoError(t, err)
+
 	s := New(decide.Defaults(), false)
 	for frame := range trace.Frames(2, 80<<30) {
 		s.Step(frame)
 		s.move(frame, decide.Move{Workload: "a", From: "0", To: "1"})
 	}
-	assert.Equal(t, []int{0, 2}, []int{s.Moves, s.Refused})
+
+	assert.Zero(t, s.Moves)
+	assert.Equal(t, 2, s.Refused)
 }
 
 func TestPayoffBeatsTheOthersOnBurstyDemand(t *testing.T) {
-	random, text := rand.New(rand.NewPCG(1, 1)), strings.Builder{}
+	// Every workload has rare bursts. Some are also busy, and which they are changes every 200 samples.
+	random := rand.New(rand.NewPCG(1, 1))
+	var text strings.Builder
 	text.WriteString(header)
 	for i := range 600 {
 		for w := range 32 {
-			demand, busy := 0.0, (i/200+w*w/3)%4 == 0
-			if random.Float64() < 0.02 || busy && random.Float64() < 0.6 {
+			busy := (i/200+w*w/3)%4 == 0
+			demand := 0.0
+			if random.Float64() < 0.02 || (busy && random.Float64() < 0.6) {
 				demand = 30 + 70*random.Float64()
 			}
 			fmt.Fprintf(&text, "%d,w%d,%.1f,8000\n", 60*i, w, demand)
 		}
 	}
+
 	never, _ := play(t, text.String(), 8, decide.Never, false)
 	threshold, _ := play(t, text.String(), 8, decide.Threshold, false)
 	payoff, _ := play(t, text.String(), 8, decide.Payoff, false)
@@ -89,17 +100,21 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 	clean := header + "0,a,1.5,100\n0,b,2,100\n60,a,3,100\n"
 	want, err := ReadTrace(strings.NewReader(clean))
 	require.NoError(t, err)
+
 	for name, text := range map[string]string{
-		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
-		"semicolons":      strings.NewReplacer(",", ";", ".", ",").Replace(clean),
-		"title and gaps":  "My fleet\n\n" + strings.ReplaceAll(clean, "\n", "\n,,,\n"),
-		"two files":       header + "0,a,1.5,100\n" + header + "60,a,3,100\n0,b,2,100",
-		"another order":   "Workload\tNote\tMemory (MiB)\tTime (s)\tDemand percent\n\"a\"\tx\t100 MiB\t0\t1.5%\nb\t\t100\t0\t2\na\t\t100\t60\t3\n",
+		"BOM and CRLF":   "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":             strings.ReplaceAll(clean, "\n", "\r"),
+		"semicolons":     strings.NewReplacer(",", ";", ".", ",").Replace(clean),
+		"title and gaps": "My fleet\n\n" + strings.ReplaceAll(clean, "\n", "\n,,,\n"),
+		"two files":      header + "0,a,1.5,100\n" + header + "60,a,3,100\n0,b,2,100",
+		"another order": "Workload\tNote\tMemory (MiB)\tTime (s)\tDemand percent\n" +
+			"\"a\"\tx\t100 MiB\t0\t1.5%\nb\t\t100\t0\t2\na\t\t100\t60\t3\n",
 		"spaces, a comma": strings.ReplaceAll(strings.ReplaceAll(clean, ",", " , "), "\n", ",\n"),
 	} {
 		got, err := ReadTrace(strings.NewReader(text))
 		require.NoError(t, err, name)
+
+		// Only the numbers of the lines may differ.
 		for i := range got.rows {
 			got.rows[i].line = want.rows[i].line
 		}
@@ -142,11 +157,16 @@ func TestAnyTextIsReadOrRefused(t *testing.T) {
 func TestARecordingKeepsWhatNoWorkloadAccountsFor(t *testing.T) {
 	var frames [][]Sample
 	r := Recording{Play: func(f *Frame) { frames = append(frames, append([]Sample(nil), f.Samples...)) }}
+
 	end := time.Unix(60, 0)
 	r.AddGPU(end, time.Minute, GPU{ID: "0"}, 90, 100)
-	r.AddWorkload(end, Sample{"a", "0", 60, 70})
-	r.AddWorkload(end, Sample{"b", "unmeasured", 60, 70})
+	r.AddWorkload(end, Sample{Workload: "a", Home: "0", Percent: 60, Bytes: 70})
+	r.AddWorkload(end, Sample{Workload: "b", Home: "unmeasured", Percent: 60, Bytes: 70})
 	r.AddGPU(end.Add(time.Minute), time.Minute, GPU{ID: "0"}, 5, 1)
 	r.Flush()
-	assert.Equal(t, [][]Sample{{{"", "0", 30, 30}, {"a", "0", 60, 70}}, {{"", "0", 5, 1}}}, frames)
+
+	assert.Equal(t, [][]Sample{
+		{{Home: "0", Percent: 30, Bytes: 30}, {Workload: "a", Home: "0", Percent: 60, Bytes: 70}},
+		{{Home: "0", Percent: 5, Bytes: 1}},
+	}, frames)
 }
