@@ -13,24 +13,27 @@ import (
 
 const (
 	loadAlpha   = 0.1 // the weight of the newest window in the level, slope and error
-	memoryAlpha = 0.2 // the same for memory growth
-	steadyRises = 6   // rises without a real fall, after which memory counts as growing steadily
-	leastGrowth = 1   // bytes a second; below it, growth has died away
+	memoryAlpha = 0.2 // its weight in memory growth
+
+	// Memory grows steadily once it has risen steadyRises times with no real fall between,
+	// and for as long as its growth is at least minGrowth bytes a second.
+	steadyRises = 6
+	minGrowth   = 1
 )
 
 // State is all that a series remembers. The zero value has seen nothing. Its JSON is stored, so keep the keys.
 type State struct {
-	Loads  int     `json:"n,omitempty"` // windows that had a mean
+	Loads  int     `json:"n,omitempty"` // how many windows had a mean
 	LoadUS int64   `json:"t,omitempty"` // the end of the last of them
-	Level  float64 `json:"l,omitempty"`
-	Slope  float64 `json:"s,omitempty"`
-	Error  float64 `json:"e,omitempty"`
+	Level  float64 `json:"l,omitempty"` // the smoothed mean, in percent
+	Slope  float64 `json:"s,omitempty"` // the smoothed change of the level, in percent an hour
+	Error  float64 `json:"e,omitempty"` // the smoothed distance between a forecast and the next mean
 
-	Memories int     `json:"mn,omitempty"` // windows that had a memory reading
-	MemoryUS int64   `json:"mt,omitempty"`
-	Memory   int64   `json:"m,omitempty"`
-	Growth   float64 `json:"g,omitempty"`
-	Rises    int     `json:"r,omitempty"`
+	Memories int     `json:"mn,omitempty"` // how many windows had a memory reading
+	MemoryUS int64   `json:"mt,omitempty"` // the end of the last of them
+	Memory   int64   `json:"m,omitempty"`  // its reading, in bytes
+	Growth   float64 `json:"g,omitempty"`  // smoothed, in bytes a second
+	Rises    int     `json:"r,omitempty"`  // since the last real fall
 }
 
 // Advance takes in a window's MeanPercent and MemoryUsedBytes, and fills in the series' smoothed keys.
@@ -38,20 +41,22 @@ type State struct {
 func (s *State) Advance(series *events.TrendSeries, endUS int64, freeBytes *int64) {
 	if series.MeanPercent != nil {
 		s.addLoad(*series.MeanPercent, endUS)
-		series.LevelPercent, series.ForecastPercent = new(s.Level), new(s.Level)
+		series.LevelPercent = new(s.Level)
+		series.ForecastPercent = new(s.Level)
 		if s.Loads > 1 {
-			series.SlopePercentPerHour, series.ForecastErrorPercent = new(s.Slope), new(s.Error)
+			series.SlopePercentPerHour = new(s.Slope)
+			series.ForecastErrorPercent = new(s.Error)
 		}
 	}
-	if series.MemoryUsedBytes == nil {
-		return
-	}
-	s.addMemory(*series.MemoryUsedBytes, endUS)
-	if s.Memories > 1 {
-		series.MemoryGrowthBytesPerSecond = new(s.Growth)
-	}
-	if freeBytes != nil && s.Rises >= steadyRises && s.Growth >= leastGrowth {
-		series.SecondsUntilFull = new(float64(max(*freeBytes, 0)) / s.Growth)
+
+	if series.MemoryUsedBytes != nil {
+		s.addMemory(*series.MemoryUsedBytes, endUS)
+		if s.Memories > 1 {
+			series.MemoryGrowthBytesPerSecond = new(s.Growth)
+		}
+		if freeBytes != nil && s.Rises >= steadyRises && s.Growth >= minGrowth {
+			series.SecondsUntilFull = new(float64(max(*freeBytes, 0)) / s.Growth)
+		}
 	}
 }
 
@@ -60,10 +65,12 @@ func (s *State) addLoad(mean float64, endUS int64) {
 	miss := mean - s.Level
 	change := weight(loadAlpha, s.Loads) * miss
 	s.Level += change
+
+	// The error and the slope compare two windows, so they have one value fewer than the level.
 	if s.Loads > 1 {
 		w := weight(loadAlpha, s.Loads-1)
 		s.Error += w * (math.Abs(miss) - s.Error)
-		s.Slope += w * (change/span(s.LoadUS, endUS).Hours() - s.Slope)
+		s.Slope += w * (change/elapsed(s.LoadUS, endUS).Hours() - s.Slope)
 	}
 	s.LoadUS = endUS
 }
@@ -71,7 +78,8 @@ func (s *State) addLoad(mean float64, endUS int64) {
 func (s *State) addMemory(bytes, endUS int64) {
 	s.Memories++
 	if s.Memories > 1 {
-		rate := float64(bytes-s.Memory) / span(s.MemoryUS, endUS).Seconds()
+		// A fall is real only if its rate is over half that of the growth, so a small dip does not hide a leak.
+		rate := float64(bytes-s.Memory) / elapsed(s.MemoryUS, endUS).Seconds()
 		if rate > 0 {
 			s.Rises++
 		} else if rate < -max(s.Growth, 0)/2 {
@@ -79,12 +87,15 @@ func (s *State) addMemory(bytes, endUS int64) {
 		}
 		s.Growth += weight(memoryAlpha, s.Memories-1) * (rate - s.Growth)
 	}
-	s.Memory, s.MemoryUS = bytes, endUS
+
+	s.Memory = bytes
+	s.MemoryUS = endUS
 }
 
-// weight makes the first values a plain average, so that the very first does not linger.
+// weight is that of the nth value. The first few get a plain average, so that the very first does not dominate.
 func weight(alpha float64, n int) float64 { return max(alpha, 1/float64(n)) }
 
-func span(fromUS, toUS int64) time.Duration {
+// elapsed is at least a microsecond, so that it can be divided by.
+func elapsed(fromUS, toUS int64) time.Duration {
 	return time.Duration(max(toUS-fromUS, 1)) * time.Microsecond
 }

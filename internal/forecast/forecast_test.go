@@ -9,7 +9,8 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// play advances one series by a minute for each value, as a mean and as bytes, and returns the last window.
+// play advances one series by a minute for each value, and returns the last window.
+// A value is the mean in percent, and also the memory in units of 600 bytes. The GPU has 6,000 bytes free.
 func play(values ...float64) (last events.TrendSeries) {
 	var s State
 	for i, v := range values {
@@ -39,6 +40,7 @@ func TestARampGivesItsSlopeAndTheTimeLeft(t *testing.T) {
 	for i := range 100 {
 		ramp = append(ramp, float64(i))
 	}
+
 	s := play(ramp...)
 	assert.InDelta(t, 60, *s.SlopePercentPerHour, 0.1)
 	assert.InDelta(t, 10, *s.MemoryGrowthBytesPerSecond, 1e-9)
@@ -53,7 +55,8 @@ func TestOnlySteadyGrowthHasATimeLeft(t *testing.T) {
 }
 
 func TestUnknownStaysNull(t *testing.T) {
-	s, series := State{Loads: 5, Level: 30}, events.TrendSeries{}
+	s := State{Loads: 5, Level: 30}
+	var series events.TrendSeries
 	s.Advance(&series, 1, nil)
 	assert.Equal(t, events.TrendSeries{}, series)
 }
