@@ -57,7 +57,12 @@ func (r Record) Plan() Plan {
 		ConsumerAdditionalPeakBytes: r.ConsumerAdditionalPeakBytes,
 	}
 	for _, o := range r.ProducerOccurrences {
-		plan.Producers = append(plan.Producers, Producer{o.OccurrenceID, o.ExecutionScopeFingerprint, o.IsolatedPeakBytes, o.RetainedOutputBytes})
+		plan.Producers = append(plan.Producers, Producer{
+			ID:                  o.OccurrenceID,
+			Scope:               o.ExecutionScopeFingerprint,
+			IsolatedPeakBytes:   o.IsolatedPeakBytes,
+			RetainedOutputBytes: o.RetainedOutputBytes,
+		})
 	}
 	return plan
 }
@@ -72,33 +77,46 @@ func Verify(r Record) (Projection, error) {
 	if err := r.compare(p.content); err != nil {
 		return Projection{}, err
 	}
-	switch set := countTrue(r.AttemptID != nil, r.DeviceOrdinal != nil, r.GrantID != nil, r.GrantBytes != nil); set {
+
+	bindingKeys := countTrue(r.AttemptID != nil, r.DeviceOrdinal != nil, r.GrantID != nil, r.GrantBytes != nil)
+	switch bindingKeys {
 	case 0:
 		return p, nil
 	case 4:
-		return p.Bind(Binding{*r.AttemptID, *r.DeviceOrdinal, *r.GrantID, *r.GrantBytes})
+		return p.Bind(Binding{
+			AttemptID:     *r.AttemptID,
+			DeviceOrdinal: *r.DeviceOrdinal,
+			GrantID:       *r.GrantID,
+			GrantBytes:    *r.GrantBytes,
+		})
 	default:
-		return Projection{}, fmt.Errorf("only %d of attempt_id, device_ordinal, grant_id and grant_bytes are set: give all four or none", set)
+		return Projection{}, fmt.Errorf(
+			"only %d of attempt_id, device_ordinal, grant_id and grant_bytes are set: give all four or none", bindingKeys)
 	}
 }
 
+// compare names each derived key in which r differs from the record that its inputs give.
 func (r Record) compare(want Record) error {
 	var errs []error
-	size := func(key string, got, want int64) {
+	compareSize := func(key string, got, want int64) {
 		if got != want {
 			errs = append(errs, fmt.Errorf("%s is %d, but the inputs give %d", key, got, want))
 		}
 	}
+
 	if r.Schema != Schema {
 		errs = append(errs, fmt.Errorf("schema is %q, not %q", r.Schema, Schema))
 	}
 	for i, o := range r.ProducerOccurrences {
-		size(fmt.Sprintf("%sstage_peak_bytes (%s)", prefix(i), o.OccurrenceID), o.StagePeakBytes, want.ProducerOccurrences[i].StagePeakBytes)
+		key := fmt.Sprintf("%sstage_peak_bytes (%s)", keyPrefix(i), o.OccurrenceID)
+		compareSize(key, o.StagePeakBytes, want.ProducerOccurrences[i].StagePeakBytes)
 	}
-	size("consumer_stage_peak_bytes", r.ConsumerStagePeakBytes, want.ConsumerStagePeakBytes)
-	size("complete_peak_bytes", r.CompletePeakBytes, want.CompletePeakBytes)
+	compareSize("consumer_stage_peak_bytes", r.ConsumerStagePeakBytes, want.ConsumerStagePeakBytes)
+	compareSize("complete_peak_bytes", r.CompletePeakBytes, want.CompletePeakBytes)
+
 	if r.Fingerprint != want.Fingerprint {
-		errs = append(errs, fmt.Errorf("fingerprint is %q, but the content gives %q: an id, a scope, a size, the order or the fingerprint itself has changed",
+		errs = append(errs, fmt.Errorf("fingerprint is %q, but the content gives %q: "+
+			"an id, a scope, a size, the order or the fingerprint itself has changed",
 			r.Fingerprint, want.Fingerprint))
 	}
 	return errors.Join(errs...)
@@ -108,6 +126,7 @@ func (r Record) compare(want Record) error {
 func (r Record) fingerprint() string {
 	const end = "\xff"
 	h := fnv.New64a()
+
 	fmt.Fprintf(h, "%s"+end+"%d"+end+"%d"+end, r.Schema, r.AttemptWideFixedBytes, len(r.ProducerOccurrences))
 	for _, o := range r.ProducerOccurrences {
 		fmt.Fprintf(h, "%s"+end+"%s"+end+"%d"+end+"%d"+end+"%d"+end,
@@ -115,12 +134,13 @@ func (r Record) fingerprint() string {
 	}
 	fmt.Fprintf(h, "%s"+end+"%d"+end+"%d"+end+"%d"+end,
 		r.ConsumerScopeFingerprint, r.ConsumerAdditionalPeakBytes, r.ConsumerStagePeakBytes, r.CompletePeakBytes)
+
 	return fmt.Sprintf("composed-schedule-fnv1a64:%016x", h.Sum64())
 }
 
 func countTrue(flags ...bool) (n int) {
-	for _, f := range flags {
-		if f {
+	for _, flag := range flags {
+		if flag {
 			n++
 		}
 	}

@@ -17,9 +17,11 @@ func Reorder(plan Plan) Plan {
 	slices.SortStableFunc(sorted.Producers, func(a, b Producer) int {
 		return cmp.Compare(b.IsolatedPeakBytes-b.RetainedOutputBytes, a.IsolatedPeakBytes-a.RetainedOutputBytes)
 	})
+
 	best, bestErr := Compose(sorted)
 	given, givenErr := Compose(plan)
-	if bestErr != nil || givenErr == nil && given.PeakBytes() <= best.PeakBytes() {
+	givenIsAsGood := givenErr == nil && given.PeakBytes() <= best.PeakBytes()
+	if bestErr != nil || givenIsAsGood {
 		copy(sorted.Producers, plan.Producers)
 	}
 	return sorted

@@ -35,10 +35,10 @@ var ErrOverflow = errors.New("overflow: the stage needs more than 92233720368547
 
 // Plan is what a job knows about its own stages. Sizes are in bytes.
 type Plan struct {
-	FixedBytes                  int64 // held from the first stage to the last
-	Producers                   []Producer
-	ConsumerScope               string
-	ConsumerAdditionalPeakBytes int64
+	FixedBytes                  int64      // held from the first stage to the last
+	Producers                   []Producer // in the order that they run
+	ConsumerScope               string     // names the code and inputs that the consumer's size holds for
+	ConsumerAdditionalPeakBytes int64      // the consumer's own peak
 }
 
 // Producer is one stage that runs before the consumer.
@@ -51,10 +51,10 @@ type Producer struct {
 
 // Binding ties a projection to the grant that it runs under.
 type Binding struct {
-	AttemptID     string
-	DeviceOrdinal int64 // the granted GPU's index on its node
-	GrantID       string
-	GrantBytes    int64
+	AttemptID     string // names the job that runs it
+	DeviceOrdinal int64  // the granted GPU's index on its node
+	GrantID       string // names the grant
+	GrantBytes    int64  // the size of that grant
 }
 
 // Projection is a composed plan. It is immutable, and so safe to copy and to share.
@@ -68,6 +68,7 @@ func Compose(plan Plan) (Projection, error) {
 	if err := plan.check(); err != nil {
 		return Projection{}, err
 	}
+
 	r := Record{
 		Schema:                      Schema,
 		AttemptWideFixedBytes:       plan.FixedBytes,
@@ -75,21 +76,32 @@ func Compose(plan Plan) (Projection, error) {
 		ConsumerScopeFingerprint:    plan.ConsumerScope,
 		ConsumerAdditionalPeakBytes: plan.ConsumerAdditionalPeakBytes,
 	}
+
+	// held is the fixed bytes and the outputs of the producers that have run.
 	held := plan.FixedBytes
 	for i, p := range plan.Producers {
 		if max(p.IsolatedPeakBytes, p.RetainedOutputBytes) > math.MaxInt64-held {
 			return Projection{}, fmt.Errorf("occurrence %q: %w", p.ID, ErrOverflow)
 		}
+
 		stage := held + p.IsolatedPeakBytes
-		r.ProducerOccurrences[i] = Occurrence{p.ID, p.Scope, p.IsolatedPeakBytes, p.RetainedOutputBytes, stage}
+		r.ProducerOccurrences[i] = Occurrence{
+			OccurrenceID:              p.ID,
+			ExecutionScopeFingerprint: p.Scope,
+			IsolatedPeakBytes:         p.IsolatedPeakBytes,
+			RetainedOutputBytes:       p.RetainedOutputBytes,
+			StagePeakBytes:            stage,
+		}
 		r.CompletePeakBytes = max(r.CompletePeakBytes, stage)
 		held += p.RetainedOutputBytes
 	}
+
 	if plan.ConsumerAdditionalPeakBytes > math.MaxInt64-held {
 		return Projection{}, fmt.Errorf("consumer: %w", ErrOverflow)
 	}
 	r.ConsumerStagePeakBytes = held + plan.ConsumerAdditionalPeakBytes
 	r.CompletePeakBytes = max(r.CompletePeakBytes, r.ConsumerStagePeakBytes)
+
 	r.Fingerprint = r.fingerprint()
 	return Projection{content: r}, nil
 }
@@ -97,7 +109,8 @@ func Compose(plan Plan) (Projection, error) {
 // PeakBytes is the largest stage: the memory to ask for.
 func (p Projection) PeakBytes() int64 { return p.content.CompletePeakBytes }
 
-// Fingerprint identifies the content, whatever it is bound to. It detects change and proves no authority.
+// Fingerprint identifies the content, whatever it is bound to. It detects a change.
+// Anyone can compute one, so it does not show who composed the plan.
 func (p Projection) Fingerprint() string { return p.content.Fingerprint }
 
 // Record returns the projection as it is stored and sent. Changing the record leaves p as it was.
@@ -106,7 +119,10 @@ func (p Projection) Record() Record {
 	r.ProducerOccurrences = slices.Clone(r.ProducerOccurrences)
 	if p.binding != nil {
 		b := *p.binding
-		r.AttemptID, r.DeviceOrdinal, r.GrantID, r.GrantBytes = &b.AttemptID, &b.DeviceOrdinal, &b.GrantID, &b.GrantBytes
+		r.AttemptID = &b.AttemptID
+		r.DeviceOrdinal = &b.DeviceOrdinal
+		r.GrantID = &b.GrantID
+		r.GrantBytes = &b.GrantBytes
 	}
 	return r
 }
@@ -115,7 +131,8 @@ func (p Projection) Record() Record {
 // peak, and any other device or grant once p is bound.
 func (p Projection) Bind(b Binding) (Projection, error) {
 	if old := p.binding; old != nil && *old != b {
-		return Projection{}, fmt.Errorf("already bound to grant %q of %d bytes on device %d: compose the plan again for another grant",
+		return Projection{}, fmt.Errorf(
+			"already bound to grant %q of %d bytes on device %d: compose the plan again for another grant",
 			old.GrantID, old.GrantBytes, old.DeviceOrdinal)
 	}
 	if err := b.check(p.PeakBytes()); err != nil {
@@ -138,16 +155,20 @@ func (plan Plan) check() error {
 	if n := len(plan.Producers); n > maxProducers {
 		return fmt.Errorf("producer_occurrences has %d entries, and the limit is %d: merge small stages", n, maxProducers)
 	}
+
 	errs := []error{
 		checkSize("attempt_wide_fixed_bytes", plan.FixedBytes),
 		checkText("consumer_scope_fingerprint", plan.ConsumerScope),
 		checkSize("consumer_additional_peak_bytes", plan.ConsumerAdditionalPeakBytes),
 	}
+
 	seen := make(map[string]int, len(plan.Producers))
 	for i, p := range plan.Producers {
 		errs = append(errs, p.check(i))
 		if first, repeated := seen[p.ID]; repeated {
-			errs = append(errs, fmt.Errorf("%soccurrence_id %q repeats producer_occurrences[%d]: give each occurrence its own id", prefix(i), p.ID, first))
+			errs = append(errs, fmt.Errorf(
+				"%soccurrence_id %q repeats producer_occurrences[%d]: give each occurrence its own id",
+				keyPrefix(i), p.ID, first))
 		}
 		seen[p.ID] = i
 	}
@@ -155,19 +176,20 @@ func (plan Plan) check() error {
 }
 
 func (p Producer) check(i int) error {
-	at := prefix(i)
+	prefix := keyPrefix(i)
 	if p.ID == "" {
-		return fmt.Errorf("%soccurrence_id is empty: name the stage", at)
+		return fmt.Errorf("%soccurrence_id is empty: name the stage", prefix)
 	}
 	return errors.Join(
-		checkText(at+"occurrence_id", p.ID),
-		checkText(at+"execution_scope_fingerprint", p.Scope),
-		checkSize(at+"isolated_peak_bytes", p.IsolatedPeakBytes),
-		checkSize(at+"retained_output_bytes", p.RetainedOutputBytes),
+		checkText(prefix+"occurrence_id", p.ID),
+		checkText(prefix+"execution_scope_fingerprint", p.Scope),
+		checkSize(prefix+"isolated_peak_bytes", p.IsolatedPeakBytes),
+		checkSize(prefix+"retained_output_bytes", p.RetainedOutputBytes),
 	)
 }
 
-func prefix(i int) string { return fmt.Sprintf("producer_occurrences[%d].", i) }
+// keyPrefix begins the keys of producer i in an error.
+func keyPrefix(i int) string { return fmt.Sprintf("producer_occurrences[%d].", i) }
 
 func checkSize(key string, n int64) error {
 	if n < 0 {

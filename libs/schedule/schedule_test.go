@@ -21,7 +21,8 @@ func example() schedule.Plan {
 			{ID: "scan#0", Scope: "scope-a", IsolatedPeakBytes: 600, RetainedOutputBytes: 200},
 			{ID: "embed#0", Scope: "scope-b", IsolatedPeakBytes: 900, RetainedOutputBytes: 300},
 		},
-		ConsumerScope: "scope-join", ConsumerAdditionalPeakBytes: 250,
+		ConsumerScope:               "scope-join",
+		ConsumerAdditionalPeakBytes: 250,
 	}
 }
 
@@ -80,16 +81,16 @@ func TestVerifyNamesAnyChange(t *testing.T) {
 }
 
 func TestBindingGrantsNothingAndNeverMoves(t *testing.T) {
-	free := compose(t, example())
+	unbound := compose(t, example())
 	b := schedule.Binding{AttemptID: "a", DeviceOrdinal: 1, GrantID: "g", GrantBytes: 1199}
-	_, err := free.Bind(b)
+	_, err := unbound.Bind(b)
 	require.ErrorContains(t, err, "below complete_peak_bytes")
 
 	b.GrantBytes++
-	bound, err := free.Bind(b)
+	bound, err := unbound.Bind(b)
 	require.NoError(t, err)
-	assert.Nil(t, free.Record().GrantID)
-	assert.Equal(t, free.Fingerprint(), bound.Fingerprint())
+	assert.Nil(t, unbound.Record().GrantID)
+	assert.Equal(t, unbound.Fingerprint(), bound.Fingerprint())
 
 	bound, err = schedule.Verify(bound.Record())
 	require.NoError(t, err)
@@ -102,9 +103,12 @@ func TestProjectionSharesNoMemory(t *testing.T) {
 	plan := example()
 	p, err := compose(t, plan).Bind(schedule.Binding{GrantID: "g", GrantBytes: 1200})
 	require.NoError(t, err)
+
 	plan.Producers[0].ID = "changed"
 	r := p.Record()
-	r.ProducerOccurrences[0].OccurrenceID, *r.GrantBytes = "changed", 1<<40
+	r.ProducerOccurrences[0].OccurrenceID = "changed"
+	*r.GrantBytes = 1 << 40
+
 	assert.Equal(t, "scan#0", p.Record().ProducerOccurrences[0].OccurrenceID)
 	assert.EqualValues(t, 1200, *p.Record().GrantBytes)
 }
@@ -112,12 +116,18 @@ func TestProjectionSharesNoMemory(t *testing.T) {
 func TestReorderMatchesBruteForce(t *testing.T) {
 	size := rapid.Int64Range(0, 50)
 	rapid.Check(t, func(t *rapid.T) {
-		plan := schedule.Plan{FixedBytes: size.Draw(t, "fixed"), ConsumerAdditionalPeakBytes: size.Draw(t, "consumer")}
+		plan := schedule.Plan{
+			FixedBytes:                  size.Draw(t, "fixed"),
+			ConsumerAdditionalPeakBytes: size.Draw(t, "consumer"),
+		}
 		for i := range rapid.IntRange(0, 6).Draw(t, "producers") {
 			plan.Producers = append(plan.Producers, schedule.Producer{
-				ID: fmt.Sprint(i), IsolatedPeakBytes: 4 * size.Draw(t, "peak"), RetainedOutputBytes: size.Draw(t, "kept"),
+				ID:                  fmt.Sprint(i),
+				IsolatedPeakBytes:   4 * size.Draw(t, "peak"),
+				RetainedOutputBytes: size.Draw(t, "kept"),
 			})
 		}
+
 		best := schedule.Reorder(plan)
 		require.ElementsMatch(t, plan.Producers, best.Producers)
 		require.Equal(t, leastPeak(t, plan, 0), compose(t, best).PeakBytes())
@@ -131,6 +141,7 @@ func leastPeak(t *rapid.T, plan schedule.Plan, from int) int64 {
 	if from == len(p) {
 		return compose(t, plan).PeakBytes()
 	}
+
 	least := int64(math.MaxInt64)
 	for i := from; i < len(p); i++ {
 		p[from], p[i] = p[i], p[from]
