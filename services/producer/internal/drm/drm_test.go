@@ -137,3 +137,18 @@ func TestAReadThatHangsStallsItsCardAlone(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, cards[0].Silence)
 }
+
+func TestImpossibleReadingsAreUnknown(t *testing.T) {
+	m := newMachine(t, "0x1002")
+	m.card("device/mem_info_vram_used", "9223372036854775807")
+	m.card("device/mem_info_vram_total", "9223372036854775807")
+	m.card("gt_act_freq_mhz", "4294967295")
+	m.card("device/hwmon/hwmon1/freq2_input", "4294967295000000")
+	m.card("device/hwmon/hwmon1/energy1_input", "1")
+	m.read()
+
+	m.card("device/hwmon/hwmon1/energy1_input", "900000000000")
+	c := m.read()
+	assert.Equal(t, make([]*int64, 5), []*int64{c.MemoryUsed, c.MemoryTotal, c.MemoryFree, c.SMClock, c.MemoryClock})
+	assert.Nil(t, c.Watts)
+}

@@ -22,9 +22,9 @@ func readSample(dir string, id card.Identity, now time.Time) sample {
 	c := card.Card{Identity: id,
 		Utilization: scaled(number(device, "gpu_busy_percent"), 1, 100),
 		MemoryCopy:  scaled(number(device, "mem_busy_percent"), 1, 100),
-		MemoryUsed:  number(device, "mem_info_vram_used"),
-		MemoryTotal: number(device, "mem_info_vram_total"),
-		SMClock:     number(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"),
+		MemoryUsed:  atMost(number(device, "mem_info_vram_used"), 1<<50),
+		MemoryTotal: atMost(number(device, "mem_info_vram_total"), 1<<50),
+		SMClock:     atMost(number(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"), 100_000),
 	}
 	if c.MemoryUsed != nil && c.MemoryTotal != nil && *c.MemoryUsed <= *c.MemoryTotal {
 		c.MemoryFree = new(*c.MemoryTotal - *c.MemoryUsed)
@@ -46,10 +46,10 @@ func readSensors(hwmon string, c *card.Card) {
 	// Some xe boards leave the card's counter at 0, and count for the package only.
 	c.Joules = scaled(positive(hwmon, "energy1_input", "energy2_input"), 1e6, 1<<50)
 	if hertz := number(hwmon, "freq1_input"); hertz != nil {
-		c.SMClock = new(*hertz / 1e6)
+		c.SMClock = atMost(new(*hertz/1e6), 100_000)
 	}
 	if hertz := number(hwmon, "freq2_input"); hertz != nil {
-		c.MemoryClock = new(*hertz / 1e6)
+		c.MemoryClock = atMost(new(*hertz/1e6), 100_000)
 	}
 }
 
@@ -60,6 +60,13 @@ func positive(dir string, names ...string) *int64 {
 		}
 	}
 	return nil
+}
+
+func atMost[T int64 | float64](value *T, limit T) *T {
+	if value == nil || *value > limit {
+		return nil
+	}
+	return value
 }
 
 func scaled(n *int64, divisor, limit float64) *float64 {
@@ -76,7 +83,7 @@ func (s sample) since(before sample) card.Card {
 		return c
 	}
 	if c.Watts == nil && c.Joules != nil && before.card.Joules != nil && *c.Joules > *before.card.Joules {
-		c.Watts = new((*c.Joules - *before.card.Joules) / seconds)
+		c.Watts = atMost(new((*c.Joules-*before.card.Joules)/seconds), 10_000)
 	}
 	if c.Utilization == nil && s.idleMS != nil && before.idleMS != nil && *s.idleMS > *before.idleMS {
 		c.Utilization = new(max(0, 100-float64(*s.idleMS-*before.idleMS)/seconds/10))
