@@ -16,6 +16,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -88,10 +89,11 @@ type generator struct {
 	comments     map[string]string
 	objects      map[string]*jsonschema.Schema // by the name of the Go type
 	descriptions map[string]string             // likewise
+	readings     []*readings.Reading
 }
 
 func newGenerator(t *testing.T) generator {
-	return generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}, descriptions: map[string]string{}}
+	return generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}, descriptions: map[string]string{}, readings: readings.All()}
 }
 
 // schema allows keys and names that it does not list, since later versions add them.
@@ -101,6 +103,8 @@ func (g generator) schema(t reflect.Type) *jsonschema.Schema {
 		return quantity("bytes", "kilobytes", "megabytes", "gigabytes", "terabytes", "kibibytes", "mebibytes", "gibibytes", "tebibytes")
 	case reflect.TypeFor[events.Percent]():
 		return quantity("percentage", "fraction")
+	case reflect.TypeFor[events.Readings]():
+		return g.furtherReadings()
 	}
 	switch t.Kind() {
 	case reflect.Pointer:
@@ -139,6 +143,9 @@ func (g generator) object(t reflect.Type) *jsonschema.Schema {
 		key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		property := g.schema(field.Type)
 		property.Description = describe(g.comments[t.String()+"."+field.Name], field.Name)
+		if row := readings.Find(key); row != nil && t == reflect.TypeFor[events.Device]() {
+			property.Description = row.Description
+		}
 		if values := g.comments[strings.TrimPrefix(field.Type.String(), "*")+" values"]; values != "" {
 			property.Description += " Values: " + values[2:] + "."
 		}
@@ -188,7 +195,7 @@ func (g generator) reference() string {
 			fmt.Fprintf(&page, "| %s | %s | %s |\n", shown, name, strings.ReplaceAll(property.Description, "<", `\<`))
 		}
 	}
-	return page.String()
+	return page.String() + g.readingsReference()
 }
 
 func typeName(s *jsonschema.Schema) (name, object string) {

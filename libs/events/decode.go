@@ -56,6 +56,7 @@ func fromAnyMsgpack(body []byte) (Event, error) {
 	if err := dec.Decode(e); err != nil {
 		return nil, fmt.Errorf("decode %s event: %w", t, err)
 	}
+	dropImpossibleReadings(e)
 	return e, nil
 }
 
@@ -76,6 +77,7 @@ func fromJSON(body []byte) (Event, error) {
 	if err := json.Unmarshal(body, e); err != nil {
 		return nil, fmt.Errorf("decode %s event: %w", head.Type, err)
 	}
+	dropImpossibleReadings(e)
 	return e, nil
 }
 

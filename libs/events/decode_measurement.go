@@ -1,5 +1,14 @@
 package events
 
+import "github.com/gpuyard/gpuyard/internal/readings"
+
+// The fields of a Device that hold readings come in two runs: NeMo Relay's two quantities, and later the rest.
+var (
+	readingFields  = readings.FieldsOf[Device]()
+	quantityFields = readingFields[:2]
+	numberFields   = readingFields[2:]
+)
+
 // quickMeasurement decodes a measurement as Marshal writes it, with no reflection: known keys in the
 // order of the fields, and quantities in bytes and percent. It gives up on any other body, valid or
 // not, and leaves that to the general decoder. Where it succeeds, the two agree.
@@ -48,28 +57,67 @@ func (r *quickReader) device(d, neighbour *Device) {
 	d.Vendor = Vendor(o.text("vendor", string(neighbour.Vendor)))
 	d.DeviceIdentifier = o.text("device_identifier", "")
 	d.DeviceIndex = o.optionalInt("device_index")
-	d.MemoryUsed = o.bytes("memory_used")
-	d.ComputeUtilization = o.percent("compute_utilization")
+	o.readingFields(d, quantityFields)
 	d.GPUID = o.text("gpu_id", "")
 	d.ParentGPUID = o.optionalText("parent_gpu_id", neighbour.ParentGPUID)
 	d.Name = o.optionalText("name", neighbour.Name)
 	d.PCIAddress = o.optionalText("pci_address", nil)
 	d.IntervalMS = o.optionalInt("interval_ms")
 	d.Health = (*Health)(o.optionalText("health", (*string)(neighbour.Health)))
-	d.MemoryTotalBytes = o.optionalInt("memory_total_bytes")
-	d.MemoryCopyPercent = o.optionalFloat("memory_copy_percent")
-	d.SMActivePercent = o.optionalFloat("sm_active_percent")
-	d.TensorActivePercent = o.optionalFloat("tensor_active_percent")
-	d.PowerWatts = o.optionalFloat("power_watts")
-	d.EnergyJoules = o.optionalFloat("energy_joules")
-	d.TemperatureCelsius = o.optionalFloat("temperature_celsius")
-	d.SMClockMHz = o.optionalInt("sm_clock_mhz")
-	d.MemoryClockMHz = o.optionalInt("memory_clock_mhz")
+	o.readingFields(d, numberFields)
 	d.Allocations = list[Allocation](&o, "allocations")
 	for i := range d.Allocations {
 		r.allocation(&d.Allocations[i])
 	}
+	if o.has("readings") {
+		d.Readings = r.readings()
+	}
 	o.end()
+}
+
+// readingFields reads a run of the readings that have fields of their own.
+func (o *quickObject) readingFields(d *Device, fields []readings.Field[Device]) {
+	for _, field := range fields {
+		switch field.Form {
+		case readings.FloatField:
+			*field.Float(d) = o.optionalFloat(field.Key)
+		case readings.IntegerField:
+			*field.Integer(d) = o.optionalInt(field.Key)
+		case readings.BytesField:
+			*field.Integer(d) = (*int64)(o.bytes(field.Key))
+		case readings.PercentField:
+			*field.Float(d) = (*float64)(o.percent(field.Key))
+		}
+	}
+}
+
+// readings reads the map of further readings. Known keys share the table's strings, and cost no allocation.
+func (r *quickReader) readings() Readings {
+	const minEntryBytes = 2
+	count := r.object().left
+	if count*minEntryBytes > len(r.rest) {
+		r.fail()
+		return nil
+	}
+
+	values := make(Readings, count)
+	for range count {
+		key := r.textBytes()
+		var value *float64
+		if !r.skip("\xc0") {
+			value = keep(&r.floats, r.float(), r.blockSize(35))
+		}
+
+		switch row := readings.Find(string(key)); {
+		case row == nil:
+			values[string(key)] = value
+		case value == nil || row.Allows(*value):
+			values[row.Key] = value
+		default:
+			values[row.Key] = nil
+		}
+	}
+	return values
 }
 
 func (r *quickReader) allocation(a *Allocation) {

@@ -31,7 +31,12 @@ func fill(v reflect.Value, pick func(n int) int) {
 		}
 	case reflect.Map:
 		if pick(2) > 0 {
-			v.Set(reflect.ValueOf(map[string]string{"team": "vision", "": ""}))
+			v.Set(reflect.MakeMap(v.Type()))
+			for _, key := range []string{"team", "", declaredByTest.Key} {
+				element := reflect.New(v.Type().Elem()).Elem()
+				fill(element, pick)
+				v.SetMapIndex(reflect.ValueOf(key), element)
+			}
 		}
 	case reflect.String:
 		v.SetString([]string{"", "ok", "é\x00\xff", fmt.Sprintf("%300d", 1), "node-1/GPU-0f0e5a1c-58a1-4c3e-9d0a-0123456789ab"}[pick(5)])

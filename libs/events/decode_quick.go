@@ -67,6 +67,14 @@ func (r *quickReader) length(short, long byte) int {
 
 // text reads a string, and returns likely in place of a copy if they are equal.
 func (r *quickReader) text(likely string) string {
+	if text := r.textBytes(); string(text) != likely {
+		return string(text)
+	}
+	return likely
+}
+
+// textBytes reads a string, and returns it as a part of the body.
+func (r *quickReader) textBytes() []byte {
 	var n int
 	switch code := r.take(1)[0]; {
 	case code&0xe0 == 0xa0:
@@ -78,10 +86,7 @@ func (r *quickReader) text(likely string) string {
 	default:
 		r.fail()
 	}
-	if text := r.take(n); string(text) != likely {
-		return string(text)
-	}
-	return likely
+	return r.take(n)
 }
 
 // natural reads a whole number from 0 up.

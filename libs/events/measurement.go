@@ -86,6 +86,8 @@ type Device struct {
 	MemoryClockMHz *int64 `json:"memory_clock_mhz,omitempty"`
 	// Allocations are the owners that were given this device. It is null if that is unknown, and empty if there are none.
 	Allocations []Allocation `json:"allocations"`
+	// Readings are the device's further readings, by their keys.
+	Readings Readings `json:"readings,omitempty"`
 }
 
 // Allocation says that a scheduler gave a device to an owner, whether or not it runs anything there.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/drm"
 	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
@@ -112,8 +113,12 @@ func checkCard(c card.Card) Finding {
 		name  string
 		known bool
 	}{
-		{"utilisation", c.Utilization != nil}, {"memory", c.MemoryUsed != nil}, {"power", c.Watts != nil}, {"temperature", c.Celsius != nil},
-		{"SM and tensor activity", c.SMActive != nil}, {"processes", !c.Unlisted},
+		{"utilisation", c.Readings.Get(readings.Utilization) != nil},
+		{"memory", c.Readings.Get(readings.MemoryUsed) != nil},
+		{"power", c.Readings.Get(readings.Power) != nil},
+		{"temperature", c.Readings.Get(readings.Temperature) != nil},
+		{"SM and tensor activity", c.Readings.Get(readings.SMActive) != nil},
+		{"processes", !c.Unlisted},
 	} {
 		if !reading.known {
 			missing = append(missing, reading.name)

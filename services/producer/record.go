@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
@@ -60,16 +61,35 @@ func device(node string, interval time.Duration, s health.Status) events.Device 
 	id := proc.Text(s.Identifier())
 	d := events.Device{
 		Vendor: events.Vendor(s.Vendor), DeviceIdentifier: id, DeviceIndex: new(int64(s.Index)),
-		MemoryUsed: (*events.Bytes)(s.MemoryUsed), ComputeUtilization: (*events.Percent)(s.Utilization),
 		GPUID: node + "/" + id, Name: known(proc.Text(s.Name)), PCIAddress: known(s.PCI),
-		IntervalMS: new(interval.Round(time.Millisecond).Milliseconds()), Health: new(s.Health), MemoryTotalBytes: s.MemoryTotal,
-		MemoryCopyPercent: s.MemoryCopy, SMActivePercent: s.SMActive, TensorActivePercent: s.TensorActive,
-		PowerWatts: s.Watts, EnergyJoules: s.Joules, TemperatureCelsius: s.Celsius, SMClockMHz: s.SMClock, MemoryClockMHz: s.MemoryClock,
+		IntervalMS: new(interval.Round(time.Millisecond).Milliseconds()), Health: new(s.Health),
 	}
+	putReadings(&d, s.Readings)
 	if s.Parent != "" {
 		d.ParentGPUID = new(node + "/" + proc.Text(s.Parent))
 	}
 	return d
+}
+
+var readingFields = readings.FieldsOf[events.Device]()
+
+// putReadings gives each known reading the place in the record that the table of readings names.
+func putReadings(d *events.Device, values readings.Values) {
+	for _, field := range readingFields {
+		if value := values.Get(field.Reading); value != nil {
+			field.Set(d, *value)
+		}
+	}
+
+	for key, value := range values {
+		if row := readings.Find(key); row == nil || row.Form != readings.InMap {
+			continue
+		}
+		if d.Readings == nil {
+			d.Readings = events.Readings{}
+		}
+		d.Readings[key] = new(value)
+	}
 }
 
 func process(d *events.Device, use card.Process, p *owner.Process) events.Process {

@@ -4,6 +4,8 @@ package card
 import (
 	"fmt"
 	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/readings"
 )
 
 // The vendors that a source can read.
@@ -43,12 +45,10 @@ type Card struct {
 	Silence Silence `json:",omitempty"`
 	Why     string  `json:",omitempty"` // the cause of the silence
 
-	Utilization, MemoryCopy, SMActive, TensorActive *float64 `json:",omitempty"` // percent
-	Watts, LimitWatts, Joules, Celsius              *float64 `json:",omitempty"`
-	MemoryUsed, MemoryFree, MemoryTotal             *int64   `json:",omitempty"` // bytes
-	SMClock, MemoryClock                            *int64   `json:",omitempty"` // MHz
-	ClockReasons, UncorrectedECC                    *int64   `json:",omitempty"`
-	RemapPending, RemapFailed                       *bool    `json:",omitempty"`
+	Readings readings.Values `json:",omitempty"`
+
+	ClockReasons, UncorrectedECC *int64 `json:",omitempty"`
+	RemapPending, RemapFailed    *bool  `json:",omitempty"`
 
 	Processes []Process `json:",omitempty"`
 	Unlisted  bool      `json:",omitempty"` // the driver would not list its processes

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
@@ -84,7 +85,7 @@ func TestIntelEngines(t *testing.T) {
 	m.read()
 	state(1)
 	c := m.expectProcesses(`[{"p":10,"m":8192,"u":25},{"p":11,"u":80}]`)
-	assert.Equal(t, new(80.0), c.Utilization, "the busiest engine")
+	assert.Equal(t, new(80.0), c.Readings.Get(readings.Utilization), "the busiest engine")
 }
 
 func TestIntelRatesNeedCountersThatMove(t *testing.T) {
@@ -97,10 +98,10 @@ func TestIntelRatesNeedCountersThatMove(t *testing.T) {
 	}
 	state("1000", "5000000")
 	c := state("2500", "65000000")
-	assert.Equal(t, []*float64{new(25.0), new(30.0), new(65.0)}, []*float64{c.Utilization, c.Watts, c.Joules})
+	assert.Equal(t, readings.Values{"compute_utilization": 25, "power_watts": 30, "energy_joules": 65}, c.Readings)
 	for _, still := range []card.Card{state("2500", "65000000"), state("5", "1")} {
-		assert.Nil(t, still.Utilization)
-		assert.Nil(t, still.Watts)
+		assert.Nil(t, still.Readings.Get(readings.Utilization))
+		assert.Nil(t, still.Readings.Get(readings.Power))
 	}
 }
 
@@ -123,7 +124,7 @@ func TestROCmJobsHaveMemoryAndNoUtilization(t *testing.T) {
 func TestAReadThatHangsStallsItsCardAlone(t *testing.T) {
 	m := newMachine(t, "0x1002")
 	m.card("device/gpu_busy_percent", "garbage")
-	assert.Nil(t, m.read().Utilization)
+	assert.Nil(t, m.read().Readings.Get(readings.Utilization))
 	m.write(m.Sysfs+"/class/drm/card1/device/vendor", "0x1002")
 	hung := make(chan sample, 1)
 	m.pending[m.Sysfs+"/class/drm/card0"] = hung
@@ -148,7 +149,5 @@ func TestImpossibleReadingsAreUnknown(t *testing.T) {
 	m.read()
 
 	m.card("device/hwmon/hwmon1/energy1_input", "900000000000")
-	c := m.read()
-	assert.Equal(t, make([]*int64, 5), []*int64{c.MemoryUsed, c.MemoryTotal, c.MemoryFree, c.SMClock, c.MemoryClock})
-	assert.Nil(t, c.Watts)
+	assert.Equal(t, readings.Values{"energy_joules": 900_000}, m.read().Readings)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
@@ -61,8 +62,8 @@ func (u *cardUse) apply(c *card.Card) {
 		c.Processes = append(c.Processes, card.Process{PID: pid, Memory: u.memory[pid], Utilization: u.loads[pid].busiest()})
 	}
 	// Intel's sleep counter stands still under full load, and then the engines' times are all there is.
-	if busy := u.load.busiest(); c.Utilization == nil && busy != nil && *busy > 0 {
-		c.Utilization = busy
+	if busy := u.load.busiest(); c.Readings.Get(readings.Utilization) == nil && busy != nil && *busy > 0 {
+		c.Readings.Set(readings.Utilization, busy)
 	}
 }
 

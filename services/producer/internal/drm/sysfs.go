@@ -1,11 +1,13 @@
 package drm
 
 import (
+	"maps"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
@@ -19,15 +21,14 @@ type sample struct {
 
 func readSample(dir string, id card.Identity, now time.Time) sample {
 	device := dir + "/device"
-	c := card.Card{Identity: id,
-		Utilization: scaled(number(device, "gpu_busy_percent"), 1, 100),
-		MemoryCopy:  scaled(number(device, "mem_busy_percent"), 1, 100),
-		MemoryUsed:  atMost(number(device, "mem_info_vram_used"), 1<<50),
-		MemoryTotal: atMost(number(device, "mem_info_vram_total"), 1<<50),
-		SMClock:     atMost(number(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"), 100_000),
-	}
-	if c.MemoryUsed != nil && c.MemoryTotal != nil && *c.MemoryUsed <= *c.MemoryTotal {
-		c.MemoryFree = new(*c.MemoryTotal - *c.MemoryUsed)
+	c := card.Card{Identity: id}
+	c.Readings.Set(readings.Utilization, scaled(number(device, "gpu_busy_percent"), 1))
+	c.Readings.Set(readings.MemoryCopy, scaled(number(device, "mem_busy_percent"), 1))
+	c.Readings.Set(readings.MemoryUsed, scaled(number(device, "mem_info_vram_used"), 1))
+	c.Readings.Set(readings.MemoryTotal, scaled(number(device, "mem_info_vram_total"), 1))
+	c.Readings.Set(readings.SMClock, scaled(number(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"), 1))
+	if used, total := c.Readings.Get(readings.MemoryUsed), c.Readings.Get(readings.MemoryTotal); used != nil && total != nil {
+		c.Readings.Set(readings.MemoryFree, new(*total-*used))
 	}
 	if count, err := strconv.ParseInt(pairs(text(device, "ras/umc_err_count"), ":")["ue"], 10, 64); err == nil {
 		c.UncorrectedECC = &count
@@ -40,16 +41,16 @@ func readSample(dir string, id card.Identity, now time.Time) sample {
 
 func readSensors(hwmon string, c *card.Card) {
 	// The first sensor is AMD's edge and i915's package; xe has no first, and its package is the second.
-	c.Celsius = scaled(number(hwmon, "temp1_input", "temp2_input"), 1e3, 200)
-	c.Watts = scaled(number(hwmon, "power1_average", "power1_input"), 1e6, 10_000)
-	c.LimitWatts = scaled(positive(hwmon, "power1_cap", "power1_max"), 1e6, 10_000)
+	c.Readings.Set(readings.Temperature, scaled(number(hwmon, "temp1_input", "temp2_input"), 1e3))
+	c.Readings.Set(readings.Power, scaled(number(hwmon, "power1_average", "power1_input"), 1e6))
+	c.Readings.Set(readings.PowerLimit, scaled(positive(hwmon, "power1_cap", "power1_max"), 1e6))
 	// Some xe boards leave the card's counter at 0, and count for the package only.
-	c.Joules = scaled(positive(hwmon, "energy1_input", "energy2_input"), 1e6, 1<<50)
+	c.Readings.Set(readings.Energy, scaled(positive(hwmon, "energy1_input", "energy2_input"), 1e6))
 	if hertz := number(hwmon, "freq1_input"); hertz != nil {
-		c.SMClock = atMost(new(*hertz/1e6), 100_000)
+		c.Readings.Set(readings.SMClock, new(float64(*hertz/1e6)))
 	}
 	if hertz := number(hwmon, "freq2_input"); hertz != nil {
-		c.MemoryClock = atMost(new(*hertz/1e6), 100_000)
+		c.Readings.Set(readings.MemoryClock, new(float64(*hertz/1e6)))
 	}
 }
 
@@ -62,15 +63,8 @@ func positive(dir string, names ...string) *int64 {
 	return nil
 }
 
-func atMost[T int64 | float64](value *T, limit T) *T {
-	if value == nil || *value > limit {
-		return nil
-	}
-	return value
-}
-
-func scaled(n *int64, divisor, limit float64) *float64 {
-	if n == nil || float64(*n)/divisor > limit {
+func scaled(n *int64, divisor float64) *float64 {
+	if n == nil {
 		return nil
 	}
 	return new(float64(*n) / divisor)
@@ -79,14 +73,16 @@ func scaled(n *int64, divisor, limit float64) *float64 {
 // since returns the card with the rates that follow from its counters. A counter that stands still gives none.
 func (s sample) since(before sample) card.Card {
 	c, seconds := s.card, s.at.Sub(before.at).Seconds()
+	c.Readings = maps.Clone(c.Readings)
 	if before.at.IsZero() || seconds <= 0 || c.PCI != before.card.PCI {
 		return c
 	}
-	if c.Watts == nil && c.Joules != nil && before.card.Joules != nil && *c.Joules > *before.card.Joules {
-		c.Watts = atMost(new((*c.Joules-*before.card.Joules)/seconds), 10_000)
+	joules, joulesBefore := c.Readings.Get(readings.Energy), before.card.Readings.Get(readings.Energy)
+	if c.Readings.Get(readings.Power) == nil && joules != nil && joulesBefore != nil && *joules > *joulesBefore {
+		c.Readings.Set(readings.Power, new((*joules-*joulesBefore)/seconds))
 	}
-	if c.Utilization == nil && s.idleMS != nil && before.idleMS != nil && *s.idleMS > *before.idleMS {
-		c.Utilization = new(max(0, 100-float64(*s.idleMS-*before.idleMS)/seconds/10))
+	if c.Readings.Get(readings.Utilization) == nil && s.idleMS != nil && before.idleMS != nil && *s.idleMS > *before.idleMS {
+		c.Readings.Set(readings.Utilization, new(max(0, 100-float64(*s.idleMS-*before.idleMS)/seconds/10)))
 	}
 	return c
 }

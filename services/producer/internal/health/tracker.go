@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
@@ -173,10 +174,11 @@ func (m *memory) observe(now time.Time, c *card.Card) (faults []Fault) {
 	}
 	was := m.state
 	faults = slices.Concat(m.memoryFaults(c), m.throttling(now, c))
-	if was.Silence == card.Lost || c.Joules != nil && *c.Joules < m.Joules {
+	joules := c.Readings.Get(readings.Energy)
+	if was.Silence == card.Lost || joules != nil && *joules < m.Joules {
 		m.NeedsReset = false
 	}
-	m.Joules = *cmp.Or(c.Joules, &m.Joules)
+	m.Joules = *cmp.Or(joules, &m.Joules)
 	m.Silence, m.Faulty = "", m.ECC > 0 || m.Remap > 0 || m.NeedsReset
 	if was.Silence != "" {
 		return append([]Fault{{Kind: events.FaultRecovered, Class: events.ClassInfo, Detail: "the card answers again"}}, faults...)

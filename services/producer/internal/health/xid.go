@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
@@ -110,7 +111,7 @@ func (t *Tracker) mark(f Fault, now time.Time, cards []card.Card) {
 	m := cmp.Or(t.Cards[f.Card], &memory{Identity: cards[i].Identity})
 	t.Cards[f.Card], m.LastXID = m, f.Code
 	if f.Class == events.ClassHardware && now.Sub(f.Time) < oldXID && !f.Time.Before(t.Booted) {
-		m.NeedsReset, m.Joules = true, *cmp.Or(cards[i].Joules, &m.Joules)
+		m.NeedsReset, m.Joules = true, *cmp.Or(cards[i].Readings.Get(readings.Energy), &m.Joules)
 	}
 }
 

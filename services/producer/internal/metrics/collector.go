@@ -27,7 +27,9 @@ type Collector struct {
 	// Spool, if set before the first scrape, describes the spool.
 	Spool func() spool.Stats
 
-	dcgm   bool
+	cards  family
+	slices family
+	dcgm   []deviceSeries // nil unless dcgm-exporter's names are served
 	maxAge time.Duration
 	mu     sync.Mutex
 	ticks  map[string]tick          // by node
@@ -47,7 +49,17 @@ type fault struct {
 
 // New returns a collector that drops a node's readings once they are older than maxAge.
 func New(dcgmNames bool, maxAge time.Duration) *Collector {
-	return &Collector{dcgm: dcgmNames, maxAge: maxAge, ticks: map[string]tick{}, faults: map[string]map[fault]int{}}
+	c := &Collector{
+		cards:  newFamily("gpuyard_gpu_"),
+		slices: newFamily("gpuyard_slice_"),
+		maxAge: maxAge,
+		ticks:  map[string]tick{},
+		faults: map[string]map[fault]int{},
+	}
+	if dcgmNames {
+		c.dcgm = newDCGMSeries()
+	}
+	return c
 }
 
 // Observe takes an event, which must not change afterwards.
@@ -95,8 +107,13 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		}
 		for i := range t.Devices {
 			d := &t.Devices[i]
-			if out.device(t, d, c.faultsOf(d.GPUID)); c.dcgm {
-				out.dcgm(t, d)
+			f := c.cards
+			if d.ParentGPUID != nil {
+				f = c.slices
+			}
+			out.device(f, t, d, c.faultsOf(d.GPUID))
+			if c.dcgm != nil {
+				out.dcgm(c.dcgm, t, d)
 			}
 		}
 		out.workloads(t)

@@ -3,10 +3,10 @@ package metrics
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
 )
@@ -17,39 +17,33 @@ type device struct {
 	extra health.Status
 }
 
-type reading struct {
-	name, help string
-	value      func(device) *float64
+// stateSeries are the series that describe a device's state. Those of its readings come from the table of readings.
+var stateSeries = []deviceSeries{
+	{
+		name:  "uncorrectable_ecc_errors_total",
+		help:  "Uncorrectable ECC errors since the driver loaded.",
+		kind:  prometheus.CounterValue,
+		value: func(d device) *float64 { return times(d.extra.UncorrectedECC, 1) },
+	},
+	{
+		name:  "last_xid",
+		help:  "Code of the latest XID.",
+		kind:  prometheus.GaugeValue,
+		value: func(d device) *float64 { return times(d.extra.LastXID, 1) },
+	},
+	{
+		name:  "allocations",
+		help:  "Owners that were given the device.",
+		kind:  prometheus.GaugeValue,
+		value: device.allocationCount,
+	},
 }
 
-func (r reading) kind() prometheus.ValueType {
-	if strings.HasSuffix(r.name, "_total") || strings.HasPrefix(r.name, "DEV_TOTAL_") {
-		return prometheus.CounterValue
+func (d device) allocationCount() *float64 {
+	if d.Allocations == nil {
+		return nil
 	}
-	return prometheus.GaugeValue
-}
-
-var readings = []reading{
-	{"utilization_ratio", "Share of the interval in which a kernel ran.", func(d device) *float64 { return ratio(d.ComputeUtilization) }},
-	{"sm_active_ratio", "Share of multiprocessors that had work.", func(d device) *float64 { return ratio(d.SMActivePercent) }},
-	{"tensor_active_ratio", "Share of time in which tensor cores worked.", func(d device) *float64 { return ratio(d.TensorActivePercent) }},
-	{"memory_copy_ratio", "Share of time spent reading or writing memory.", func(d device) *float64 { return ratio(d.MemoryCopyPercent) }},
-	{"memory_used_bytes", "Memory in use, without the driver's reserve.", func(d device) *float64 { return times(d.MemoryUsed, 1) }},
-	{"memory_total_bytes", "Memory capacity.", func(d device) *float64 { return times(d.MemoryTotalBytes, 1) }},
-	{"power_watts", "Power draw.", func(d device) *float64 { return d.PowerWatts }},
-	{"power_limit_watts", "Power limit in force.", func(d device) *float64 { return d.extra.LimitWatts }},
-	{"energy_joules_total", "Energy used since the driver loaded.", func(d device) *float64 { return d.EnergyJoules }},
-	{"temperature_celsius", "Temperature of the die.", func(d device) *float64 { return d.TemperatureCelsius }},
-	{"sm_clock_hertz", "Clock of the multiprocessors.", func(d device) *float64 { return times(d.SMClockMHz, 1e6) }},
-	{"memory_clock_hertz", "Clock of the memory.", func(d device) *float64 { return times(d.MemoryClockMHz, 1e6) }},
-	{"uncorrectable_ecc_errors_total", "Uncorrectable ECC errors since the driver loaded.", func(d device) *float64 { return times(d.extra.UncorrectedECC, 1) }},
-	{"last_xid", "Code of the latest XID.", func(d device) *float64 { return times(d.extra.LastXID, 1) }},
-	{"allocations", "Owners that were given the device.", func(d device) *float64 {
-		if d.Allocations == nil {
-			return nil
-		}
-		return new(float64(len(d.Allocations)))
-	}},
+	return new(float64(len(d.Allocations)))
 }
 
 var deviceLabels = []string{"node", "gpu_id", "vendor", "index", "simulated"}
@@ -57,7 +51,7 @@ var deviceLabels = []string{"node", "gpu_id", "vendor", "index", "simulated"}
 // family holds the series of cards, or those of MIG slices, whose other names keep them out of sums over cards.
 type family struct {
 	info, health *prometheus.Desc
-	readings     []*prometheus.Desc
+	series       []deviceSeries
 }
 
 func newFamily(prefix string) family {
@@ -65,9 +59,8 @@ func newFamily(prefix string) family {
 		info:   describe(prefix+"info", "Always 1; the labels describe the device.", deviceLabels, "name", "pci_address", "parent_gpu_id"),
 		health: describe(prefix+"health", "1 for the device's present state, and 0 for the others.", deviceLabels, "state"),
 	}
-	for _, r := range readings {
-		f.readings = append(f.readings, describe(prefix+r.name, r.help, deviceLabels))
-	}
+	own := seriesOfReadings(func(row *readings.Reading) readings.Series { return row.Metric })
+	f.series = describeSeries(prefix, deviceLabels, append(own, stateSeries...))
 	return f
 }
 
@@ -76,8 +69,7 @@ func describe(name, help string, labels []string, more ...string) *prometheus.De
 }
 
 var (
-	cardFamily, sliceFamily = newFamily("gpuyard_gpu_"), newFamily("gpuyard_slice_")
-	faultCount              = describe("gpuyard_gpu_faults_total", "Faults since the producer started.", deviceLabels, "kind", "class")
+	faultCount = describe("gpuyard_gpu_faults_total", "Faults since the producer started.", deviceLabels, "kind", "class")
 
 	states = []events.Health{events.HealthOK, events.HealthThrottled, events.HealthFaulty, events.HealthStalled, events.HealthLost}
 	// Every counter starts at 0, or increase() would miss a card's first fault.
@@ -88,11 +80,9 @@ var (
 	}
 )
 
-func (s sink) device(t tick, d *events.Device, faults map[fault]int) {
+func (s sink) device(f family, t tick, d *events.Device, faults map[fault]int) {
 	labels := []string{t.Node, d.GPUID, string(d.Vendor), index(d), strconv.FormatBool(t.Simulated)}
-	f := sliceFamily
 	if d.ParentGPUID == nil {
-		f = cardFamily
 		for _, kind := range faultKinds {
 			s.counter(faultCount, float64(faults[kind]), append(labels, string(kind.kind), string(kind.class))...)
 		}
@@ -105,8 +95,8 @@ func (s sink) device(t tick, d *events.Device, faults map[fault]int) {
 		}
 		s.gauge(f.health, present, append(labels, string(state))...)
 	}
-	for i, r := range readings {
-		s.send(f.readings[i], r.kind(), r.value(device{d, t.Cards[d.GPUID]}), labels)
+	for _, series := range f.series {
+		s.send(series.desc, series.kind, series.value(device{d, t.Cards[d.GPUID]}), labels)
 	}
 }
 

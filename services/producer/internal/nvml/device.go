@@ -10,15 +10,8 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
-)
-
-// Readings above these are garbage.
-const (
-	maxBytes   = 1 << 50
-	maxWatts   = 10_000
-	maxCelsius = 200
-	maxMHz     = 100_000
 )
 
 // poll is one reading of a card or a slice. It keeps count of the codes, which tell a dead card from a frugal one.
@@ -89,8 +82,9 @@ func ask[T any](p *poll, name string, call func() (T, nvml.Return)) (value T, ok
 	return value, p.ok(code)
 }
 
-func scaled[T uint32 | uint64](p *poll, name string, call func() (T, nvml.Return), divisor, limit float64) *float64 {
-	if value, ok := ask(p, name, call); ok && float64(value)/divisor <= limit {
+// scaled asks for a number, and divides it to give the unit of its reading.
+func scaled[T uint32 | uint64](p *poll, name string, call func() (T, nvml.Return), divisor float64) *float64 {
+	if value, ok := ask(p, name, call); ok {
 		return new(float64(value) / divisor)
 	}
 	return nil
@@ -138,26 +132,26 @@ func (p *poll) memory() {
 		old, ok = ask(p, "DeviceGetMemoryInfo", p.device.GetMemoryInfo)
 		m = nvml.Memory_v2{Total: old.Total, Free: old.Free, Used: old.Used}
 	}
-	if !ok || m.Total == 0 || m.Total > maxBytes {
+	if !ok || m.Total == 0 || !readings.MemoryTotal.Allows(float64(m.Total)) {
 		return
 	}
-	p.card.MemoryTotal = new(int64(m.Total))
+	p.card.Readings.Set(readings.MemoryTotal, new(float64(m.Total)))
 	if m.Used <= m.Total {
-		p.card.MemoryUsed = new(int64(m.Used))
+		p.card.Readings.Set(readings.MemoryUsed, new(float64(m.Used)))
 	}
 	if m.Free <= m.Total {
-		p.card.MemoryFree = new(int64(m.Free))
+		p.card.Readings.Set(readings.MemoryFree, new(float64(m.Free)))
 	}
 }
 
 func (p *poll) sensors() {
-	c, d := p.card, p.device
-	c.Watts = scaled(p, "DeviceGetPowerUsage", d.GetPowerUsage, 1000, maxWatts)
-	c.LimitWatts = scaled(p, "DeviceGetEnforcedPowerLimit", d.GetEnforcedPowerLimit, 1000, maxWatts)
-	c.Joules = scaled(p, "DeviceGetTotalEnergyConsumption", d.GetTotalEnergyConsumption, 1000, 1<<50)
-	c.Celsius = scaled(p, "DeviceGetTemperature", func() (uint32, nvml.Return) { return d.GetTemperature(nvml.TEMPERATURE_GPU) }, 1, maxCelsius)
-	c.SMClock = whole(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_SM) }, maxMHz)
-	c.MemoryClock = whole(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_MEM) }, maxMHz)
+	values, d := &p.card.Readings, p.device
+	values.Set(readings.Power, scaled(p, "DeviceGetPowerUsage", d.GetPowerUsage, 1000))
+	values.Set(readings.PowerLimit, scaled(p, "DeviceGetEnforcedPowerLimit", d.GetEnforcedPowerLimit, 1000))
+	values.Set(readings.Energy, scaled(p, "DeviceGetTotalEnergyConsumption", d.GetTotalEnergyConsumption, 1000))
+	values.Set(readings.Temperature, scaled(p, "DeviceGetTemperature", func() (uint32, nvml.Return) { return d.GetTemperature(nvml.TEMPERATURE_GPU) }, 1))
+	values.Set(readings.SMClock, scaled(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_SM) }, 1))
+	values.Set(readings.MemoryClock, scaled(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_MEM) }, 1))
 }
 
 func (p *poll) faults() {

@@ -27,6 +27,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
 
@@ -96,7 +97,7 @@ func (r *rawCalls) processes(f listFunction, device nvml.Device) ([]card.Process
 	for i := range min(int(count), room) {
 		record := r.records[i*f.stride:]
 		process := card.Process{PID: int(binary.NativeEndian.Uint32(record))}
-		if memory := binary.NativeEndian.Uint64(record[8:]); memory <= maxBytes {
+		if memory := binary.NativeEndian.Uint64(record[8:]); readings.MemoryUsed.Allows(float64(memory)) {
 			process.Memory = new(int64(memory))
 		}
 		found = append(found, process)

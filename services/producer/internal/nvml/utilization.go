@@ -9,6 +9,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
 
@@ -86,7 +87,8 @@ func (p *poll) utilization(at *cursor) {
 			busy.add(rates.Gpu)
 		}
 	}
-	p.card.Utilization, p.card.MemoryCopy = busy.value(), copying.value()
+	p.card.Readings.Set(readings.Utilization, busy.value())
+	p.card.Readings.Set(readings.MemoryCopy, copying.value())
 }
 
 func (p *poll) samples(since uint64) []nvml.Sample {
@@ -139,7 +141,8 @@ func (p *poll) processes(at *cursor) {
 	}
 	samples, code := p.lists.utilization(p.device, at.process)
 	// With no samples, processes are known to be idle only if the card is.
-	if idle := p.card.Utilization != nil && *p.card.Utilization == 0; !p.ok(code) && (code != nvml.ERROR_NOT_FOUND || !idle) {
+	cardBusy := p.card.Readings.Get(readings.Utilization)
+	if idle := cardBusy != nil && *cardBusy == 0; !p.ok(code) && (code != nvml.ERROR_NOT_FOUND || !idle) {
 		return
 	}
 	byPID := at.average(samples)
@@ -192,12 +195,13 @@ func (at *cursor) activity(c *card.Card, take func(nvml.GpmSample) nvml.Return) 
 	gpmQuery.Metrics[0].MetricId = uint32(nvml.GPM_METRIC_SM_UTIL)
 	gpmQuery.Metrics[1].MetricId = uint32(nvml.GPM_METRIC_ANY_TENSOR_UTIL)
 	if nvml.GpmMetricsGet(&gpmQuery) == nvml.SUCCESS {
-		c.SMActive, c.TensorActive = gpmPercent(gpmQuery.Metrics[0]), gpmPercent(gpmQuery.Metrics[1])
+		c.Readings.Set(readings.SMActive, gpmValue(gpmQuery.Metrics[0]))
+		c.Readings.Set(readings.TensorActive, gpmValue(gpmQuery.Metrics[1]))
 	}
 }
 
-func gpmPercent(m nvml.GpmMetric) *float64 {
-	if nvml.Return(m.NvmlReturn) == nvml.SUCCESS && m.Value >= 0 && m.Value <= 100 {
+func gpmValue(m nvml.GpmMetric) *float64 {
+	if nvml.Return(m.NvmlReturn) == nvml.SUCCESS {
 		return new(m.Value)
 	}
 	return nil

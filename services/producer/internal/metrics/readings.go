@@ -1,0 +1,91 @@
+package metrics
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/gpuyard/gpuyard/internal/readings"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// deviceSeries is a series that has one value for each device.
+type deviceSeries struct {
+	name  string
+	help  string
+	kind  prometheus.ValueType
+	value func(device) *float64 // it returns nil for an unknown value
+	desc  *prometheus.Desc      // set by describeSeries
+}
+
+// describeSeries returns a copy of the series that is ready to be served with this prefix and these labels.
+func describeSeries(prefix string, labels []string, all []deviceSeries) []deviceSeries {
+	all = slices.Clone(all)
+	for i := range all {
+		all[i].desc = describe(prefix+all[i].name, all[i].help, labels)
+	}
+	return all
+}
+
+// seriesOfReadings makes a series from each row of the table of readings that has the kind which pick selects.
+func seriesOfReadings(pick func(*readings.Reading) readings.Series) []deviceSeries {
+	var all []deviceSeries
+	for _, row := range readings.All() {
+		declared := pick(row)
+		if declared.Name == "" {
+			continue
+		}
+
+		kind := prometheus.GaugeValue
+		if row.Counter {
+			kind = prometheus.CounterValue
+		}
+		all = append(all, deviceSeries{
+			name:  declared.Name,
+			help:  cmp.Or(declared.Help, row.Description),
+			kind:  kind,
+			value: func(d device) *float64 { return d.readingIn(row, declared.Unit) },
+		})
+	}
+	return all
+}
+
+// readingIn returns a reading in the given unit, or nil if it is unknown.
+func (d device) readingIn(row *readings.Reading, unit readings.Unit) *float64 {
+	value := d.reading(row)
+	if value == nil {
+		return nil
+	}
+	return new(row.Unit.Convert(*value, unit))
+}
+
+var readingFields = readings.FieldsOf[events.Device]()
+
+// reading takes a value from the event where an event carries it, because a simulated device has nothing else.
+func (d device) reading(row *readings.Reading) *float64 {
+	switch {
+	case row == readings.MemoryFree:
+		return d.freeMemory()
+	case row.Form == readings.MetricsOnly:
+		return d.extra.Readings.Get(row)
+	}
+
+	for _, field := range readingFields {
+		if field.Reading == row {
+			return field.Get(d.Device)
+		}
+	}
+	return d.Readings[row.Key]
+}
+
+// freeMemory prefers the driver's own figure, which allows for its reserve, to the capacity less what is in use.
+func (d device) freeMemory() *float64 {
+	if free := d.extra.Readings.Get(readings.MemoryFree); free != nil {
+		return free
+	}
+	if d.MemoryUsed == nil || d.MemoryTotalBytes == nil {
+		return nil
+	}
+	return new(float64(max(0, *d.MemoryTotalBytes-int64(*d.MemoryUsed))))
+}
