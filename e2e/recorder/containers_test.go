@@ -1,13 +1,10 @@
 package recorder_test
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"net/netip"
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -38,11 +35,12 @@ func runContainer(t *testing.T, image, port string, options ...testcontainers.Co
 
 func TestItRecordsFromTheNATSImageToThePostgreSQLImage(t *testing.T) {
 	t.Parallel()
-	testkit.Need(t, "Docker", exec.Command("docker", "info").Run())
+	natsImage := testkit.Image(t, "NATS")
+	postgresImage := testkit.Image(t, "POSTGRES")
 	password := rand.Text()
-	natsURL := "nats://" + runContainer(t, cmp.Or(os.Getenv("GPUYARD_NATS_IMAGE"), "nats:2.15-alpine"), "4222/tcp",
+	natsURL := "nats://" + runContainer(t, natsImage, "4222/tcp",
 		testcontainers.WithCmd("-js"), testcontainers.WithWaitStrategy(wait.ForLog("Server is ready")))
-	postgres := runContainer(t, cmp.Or(os.Getenv("GPUYARD_POSTGRES_IMAGE"), "postgres:15-bookworm"), "5432/tcp",
+	postgres := runContainer(t, postgresImage, "5432/tcp",
 		testcontainers.WithEnv(map[string]string{"POSTGRES_PASSWORD": password}),
 		testcontainers.WithWaitStrategy(wait.ForLog("ready to accept connections").WithOccurrence(2)))
 	as := func(user string) string {

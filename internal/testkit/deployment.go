@@ -2,24 +2,39 @@ package testkit
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-var officialImages = map[string]string{"BASE": "debian:bookworm-slim", "POSTGRES": "postgres:15-bookworm", "NATS": "nats:2.15-alpine"}
+// pullTimeout ends a pull from a registry that never answers, so that the test is skipped and does not hang.
+const pullTimeout = 3 * time.Minute
 
-// Image returns the image that GPUYARD_<name>_IMAGE names, or else the official one, and needs Docker to have it.
+var officialImages = map[string]string{
+	"BASE":     "debian:bookworm-slim",
+	"POSTGRES": "postgres:15-bookworm",
+	"NATS":     "nats:2.15-alpine",
+}
+
+// Image returns the image that GPUYARD_<name>_IMAGE names, or else the official one. If Docker neither has it nor can
+// pull it, the test is skipped as by Need. Every test that starts a container takes its image from here.
 func Image(t testing.TB, name string) string {
 	t.Helper()
 	image := cmp.Or(os.Getenv("GPUYARD_"+name+"_IMAGE"), officialImages[name])
-	if exec.Command("docker", "image", "inspect", image).Run() != nil {
-		Need(t, "Docker and the image "+image+" (or the stand-ins of .ci/stand-ins)", exec.Command("docker", "pull", "--quiet", image).Run())
+	if exec.Command("docker", "image", "inspect", image).Run() == nil {
+		return image
 	}
+
+	ctx, cancel := context.WithTimeout(t.Context(), pullTimeout)
+	defer cancel()
+	err := exec.CommandContext(ctx, "docker", "pull", "--quiet", image).Run()
+	Need(t, "Docker and the image "+image+" (or the stand-ins of .ci/stand-ins)", err)
 	return image
 }
 

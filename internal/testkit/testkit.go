@@ -62,7 +62,7 @@ func Need(t testing.TB, what string, missing error) {
 		fmt.Fprintf(list, "%s needs %s\n", t.Name(), what)
 		require.NoError(t, list.Close())
 	}
-	t.Skipf("needs %s: %v", what, missing)
+	t.Skipf("needs %s: %v", what, missing) //nolint:forbidigo // the one place that skips
 }
 
 // Log writes to the test's output.

@@ -2,6 +2,7 @@ package fakenvml
 
 import (
 	"embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/testkit"
 )
 
 //go:embed csrc
@@ -49,7 +52,7 @@ func New(t testing.TB, gpus ...GPU) *Library {
 func NewDriver(t testing.TB, driver Driver, state State) *Library {
 	t.Helper()
 	if runtime.GOOS != "linux" {
-		t.Skip("NVML is read on Linux only")
+		testkit.Need(t, "Linux", errors.New("NVML is read on no other system"))
 	}
 	code, err := compiled(driver)
 	require.NoError(t, err)
