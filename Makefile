@@ -6,7 +6,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # Property tests try the same cases on every run. 0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: help build install run test lint fuzz bench generate verify postgres clean
+.PHONY: help build install run test test-real lint fuzz bench generate verify postgres clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -20,11 +20,22 @@ install: ## Put gpuyard in Go's bin folder
 run: build postgres ## Run everything, on a simulated fleet where there is no GPU; ARGS adds flags
 	@exec bin/gpuyard up --demo-without-gpu $(ARGS)
 
-test: build postgres ## Run every test, and name those that had to be skipped
-	@skips=$$(mktemp); \
-	GPUYARD_TEST_BINARY="$(BINARY)" GPUYARD_TEST_SKIPS=$$skips go test -count=1 -timeout 14m $(TESTFLAGS) work; status=$$?; \
-	if [ -s $$skips ]; then echo; echo "Skipped:"; sort -u $$skips | sed 's/^/  /'; fi; \
-	rm -f $$skips; exit $$status
+# packages_with lists the packages that have a test function whose name begins with the argument.
+packages_with = $$(grep -rl --include '*_test.go' '^func $(1)' . | xargs -n 1 dirname | sort -u)
+
+# go_test runs go test with the arguments, and then names each test that lacked something and was skipped.
+define go_test
+@skips=$$(mktemp); \
+GPUYARD_TEST_BINARY="$(BINARY)" GPUYARD_TEST_SKIPS=$$skips go test -count=1 $(TESTFLAGS) $(1); status=$$?; \
+if [ -s $$skips ]; then echo; echo "Skipped:"; sort -u $$skips | sed 's/^/  /'; fi; \
+rm -f $$skips; exit $$status
+endef
+
+test: build postgres ## Run all tests but the slow ones, and name those that had to be skipped
+	$(call go_test,-timeout 14m -skip '^TestReal' work)
+
+test-real: build postgres ## Run the slow tests against real outside programs, whose names begin with TestReal
+	$(call go_test,-timeout 30m -p 1 -run '^TestReal' $(call packages_with,TestReal))
 
 lint: ## Run go vet and golangci-lint on both modules
 	go vet work
@@ -35,7 +46,7 @@ fuzz: ## Fuzz the event decoder for a minute
 
 BENCH ?= .
 bench: build postgres ## Run the benchmarks, one at a time; BENCH picks some by name
-	GPUYARD_TEST_BINARY="$(BINARY)" go test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -v $$(grep -rl --include '*_test.go' '^func Benchmark' . | xargs -n 1 dirname | sort -u)
+	GPUYARD_TEST_BINARY="$(BINARY)" go test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -v $(call packages_with,Benchmark)
 
 generate: ## Rewrite the schemas, the references and the recorded interface from the code
 	GPUYARD_UPDATE=1 $(MAKE) verify

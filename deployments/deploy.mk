@@ -10,7 +10,7 @@ dist: ## Build a tarball and a .deb in dist/, with systemd units and shell compl
 	@rm dist/gpuyard
 
 chaos: ## Break the high-availability compose stack under load, in an order that SEED picks
-	cd e2e && go test ./compose -run TestStack -count=1 -v -timeout 30m -full -seed $(SEED)
+	cd e2e && go test ./compose -run TestRealCompose -count=1 -v -timeout 30m -full -seed $(SEED)
 
 clone-check: ## Build the image from a fresh clone, and start compose's demo profile as a newcomer would
-	cd e2e && go test ./compose -run TestStack -count=1 -v -timeout 30m -clone
+	cd e2e && go test ./compose -run TestRealCompose -count=1 -v -timeout 30m -clone

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/mod/semver"
 
 	"github.com/gpuyard/gpuyard/internal/access"
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -34,7 +35,7 @@ const inside = "e2e/compose/testdata/inside.yaml"
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func TestStack(t *testing.T) {
+func TestRealCompose(t *testing.T) {
 	s := startStack(t)
 	t.Run("containers are confined", s.testConfinement)
 	t.Run("doors are locked", s.testRefusals)
@@ -60,8 +61,24 @@ type stack struct {
 	started       time.Time
 }
 
+// leastCompose is the oldest Docker Compose that reads compose.yaml and its overlays.
+const leastCompose = "2.24.4"
+
+// findCompose returns why this machine cannot run compose.yaml, or nil if it can.
+func findCompose() error {
+	output, err := exec.Command("docker", "compose", "version", "--short").Output()
+	if err != nil {
+		return err
+	}
+	version := strings.TrimPrefix(strings.TrimSpace(string(output)), "v")
+	if semver.Compare("v"+version, "v"+leastCompose) < 0 {
+		return fmt.Errorf("this is Compose %s", version)
+	}
+	return exec.Command("docker", "compose", "ls").Run() // which needs the engine
+}
+
 func startStack(t *testing.T) *stack {
-	testkit.Need(t, "Docker with Compose 2.24 or later", exec.Command("docker", "compose", "ls").Run())
+	testkit.Need(t, "Docker with Compose "+leastCompose+" or later", findCompose())
 	s := &stack{root: "../..", project: "gpuyard-test-" + strings.ToLower(rand.Text()[:8]), address: map[string]string{}}
 	s.env = []string{"GPUYARD_IMAGE=" + s.project, "COMPOSE_PROJECT_NAME=" + s.project, "COMPOSE_DISABLE_ENV_FILE=true"}
 	for _, name := range []string{"NATS", "NATS_2", "NATS_3", "POSTGRES", "ROUTER", "ROUTER_2", "CONSOLE", "CONSOLE_2"} {
