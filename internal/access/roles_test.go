@@ -179,7 +179,7 @@ func TestServicesLeadAndAnswer(t *testing.T) {
 // A reply subject, and a consumer's delivery subject, are the two ways to make the server publish for a client.
 func TestOutsideRolesCannotMakeTheServerWriteForThem(t *testing.T) {
 	s := newServer(t)
-	_, err := s.admin.KV(t.Context(), jetstream.KeyValueConfig{Bucket: "GPUYARD_LEDGER"})
+	_, err := bus.OpenRawBucket(t.Context(), s.admin, bus.BucketConfig{Name: "GPUYARD_LEDGER"})
 	require.NoError(t, err)
 	require.NoError(t, s.admin.Conn().Publish("gpuyard.v1.measurement.n1", []byte("x")))
 	const info = "$JS.API.STREAM.INFO.GPUYARD_MEASUREMENTS"

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -20,16 +18,17 @@ const (
 	leaseRenew  = time.Second
 )
 
-// KV opens a bucket, and creates it if it is missing. It changes none that exists.
-func (b *Bus) KV(ctx context.Context, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
-	config.Replicas = b.replicas
-	kv, err := openOrCreate(ctx, b, "KV_"+config.Bucket, jetstream.ErrBucketNotFound,
-		func(ctx context.Context) (jetstream.KeyValue, error) { return b.js.KeyValue(ctx, config.Bucket) },
-		func(ctx context.Context) (jetstream.KeyValue, error) { return b.js.CreateKeyValue(ctx, config) })
+// leaseBucket holds a key for each lease, whose value is its holder's id.
+var leaseBucket = BucketConfig{Name: "GPUYARD_LEADERS", TTL: leaseTTL}
+
+// LeasesCreated returns when the bucket of leases was created. Terms start again in a new bucket, so two terms can be
+// compared only if this time is the same for both.
+func (b *Bus) LeasesCreated(ctx context.Context) (time.Time, error) {
+	stream, err := b.js.Stream(ctx, bucketStream(leaseBucket.Name))
 	if err != nil {
-		return nil, fmt.Errorf("open bucket %s: %w", config.Bucket, err)
+		return time.Time{}, fmt.Errorf("look up the leases: %w", err)
 	}
-	return kv, nil
+	return stream.CachedInfo().Created, nil
 }
 
 // Lead runs lead whenever this process holds the named lease, until ctx ends or lead fails while it leads.
@@ -65,7 +64,7 @@ type lease struct {
 	bus      *Bus
 	name     string
 	holder   []byte
-	kv       jetstream.KeyValue
+	bucket   *Bucket[[]byte]
 	revision uint64
 	renewed  time.Time // when the last successful write was sent
 }
@@ -76,13 +75,13 @@ func (l *lease) acquire(ctx context.Context) (err error) {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if l.kv, err = l.bus.KV(ctx, jetstream.KeyValueConfig{Bucket: "GPUYARD_LEADERS", TTL: leaseTTL}); err != nil {
+	if l.bucket, err = OpenRawBucket(ctx, l.bus, leaseBucket); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaseMargin)
 	defer cancel()
 	l.renewed = time.Now()
-	if l.revision, err = l.kv.Create(ctx, l.name, l.holder); errors.Is(err, jetstream.ErrKeyExists) {
+	if l.revision, err = l.bucket.Swap(ctx, l.name, l.holder, 0); errors.Is(err, ErrConflict) {
 		l.revision, err = l.reclaim(ctx)
 	}
 	return err
@@ -90,11 +89,11 @@ func (l *lease) acquire(ctx context.Context) (err error) {
 
 // reclaim renews a lease that is ours under a revision that we never heard of, because a reply was lost.
 func (l *lease) reclaim(ctx context.Context) (uint64, error) {
-	entry, err := l.kv.Get(ctx, l.name)
-	if err != nil || string(entry.Value()) != string(l.holder) {
+	entry, err := l.bucket.Get(ctx, l.name)
+	if err != nil || string(entry.Value) != string(l.holder) {
 		return 0, errLed
 	}
-	return l.kv.Update(ctx, l.name, l.holder, entry.Revision())
+	return l.bucket.Swap(ctx, l.name, l.holder, entry.Revision)
 }
 
 // keep renews the lease, and returns when it is lost or in doubt.
@@ -105,8 +104,8 @@ func (l *lease) keep(ctx context.Context) {
 			return
 		}
 		call, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(2*leaseRenew, time.Until(safeUntil)))
-		revision, err := l.kv.Update(call, l.name, l.holder, l.revision)
-		if errors.Is(err, jetstream.ErrKeyExists) {
+		revision, err := l.bucket.Swap(call, l.name, l.holder, l.revision)
+		if errors.Is(err, ErrConflict) {
 			revision, err = l.reclaim(call)
 		}
 		cancel()
@@ -121,5 +120,5 @@ func (l *lease) keep(ctx context.Context) {
 func (l *lease) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = l.kv.Delete(ctx, l.name, jetstream.LastRevision(l.revision)) // else it lapses
+	_ = l.bucket.Delete(ctx, l.name, l.revision) // else it lapses
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -25,9 +24,9 @@ type session struct {
 	Config
 	metrics *metrics
 	source  *events.Source
-	kv      jetstream.KeyValue
+	states  *bus.Bucket[window.State]
 
-	position entry
+	position storedKey[bus.Position]
 	stored   bus.Position // what position holds
 	next     bus.Position
 	tracks   map[window.Key]*track
@@ -41,7 +40,7 @@ type session struct {
 
 type track struct {
 	*window.Track
-	entry    entry
+	entry    storedKey[window.State]
 	heard    time.Duration // by the session's clock
 	backfill mark
 }
@@ -53,15 +52,19 @@ type mark struct {
 }
 
 func runSession(ctx context.Context, c Config, m *metrics, source *events.Source) error {
-	kv, err := openBucket(ctx, c.Bus)
+	states, err := bus.OpenBucket[window.State](ctx, c.Bus, stateBucket)
+	if err != nil {
+		return err
+	}
+	positions, err := bus.OpenBucket[bus.Position](ctx, c.Bus, stateBucket)
 	if err != nil {
 		return err
 	}
 	s := &session{
-		Config: c, metrics: m, source: source, kv: kv, position: entry{kv: kv, key: positionKey},
+		Config: c, metrics: m, source: source, states: states, position: storedKey[bus.Position]{bucket: positions, key: positionKey},
 		tracks: map[window.Key]*track{}, changed: map[*track]struct{}{}, sweptAt: time.Now(),
 	}
-	if s.stored, err = load[bus.Position](ctx, &s.position); err != nil {
+	if s.stored, err = s.position.load(ctx); err != nil {
 		return err
 	}
 	s.next = s.stored
@@ -127,8 +130,8 @@ func (s *session) track(ctx context.Context, key window.Key) (*track, error) {
 	if t := s.tracks[key]; t != nil || len(s.tracks) >= maxTracks {
 		return t, nil
 	}
-	t := &track{entry: entry{kv: s.kv, key: trackKey(key, s.Window)}, backfill: mark{s.clock, 0}}
-	state, err := load[window.State](ctx, &t.entry)
+	t := &track{entry: storedKey[window.State]{bucket: s.states, key: trackKey(key, s.Window)}, backfill: mark{s.clock, 0}}
+	state, err := t.entry.load(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -181,7 +184,7 @@ func (s *session) commit(ctx context.Context) error {
 	var saving errgroup.Group
 	saving.SetLimit(parallelSaves)
 	for t := range s.changed {
-		saving.Go(func() error { return save(ctx, &t.entry, &t.State) })
+		saving.Go(func() error { return t.entry.save(ctx, t.State) })
 	}
 	s.closed = nil
 	clear(s.changed)
@@ -197,5 +200,5 @@ func (s *session) savePosition(ctx context.Context) error {
 		return nil
 	}
 	s.stored = oldest
-	return save(ctx, &s.position, oldest)
+	return s.position.save(ctx, oldest)
 }

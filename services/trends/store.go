@@ -2,72 +2,44 @@ package trends
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/trends/internal/window"
 )
 
-const (
-	bucket      = "GPUYARD_TREND_STATE"
-	positionKey = "position"
-	// stateTTL outlasts the measurements that the stream holds by default.
-	stateTTL     = 8 * 24 * time.Hour
-	storeTimeout = 10 * time.Second
-)
-
-// entry is a stored value. It is written by compare-and-set, so a deposed leader cannot undo its successor's work.
-type entry struct {
-	kv       jetstream.KeyValue
-	key      string
-	revision uint64
+// stateBucket holds the position in the measurement stream, and each track's state.
+var stateBucket = bus.BucketConfig{
+	Name:    "GPUYARD_TREND_STATE",
+	TTL:     8 * 24 * time.Hour, // longer than the stream holds measurements by default
+	Timeout: 10 * time.Second,
 }
 
-func openBucket(ctx context.Context, b *bus.Bus) (jetstream.KeyValue, error) {
-	return b.KV(ctx, jetstream.KeyValueConfig{Bucket: bucket, TTL: stateTTL})
-}
+const positionKey = "position"
 
+// trackKey returns the key of a track's state. A change of the window's length starts every track afresh.
 func trackKey(key window.Key, length time.Duration) string {
 	return "node." + events.ContentID(key.Node, key.Import, fmt.Sprint(key.Simulated, key.Ahead, length))
 }
 
-// load returns the zero value for an entry that is missing or damaged: smoothing then starts again.
-func load[T any](ctx context.Context, e *entry) (value T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	stored, err := e.kv.Get(ctx, e.key)
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		return value, nil
-	} else if err != nil {
-		return value, fmt.Errorf("read %s: %w", bucket, err)
-	}
-	e.revision = stored.Revision()
-	if json.Unmarshal(stored.Value(), &value) != nil {
-		return *new(T), nil //nolint:nilerr // see above
-	}
-	return value, nil
+// storedKey is one key of the state bucket, with the revision at which this session last read or wrote it.
+type storedKey[T any] struct {
+	bucket   *bus.Bucket[T]
+	key      string
+	revision uint64
 }
 
-func save[T any](ctx context.Context, e *entry, value T) error {
-	body, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	if e.revision == 0 {
-		e.revision, err = e.kv.Create(ctx, e.key, body)
-	} else {
-		e.revision, err = e.kv.Update(ctx, e.key, body, e.revision)
-	}
-	if err != nil {
-		return fmt.Errorf("write %s: %w", bucket, err)
-	}
-	return nil
+// load returns the zero value for a key that is missing or damaged: smoothing then starts again.
+func (k *storedKey[T]) load(ctx context.Context) (T, error) {
+	entry, err := k.bucket.Get(ctx, k.key)
+	k.revision = entry.Revision
+	return entry.Value, err
+}
+
+// save fails if another leader has written the key since.
+func (k *storedKey[T]) save(ctx context.Context, value T) (err error) {
+	k.revision, err = k.bucket.Swap(ctx, k.key, value, k.revision)
+	return err
 }

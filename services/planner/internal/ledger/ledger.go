@@ -7,14 +7,10 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 )
@@ -33,82 +29,58 @@ var ErrDeposed = errors.New("another planner has taken over")
 
 // Ledger is one leader's hold on the moves. It is not safe for concurrent use.
 type Ledger struct {
-	js       jetstream.JetStream
-	sequence uint64
+	bucket   *bus.Bucket[value]
+	revision uint64
 	slots    []*Record // nil where free
 	byID     map[string]int
 	broken   error
 }
 
-// tenure is a term, which compares only with others from the same bucket of leases.
-type tenure struct {
+// Tenure is a leader's term, which compares only with others from the same bucket of leases.
+type Tenure struct {
 	Term          uint64    `json:"term"`
 	LeasesCreated time.Time `json:"leases_created"`
+}
+
+// value is what one key holds: the leader's key a Tenure, and a slot's key a Record. Only that one is set, and its
+// fields are the stored JSON's keys.
+type value struct {
+	*Tenure
+	*Record
 }
 
 // TakeOver fences out every planner of an earlier term, and reads the moves.
 func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Ledger, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	kv, err := b.KV(ctx, jetstream.KeyValueConfig{Bucket: bucket})
+	values, err := bus.OpenBucket[value](ctx, b, bus.BucketConfig{Name: bucket, Timeout: writeTimeout})
 	if err != nil {
 		return nil, err
 	}
-	leases, err := b.JetStream().Stream(ctx, "KV_GPUYARD_LEADERS")
+	leasesCreated, err := b.LeasesCreated(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("look up the leases: %w", err)
+		return nil, err
 	}
-	own := tenure{term, leases.CachedInfo().Created}
-	l := &Ledger{js: b.JetStream(), byID: map[string]int{}}
-	last, err := l.read(ctx, kv)
+	snapshot, err := values.All(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", bucket, err)
+		return nil, err
 	}
-	if last.LeasesCreated.Equal(own.LeasesCreated) && last.Term > own.Term {
-		return nil, ErrDeposed
-	}
-	// This fails if anything was written since the reading began, or a lagging replica answered it.
-	return l, write(ctx, l, leaderKey, own)
-}
-
-func (l *Ledger) read(ctx context.Context, kv jetstream.KeyValue) (last tenure, err error) {
-	watcher, err := kv.WatchAll(ctx)
-	if err != nil {
-		return last, err
-	}
-	defer func() { _ = watcher.Stop() }()
-	for {
-		select {
-		case <-ctx.Done():
-			return last, ctx.Err()
-		case entry, ok := <-watcher.Updates():
-			if !ok {
-				return last, errors.New("the reading was cut short")
-			} else if entry == nil {
-				return last, l.allowForPurge(ctx)
-			}
-			if l.sequence = entry.Revision(); entry.Key() == leaderKey {
-				_ = json.Unmarshal(entry.Value(), &last) // a damaged entry fences nobody
-			} else {
-				l.restore(entry)
-			}
+	l := &Ledger{bucket: values, revision: snapshot.Revision, byID: map[string]int{}}
+	for _, entry := range snapshot.Entries {
+		if entry.Key != leaderKey {
+			l.restore(entry)
+		} else if last := entry.Value.Tenure; last != nil && last.LeasesCreated.Equal(leasesCreated) && last.Term > term {
+			return nil, ErrDeposed
 		}
 	}
+	// This fails if anything was written since the reading began, or a lagging replica answered it.
+	return l, l.write(ctx, leaderKey, value{Tenure: &Tenure{Term: term, LeasesCreated: leasesCreated}})
 }
 
-// allowForPurge finds the sequence of a bucket that an operator has emptied.
-func (l *Ledger) allowForPurge(ctx context.Context) error {
-	stream, err := l.js.Stream(ctx, "KV_"+bucket)
-	if err == nil && stream.CachedInfo().State.Msgs == 0 {
-		l.sequence = stream.CachedInfo().State.LastSeq
-	}
-	return err
-}
-
-func (l *Ledger) restore(entry jetstream.KeyValueEntry) {
-	slot, err := strconv.Atoi(strings.TrimPrefix(entry.Key(), slotPrefix))
-	r := new(Record)
-	if err != nil || slot < 0 || slot >= MaxRecords || json.Unmarshal(entry.Value(), r) != nil {
+func (l *Ledger) restore(entry bus.Entry[value]) {
+	slot, err := strconv.Atoi(strings.TrimPrefix(entry.Key, slotPrefix))
+	r := entry.Value.Record
+	if err != nil || slot < 0 || slot >= MaxRecords || r == nil {
 		return
 	}
 	for len(l.slots) <= slot {
@@ -144,7 +116,7 @@ func (l *Ledger) Put(ctx context.Context, r Record) error {
 	for !known && slot < len(l.slots) && l.slots[slot] != nil {
 		slot++
 	}
-	if err := write(ctx, l, slotPrefix+strconv.Itoa(slot), &r); err != nil {
+	if err := l.write(ctx, slotPrefix+strconv.Itoa(slot), value{Record: &r}); err != nil {
 		return err
 	}
 	if slot == len(l.slots) {
@@ -165,20 +137,13 @@ func (l *Ledger) Drop(id string) {
 // Err returns why the ledger takes no more writes, or nil.
 func (l *Ledger) Err() error { return l.broken }
 
-func write[T any](ctx context.Context, l *Ledger, key string, value T) error {
-	body, err := json.Marshal(value)
-	if err != nil || l.broken != nil {
-		return errors.Join(err, l.broken)
+func (l *Ledger) write(ctx context.Context, key string, v value) error {
+	if l.broken != nil {
+		return l.broken
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	ack, err := l.js.Publish(ctx, "$KV."+bucket+"."+key, body, jetstream.WithExpectLastSequence(l.sequence), jetstream.WithRetryAttempts(0))
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
+	l.revision, l.broken = l.bucket.SwapIfUnchanged(ctx, key, v, l.revision)
+	if errors.Is(l.broken, bus.ErrConflict) {
 		l.broken = ErrDeposed
-	} else if err != nil {
-		l.broken = fmt.Errorf("write %s: %w", bucket, err)
-	} else {
-		l.sequence = ack.Sequence
 	}
 	return l.broken
 }

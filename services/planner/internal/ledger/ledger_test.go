@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,4 +70,22 @@ func TestALeaderComesBackAfterTheBucketsAreEmptied(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, stream.Purge(t.Context()))
 	assert.Empty(t, ids(takeOver(t, b, 2)))
+}
+
+func TestKeysAndValuesKeepTheirStoredForm(t *testing.T) {
+	t.Parallel()
+	b := leased(t)
+	require.NoError(t, takeOver(t, b, 7).Put(t.Context(), record("a")))
+
+	raw, err := bus.OpenRawBucket(t.Context(), b, bus.BucketConfig{Name: "GPUYARD_MOVES"})
+	require.NoError(t, err)
+	leader, err := raw.Get(t.Context(), "leader")
+	require.NoError(t, err)
+	assert.Regexp(t, `^\{"term":7,"leases_created":"[^"]+"\}$`, string(leader.Value))
+
+	slot, err := raw.Get(t.Context(), "slot.0")
+	require.NoError(t, err)
+	want, err := json.Marshal(record("a"))
+	require.NoError(t, err)
+	assert.Equal(t, want, slot.Value)
 }
