@@ -90,6 +90,7 @@ func TestImportRules(t *testing.T) {
 	}
 	forbid("internal imports no service", "^internal/", "^services/", anything)
 	forbid("libs imports no service, NVML or NATS server", "^libs/", "^services/|go-nvml|nats-server", anything)
+	forbid("libs does not pull in the package that makes secrets", "^libs/", "^internal/access", anything)
 	forbid("the product imports no test code", ".", "^internal/testkit|^testing$|testify", ours)
 	const io = `^(os|net|syscall|log|database/sql|io/fs)(/|$)|nats-io|jackc|zmq|prometheus`
 	for _, pure := range []string{"services/router/internal/decide", "services/planner/internal/decide", "services/admission/internal/decide", "libs/schedule", "internal/fleet"} {

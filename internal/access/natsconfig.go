@@ -3,6 +3,8 @@ package access
 import (
 	"encoding/json"
 	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/inbox"
 )
 
 // home is the account that holds the streams and the services.
@@ -143,7 +145,7 @@ func (r Role) permissions() *permissions {
 	if rights.outside {
 		rights.listen = append(rights.listen, "_INBOX.>")
 	} else {
-		rights.listen = append(rights.listen, Inbox(string(r))+".>", status)
+		rights.listen = append(rights.listen, inbox.Prefix(string(r))+".>", status)
 		rights.publish = append(rights.publish, inboxes()...)
 	}
 	return &permissions{Publish: subjectRule{Allow: rights.publish, Deny: r.denied()}, Subscribe: subjectRule{Allow: rights.listen}}

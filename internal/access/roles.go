@@ -1,6 +1,10 @@
 package access
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/gpuyard/gpuyard/internal/inbox"
+)
 
 // Role is a NATS user, named after the job that it is good for.
 type Role string
@@ -72,21 +76,12 @@ func (r Role) rights() rights {
 	}
 }
 
-// Inbox returns the prefix under which a NATS user gets its replies, or "" for the usual one.
-// Services share an account, so each has its own, which the others cannot subscribe to.
-func Inbox(user string) string {
-	if r := Role(user); slices.Contains(Roles, r) && r != Admin && !r.rights().outside {
-		return "_INBOX_" + user
-	}
-	return ""
-}
-
 // inboxes are where a service may send its answers. NATS's own allow_responses would let it write to any subject,
 // by sending itself a request with that reply.
 func inboxes() []string {
 	subjects := []string{"_INBOX.>", "_R_.>"} // the administrator's, and those of other accounts
 	for _, caller := range []Role{Admission, Planner, Console} {
-		subjects = append(subjects, Inbox(string(caller))+".>")
+		subjects = append(subjects, inbox.Prefix(string(caller))+".>")
 	}
 	return subjects
 }

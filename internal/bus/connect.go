@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/gpuyard/gpuyard/internal/access"
+	"github.com/gpuyard/gpuyard/internal/inbox"
 )
 
 // callTimeout bounds one exchange with JetStream.
@@ -111,8 +111,8 @@ func (o Options) identity() (options []nats.Option, err error) {
 	if o.Creds != "" {
 		options = append(options, nats.UserCredentials(o.Creds))
 	}
-	if user := userName.FindStringSubmatch(o.URL); user != nil && access.Inbox(user[1]) != "" {
-		options = append(options, nats.CustomInboxPrefix(access.Inbox(user[1])))
+	if user := userName.FindStringSubmatch(o.URL); user != nil && inbox.Prefix(user[1]) != "" {
+		options = append(options, nats.CustomInboxPrefix(inbox.Prefix(user[1])))
 	}
 	return options, nil
 }
