@@ -17,18 +17,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
-	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/envfile"
-	"github.com/gpuyard/gpuyard/internal/retry"
 )
-
-// attemptTimeout is how long one request waits for its reply before it is sent again.
-const attemptTimeout = 3 * time.Second
 
 // Options says how to reach gpuyard. An empty field is filled as the gpuyard command fills its flag: from the
 // variable named here, else, unless URL is given, from the env file of `gpuyard up` or /etc/gpuyard/client.env.
@@ -90,33 +82,26 @@ func (c *Client) Close() {
 	}
 }
 
-// askAdmission sends one request until it is answered or ctx ends. away, if not nil, hears why it is not.
-func askAdmission[Reply, Args any](ctx context.Context, c *Client, call string, args Args, away func(error)) (reply Reply, err error) {
-	var last error
-	ended := retry.Until(ctx, func() error {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
-		defer cancel()
-		reply, err = bus.Request[Reply](attempt, c.bus, call, args)
-		if refusal, ok := errors.AsType[*bus.Error](err); ok && refusal.Code == bus.CodeInvalid || c.bus.Conn().IsClosed() {
-			return nil
+// askAdmission sends one request until it is answered or ctx ends. away, if not nil, hears why it is not answered.
+func askAdmission[Reply, Args any](
+	ctx context.Context, c *Client, call string, args Args, away func(error),
+) (Reply, error) {
+	forbidden := false
+	final := func(error) bool {
+		if c.bus.Conn().IsClosed() {
+			return true
 		}
-		if err != nil && c.forbidden(call) {
-			err = fmt.Errorf("this NATS user may not call %s: use an operator's credentials", call)
-			return nil
-		}
-		if ctx.Err() == nil {
-			last = err
-		}
-		return err
-	}, away)
-	if ended != nil {
-		return reply, fmt.Errorf("admission did not answer (%w): check that `gpuyard admission` or `gpuyard up` runs: %w", cmp.Or(last, err), ended)
+		forbidden = c.bus.Forbidden(call)
+		return forbidden
+	}
+
+	reply, err := bus.RequestWithRetry[Reply](ctx, c.bus, call, args, bus.Retry{Final: final, Failed: away})
+	if forbidden {
+		return reply, fmt.Errorf("this NATS user may not call %s: use an operator's credentials", call)
+	}
+	if unanswered, ok := errors.AsType[*bus.UnansweredError](err); ok {
+		return reply, fmt.Errorf("admission did not answer (%w): check that `gpuyard admission` or `gpuyard up` runs: %w",
+			unanswered.Last, unanswered.Ended)
 	}
 	return reply, err
-}
-
-// forbidden says whether NATS has turned the call away. It reports that beside the request, which only times out.
-func (c *Client) forbidden(call string) bool {
-	err := c.bus.Conn().LastError()
-	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "."+call+`"`)
 }

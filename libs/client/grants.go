@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/pager"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -119,17 +120,9 @@ func (c *Client) Cancel(ctx context.Context, grantID string, force bool) error {
 
 // List returns the grants, the waiters and the drained GPUs. It reads every page.
 func (c *Client) List(ctx context.Context, q grants.Query) (all grants.Listing, err error) {
-	for {
-		page, err := askAdmission[grants.Listing](ctx, c, grants.CallList, q, nil)
-		if err != nil {
-			return grants.Listing{}, err
-		}
-		all.Grants, all.Waiters = append(all.Grants, page.Grants...), append(all.Waiters, page.Waiters...)
-		all.Drains, all.Rooms = append(all.Drains, page.Drains...), append(all.Rooms, page.Rooms...)
-		if q.From = page.Next; q.From == "" {
-			return all, nil
-		}
-	}
+	return pager.Grants(q, func(page grants.Query) (grants.Listing, error) {
+		return askAdmission[grants.Listing](ctx, c, grants.CallList, page, nil)
+	})
 }
 
 // Drain stops new grants on a GPU, or on all of a node's. It needs an operator's credentials.

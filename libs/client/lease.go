@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
@@ -54,7 +55,7 @@ func (l *Lease) keep(ctx context.Context) {
 	period := min(time.Duration(l.grant.LeaseMS)*time.Millisecond/4, slowestRenewal)
 	log, failing := l.client.log.With("grant", l.grant.GrantID), false
 	for retry.Sleep(ctx, period) && !l.client.bus.Conn().IsClosed() {
-		err := l.renew(ctx, max(period, attemptTimeout))
+		err := l.renew(ctx, max(period, bus.AttemptTimeout))
 		switch cause := causeOf(err); {
 		case cause == grants.Cancelled:
 			l.cancelled <- err.(*Refusal) //nolint:errorlint // Renew does not wrap a Refusal

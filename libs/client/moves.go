@@ -23,8 +23,7 @@ type MoveFilter = moveapi.Filter
 var ErrMoveGone = errors.New("the move is gone")
 
 const (
-	movePoll    = 2 * time.Second // until a planner says otherwise
-	moveAttempt = 3 * time.Second
+	movePoll = 2 * time.Second // until a planner says otherwise
 	// claimPatience outlasts a standby's takeover.
 	claimPatience = 30 * time.Second
 )
@@ -34,7 +33,7 @@ const (
 func (c *Client) WatchMoves(ctx context.Context, filter MoveFilter, handle func(Move)) {
 	offered := map[string]bool{}
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
-		listing, err := askPlanner[moveapi.Listing](ctx, c, moveapi.CallList, filter)
+		listing, err := c.listMoves(ctx, filter)
 		if pause = movePoll; err != nil {
 			continue
 		}
@@ -65,7 +64,7 @@ func (c *Client) ClaimMove(ctx context.Context, id, executor string) (*Claim, er
 	ctx, cancel := context.WithTimeout(ctx, claimPatience)
 	defer cancel()
 	token := events.NewID()
-	move, err := insistOnMove(ctx, c, moveapi.CallClaim, moveapi.Claim{ID: id, Executor: executor, Token: token})
+	move, err := askPlanner(ctx, c, moveapi.CallClaim, moveapi.Claim{ID: id, Executor: executor, Token: token})
 	if err != nil {
 		return nil, fmt.Errorf("claim move %s: %w", id, err)
 	}
@@ -81,29 +80,26 @@ func (c *Claim) Fail(ctx context.Context, why string) error { return c.report(ct
 func (c *Claim) report(ctx context.Context, done bool, detail string) error {
 	const longest = 4096
 	report := moveapi.Report{ID: c.Move.ID, Token: c.token, Done: done, Detail: detail[:min(len(detail), longest)]}
-	if _, err := insistOnMove(ctx, c.client, moveapi.CallReport, report); err != nil {
+	if _, err := askPlanner(ctx, c.client, moveapi.CallReport, report); err != nil {
 		return fmt.Errorf("report on move %s: %w", c.Move.ID, err)
 	}
 	return nil
 }
 
-// insistOnMove repeats a call until the planner takes or refuses it.
-func insistOnMove[Args any](ctx context.Context, c *Client, call string, args Args) (move Move, err error) {
-	_ = retry.Until(ctx, func() error {
-		move, err = askPlanner[Move](ctx, c, call, args)
-		refusal, refused := errors.AsType[*bus.Error](err)
-		if refused && refusal.Code == moveapi.CodeGone {
-			err = fmt.Errorf("%w: %s", ErrMoveGone, refusal.Message)
-		} else if !refused || refusal.Code != bus.CodeInvalid {
-			return err
-		}
-		return nil
-	}, nil)
+// askPlanner repeats a call on one move until the planner takes or refuses it, or ctx ends.
+func askPlanner[Args any](ctx context.Context, c *Client, call string, args Args) (Move, error) {
+	isGone := func(err error) bool { return bus.IsRefusal(err, moveapi.CodeGone) }
+
+	move, err := bus.RequestWithRetry[Move](ctx, c.bus, call, args, bus.Retry{Final: isGone})
+	if isGone(err) {
+		return move, fmt.Errorf("%w: %s", ErrMoveGone, err.Error())
+	}
 	return move, err
 }
 
-func askPlanner[Reply, Args any](ctx context.Context, c *Client, call string, args Args) (Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, moveAttempt)
+// listMoves asks once, since WatchMoves will soon ask again.
+func (c *Client) listMoves(ctx context.Context, filter MoveFilter) (moveapi.Listing, error) {
+	ctx, cancel := context.WithTimeout(ctx, bus.AttemptTimeout)
 	defer cancel()
-	return bus.Request[Reply](ctx, c.bus, call, args)
+	return bus.Request[moveapi.Listing](ctx, c.bus, moveapi.CallList, filter)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/pager"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner/internal/decide"
@@ -43,20 +44,12 @@ func (l *leader) round(ctx context.Context) error {
 }
 
 // listGrants asks once, so that a fleet with no admission service costs a round no time.
-func (l *leader) listGrants(ctx context.Context) (all grants.Listing, err error) {
+func (l *leader) listGrants(ctx context.Context) (grants.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*admissionTimeout)
 	defer cancel()
-	for query := (grants.Query{Rooms: true}); ; {
-		page, err := bus.Request[grants.Listing](ctx, l.Bus, grants.CallList, query)
-		if err != nil {
-			return grants.Listing{}, err
-		}
-		all.Grants, all.Drains = append(all.Grants, page.Grants...), append(all.Drains, page.Drains...)
-		all.Rooms = append(all.Rooms, page.Rooms...)
-		if query.From = page.Next; query.From == "" {
-			return all, nil
-		}
-	}
+	return pager.Grants(grants.Query{Rooms: true}, func(page grants.Query) (grants.Listing, error) {
+		return bus.Request[grants.Listing](ctx, l.Bus, grants.CallList, page)
+	})
 }
 
 func (l *leader) plan(listing grants.Listing, explain bool) (plan decide.Plan) {

@@ -1,0 +1,82 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/gpuyard/gpuyard/internal/retry"
+)
+
+// AttemptTimeout is how long RequestWithRetry waits for a reply before it sends the request again.
+const AttemptTimeout = 3 * time.Second
+
+// Retry says which failures RequestWithRetry gives up on, and who hears of the others.
+type Retry struct {
+	// Final, if set, reports whether sending the request again is pointless after this error.
+	// A refusal with CodeInvalid is always final.
+	Final func(error) bool
+	// Failed, if set, hears of each other error that differs from the one before it.
+	Failed func(error)
+}
+
+// UnansweredError is RequestWithRetry's error when its context ends before a reply or a final error comes.
+type UnansweredError struct {
+	// Last is the last failure that the context's end did not cause, if there was one.
+	Last error
+	// Ended is the context's error.
+	Ended error
+}
+
+func (e *UnansweredError) Error() string { return e.Last.Error() }
+
+func (e *UnansweredError) Unwrap() []error { return []error{e.Last, e.Ended} }
+
+// RequestWithRetry sends a request again and again, with growing pauses, until it is answered, an error is final, or
+// ctx ends. The method must be safe to repeat.
+func RequestWithRetry[Reply, Args any](ctx context.Context, b *Bus, method string, args Args, r Retry) (Reply, error) {
+	var (
+		reply   Reply
+		err     error // of the last attempt
+		failure error // of the last attempt that ended before ctx did
+	)
+	attempt := func() error {
+		attemptCtx, cancel := context.WithTimeout(ctx, AttemptTimeout)
+		defer cancel()
+
+		reply, err = Request[Reply](attemptCtx, b, method, args)
+		if err == nil || r.isFinal(err) {
+			return nil
+		}
+		if ctx.Err() == nil {
+			failure = err
+		}
+		return err
+	}
+
+	if ended := retry.Until(ctx, attempt, r.Failed); ended != nil {
+		return reply, &UnansweredError{Last: cmp.Or(failure, err), Ended: ended}
+	}
+	return reply, err
+}
+
+func (r Retry) isFinal(err error) bool {
+	return IsRefusal(err, CodeInvalid) || (r.Final != nil && r.Final(err))
+}
+
+// IsRefusal reports whether err is a service's refusal with the given code.
+func IsRefusal(err error, code string) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Code == code
+}
+
+// Forbidden reports whether NATS has turned away this user's call of a method. The server says so on the connection,
+// while the request itself only times out.
+func (b *Bus) Forbidden(method string) bool {
+	err := b.conn.LastError()
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "."+method+`"`)
+}
