@@ -58,12 +58,12 @@ func (l *leader) claim(ctx context.Context, c moveapi.Claim) (moveapi.Move, erro
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	r, found := l.ledger.Get(c.ID)
+	r, found := l.store.Get(c.ID)
 	switch m := &r.Migration; {
 	case !found || m.Step == "":
 		return l.gone("the planner knows no move %.64q", c.ID)
 	case m.Step == events.StepStarted && r.Token == c.Token:
-		return r.Offer(), l.ledger.Put(ctx, r) // the write shows that this planner still leads
+		return r.Offer(), l.store.Put(ctx, r) // the write shows that this planner still leads
 	case m.Advice:
 		return l.gone("it is advice only: start the planner with --execute")
 	case m.Step == events.StepStarted:
@@ -82,7 +82,7 @@ func (l *leader) claim(ctx context.Context, c moveapi.Claim) (moveapi.Move, erro
 func (l *leader) report(ctx context.Context, report moveapi.Report) (moveapi.Move, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r, found := l.ledger.Get(report.ID)
+	r, found := l.store.Get(report.ID)
 	switch step := r.Migration.Step; {
 	case !found || r.Token == "" || r.Token != report.Token:
 		return l.gone("no move %.64q was claimed with this token", report.ID)
@@ -101,9 +101,9 @@ func (l *leader) report(ctx context.Context, report moveapi.Report) (moveapi.Mov
 	return r.Offer(), l.step(ctx, r, step, detail, r.Ended)
 }
 
-// gone is a final refusal, unless this planner's ledger may be out of date.
+// gone is a final refusal, unless this planner's store may be out of date.
 func (l *leader) gone(format string, args ...any) (moveapi.Move, error) {
-	if err := l.ledger.Err(); err != nil {
+	if err := l.store.Err(); err != nil {
 		return moveapi.Move{}, err
 	}
 	return moveapi.Move{}, &bus.Error{Code: moveapi.CodeGone, Message: fmt.Sprintf(format, args...)}
@@ -122,7 +122,7 @@ func (l *leader) show(ctx context.Context, q moveapi.Question) (moveapi.Plan, er
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	moving := map[string]bool{}
-	for r := range l.ledger.All {
+	for r := range l.store.All {
 		if m := r.Migration; r.Open() {
 			moving[m.Workload] = true
 			a.add(m.Node, moveapi.Row{

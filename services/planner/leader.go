@@ -14,7 +14,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner/internal/decide"
-	"github.com/gpuyard/gpuyard/services/planner/internal/ledger"
+	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 )
 
 const (
@@ -30,7 +30,7 @@ type leader struct {
 	offers    atomic.Pointer[[]moveapi.Move] // what executors may claim; read without the lock
 
 	mu        sync.Mutex
-	ledger    *ledger.Ledger
+	store     *moves.Store
 	drained   map[string]bool // as of the last round
 	releaseAt time.Time       // no release is tried before it
 }
@@ -57,11 +57,11 @@ func (s *service) lead(ctx context.Context, term uint64) error {
 }
 
 func (s *service) takeOver(ctx context.Context, term uint64) (*leader, error) {
-	moves, err := ledger.TakeOver(ctx, s.Bus, term)
+	store, err := moves.TakeOver(ctx, s.Bus, term)
 	if err != nil {
 		return nil, err
 	}
-	l := &leader{service: s, ledger: moves, admission: client.Over(s.Bus, s.Log)}
+	l := &leader{service: s, store: store, admission: client.Over(s.Bus, s.Log)}
 	l.listOffers()
 	return l, nil
 }
@@ -78,20 +78,20 @@ func (l *leader) upkeep(ctx context.Context, now time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	window := l.view.window()
-	for r := range l.ledger.All {
+	for r := range l.store.All {
 		if !r.Settled() {
 			if err := l.tend(ctx, *r, now, window); err != nil {
 				return err
 			}
 		} else if now.Sub(r.Ended) > l.Settings.Memory(window) {
-			l.ledger.Drop(r.Migration.MigrationID)
+			l.store.Drop(r.Migration.MigrationID)
 		}
 	}
-	return l.ledger.Err()
+	return l.store.Err()
 }
 
 // tend takes one move a step on, if it is time to.
-func (l *leader) tend(ctx context.Context, r ledger.Record, now time.Time, window time.Duration) error {
+func (l *leader) tend(ctx context.Context, r moves.Record, now time.Time, window time.Duration) error {
 	switch {
 	case len(r.Unsent) > 0:
 		return l.publish(ctx, r)
@@ -110,7 +110,7 @@ func (l *leader) tend(ctx context.Context, r ledger.Record, now time.Time, windo
 }
 
 // overdue says why an open move should end unmade, or returns "".
-func (l *leader) overdue(r *ledger.Record, now time.Time, window time.Duration) (why string) {
+func (l *leader) overdue(r *moves.Record, now time.Time, window time.Duration) (why string) {
 	m := &r.Migration
 	switch {
 	case m.Step == events.StepStarted:
@@ -134,14 +134,14 @@ func (l *leader) overdue(r *ledger.Record, now time.Time, window time.Duration) 
 }
 
 // step stores a move's next step, and then publishes it.
-func (l *leader) step(ctx context.Context, r ledger.Record, step events.MigrationStep, detail string, now time.Time) error {
+func (l *leader) step(ctx context.Context, r moves.Record, step events.MigrationStep, detail string, now time.Time) error {
 	m := &r.Migration
 	// A move's steps keep their order in time, whichever planner's clock dates them.
 	envelope := l.source.Next(events.TypeMigration, time.UnixMicro(max(now.UnixMicro(), m.TimeUnixUS+1)))
 	envelope.Simulated = m.Simulated
 	m.Envelope, m.Step, m.Detail = envelope, step, optional(detail)
 	r.Unsent = append(slices.Clip(r.Unsent), *m)
-	if err := l.ledger.Put(ctx, r); err != nil {
+	if err := l.store.Put(ctx, r); err != nil {
 		return err
 	}
 	l.listOffers()
@@ -154,7 +154,7 @@ func (l *leader) step(ctx context.Context, r ledger.Record, step events.Migratio
 	return l.publish(ctx, r)
 }
 
-func (l *leader) publish(ctx context.Context, r ledger.Record) error {
+func (l *leader) publish(ctx context.Context, r moves.Record) error {
 	batch := make([]events.Event, len(r.Unsent))
 	for i := range r.Unsent {
 		batch[i] = &r.Unsent[i]
@@ -163,21 +163,21 @@ func (l *leader) publish(ctx context.Context, r ledger.Record) error {
 		return err
 	}
 	r.Unsent = nil
-	return l.ledger.Put(ctx, r)
+	return l.store.Put(ctx, r)
 }
 
 // release frees the target of a move that has ended, or that a crash cut short before it was proposed.
-func (l *leader) release(ctx context.Context, r ledger.Record) error {
+func (l *leader) release(ctx context.Context, r moves.Record) error {
 	if err := l.unreserve(ctx, &r); err != nil {
 		l.releaseAt = time.Now().Add(2 * admissionTimeout)
 		l.Log.Warn("cannot release a reservation; trying again", "migration_id", r.Migration.MigrationID, "error", err)
 		return nil
 	}
 	r.Reservation = ""
-	return l.ledger.Put(ctx, r)
+	return l.store.Put(ctx, r)
 }
 
-func (l *leader) unreserve(ctx context.Context, r *ledger.Record) error {
+func (l *leader) unreserve(ctx context.Context, r *moves.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, admissionTimeout)
 	defer cancel()
 	err := l.admission.Release(ctx, grants.Release{RequestID: r.Reservation, Reason: "its move has ended"})
@@ -187,7 +187,7 @@ func (l *leader) unreserve(ctx context.Context, r *ledger.Record) error {
 	return err
 }
 
-func (l *leader) measure(ctx context.Context, r ledger.Record, now time.Time) error {
+func (l *leader) measure(ctx context.Context, r moves.Record, now time.Time) error {
 	var after decide.Observed
 	var ready bool
 	if l.view.with(func(f *decide.Fleet) { after, ready = f.After(r.Past(), now) }); !ready {
@@ -203,7 +203,7 @@ func (l *leader) measure(ctx context.Context, r ledger.Record, now time.Time) er
 
 func (l *leader) listOffers() {
 	offers, open := []moveapi.Move{}, 0
-	for r := range l.ledger.All {
+	for r := range l.store.All {
 		if r.Open() {
 			open++
 		}

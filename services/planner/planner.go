@@ -86,7 +86,7 @@ func Run(ctx context.Context, c Config) error {
 	case <-ctx.Done():
 		return nil
 	}
-	// A leader that fails gives up its lease, and so has a new term when it reads the ledger again.
+	// A leader that fails gives up its lease, and so has a new term when it reads the moves again.
 	_ = retry.Until(ctx, func() error { return c.Bus.Lead(ctx, name, s.lead) }, func(err error) {
 		c.Log.Warn("stepping down, to resume from the stored moves", "error", err)
 	})

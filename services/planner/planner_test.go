@@ -18,7 +18,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/admission"
-	"github.com/gpuyard/gpuyard/services/planner/internal/ledger"
+	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 	"github.com/gpuyard/gpuyard/services/trends"
 )
 
@@ -216,17 +216,17 @@ func TestASilentExecutorsMoveExpiresAndItsLateReportCounts(t *testing.T) {
 
 func TestASuccessorFinishesWhatACrashCutShort(t *testing.T) {
 	y := newYard(t, 5)
-	reserved := ledger.Record{Reservation: "stored, reserved, never proposed", Proposed: time.Now(), Ended: time.Now()}
+	reserved := moves.Record{Reservation: "stored, reserved, never proposed", Proposed: time.Now(), Ended: time.Now()}
 	reserved.Migration.MigrationID = "first"
-	unpublished := ledger.Record{Ended: time.Now(), Migration: events.Migration{
+	unpublished := moves.Record{Ended: time.Now(), Migration: events.Migration{
 		Envelope: events.NewSource(name).Next(events.TypeMigration, time.Now()), MigrationID: "second", Step: events.StepFailed,
 	}}
 	unpublished.Unsent = []events.Migration{unpublished.Migration}
 	require.NoError(t, y.bus.Lead(t.Context(), name, func(ctx context.Context, term uint64) error {
-		moves, err := ledger.TakeOver(ctx, y.bus, term)
+		store, err := moves.TakeOver(ctx, y.bus, term)
 		require.NoError(t, err)
-		require.NoError(t, moves.Put(ctx, reserved))
-		return moves.Put(ctx, unpublished)
+		require.NoError(t, store.Put(ctx, reserved))
+		return store.Put(ctx, unpublished)
 	}))
 	testkit.Await(t, func() error {
 		_, err := y.client.Reserve(t.Context(), grants.Request{RequestID: reserved.Reservation, MigrationID: "first", GPUIDs: []string{"n/1"}, Bytes: 1, LeaseMS: 3_600_000})

@@ -10,7 +10,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner/internal/decide"
-	"github.com/gpuyard/gpuyard/services/planner/internal/ledger"
+	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 )
 
 // leaseMargin lets a reservation outlast its move's timeouts. It lapses only if no planner comes back.
@@ -54,7 +54,7 @@ func (l *leader) listGrants(ctx context.Context) (grants.Listing, error) {
 
 func (l *leader) plan(listing grants.Listing, explain bool) (plan decide.Plan) {
 	round := decide.Round{Now: time.Now(), Ledger: listing, Explain: explain}
-	for r := range l.ledger.All {
+	for r := range l.store.All {
 		if !r.Migration.Advice || !l.Execute { // advice does not hold real moves up
 			round.Moves = append(round.Moves, r.Past())
 		}
@@ -65,8 +65,8 @@ func (l *leader) plan(listing grants.Listing, explain bool) (plan decide.Plan) {
 
 // propose stores the move, reserves its target and announces it. more is false if the round should stop there.
 func (l *leader) propose(ctx context.Context, move decide.Move) (more bool, err error) {
-	if l.ledger.Full() {
-		l.Log.Warn("too many moves are remembered to add one: lower history_window_size or max_fleet_migrations", "limit", ledger.MaxRecords)
+	if l.store.Full() {
+		l.Log.Warn("too many moves are remembered to add one: lower history_window_size or max_fleet_migrations", "limit", moves.MaxRecords)
 		return false, nil
 	}
 	r := l.newRecord(move, time.Now())
@@ -75,7 +75,7 @@ func (l *leader) propose(ctx context.Context, move decide.Move) (more bool, err 
 	}
 	// Until it is proposed the record counts as a move that did not happen, whose reservation upkeep releases.
 	r.Reservation, r.Ended = events.NewID(), r.Proposed
-	if err := l.ledger.Put(ctx, r); err != nil {
+	if err := l.store.Put(ctx, r); err != nil {
 		return false, err
 	}
 	grant, err := l.reserve(ctx, &r, move)
@@ -85,16 +85,16 @@ func (l *leader) propose(ctx context.Context, move decide.Move) (more bool, err 
 		return !errors.Is(err, context.DeadlineExceeded), nil
 	}
 	r.Migration.GrantID, r.Ended = &grant.GrantID, time.Time{}
-	if err = l.step(ctx, r, events.StepProposed, "", time.Now()); errors.Is(err, ledger.ErrDeposed) {
-		if stored, _ := l.ledger.Get(r.Migration.MigrationID); !stored.Open() {
+	if err = l.step(ctx, r, events.StepProposed, "", time.Now()); errors.Is(err, moves.ErrDeposed) {
+		if stored, _ := l.store.Get(r.Migration.MigrationID); !stored.Open() {
 			_ = l.unreserve(context.WithoutCancel(ctx), &r) // the successor may have released it too early; else it lapses
 		}
 	}
 	return true, err
 }
 
-func (l *leader) newRecord(move decide.Move, now time.Time) ledger.Record {
-	r := ledger.Record{Proposed: now, Migration: events.Migration{
+func (l *leader) newRecord(move decide.Move, now time.Time) moves.Record {
+	r := moves.Record{Proposed: now, Migration: events.Migration{
 		Node: move.FromNode, MigrationID: events.NewID(), Workload: move.Workload, FromGPUID: move.From, ToGPUID: move.To,
 		ToNode: move.ToNode, Policy: string(l.Settings.Policy), Cause: move.Cause, Advice: !l.Execute, MemoryBytes: move.Bytes,
 		Reason: move.Reason, PredictedGainPercent: percent(move.Gain), PredictedCostSeconds: &move.PauseSeconds,
@@ -107,7 +107,7 @@ func (l *leader) newRecord(move decide.Move, now time.Time) ledger.Record {
 	return r
 }
 
-func (l *leader) reserve(ctx context.Context, r *ledger.Record, move decide.Move) (*grants.Grant, error) {
+func (l *leader) reserve(ctx context.Context, r *moves.Record, move decide.Move) (*grants.Grant, error) {
 	request := grants.Request{
 		RequestID: r.Reservation, MigrationID: r.Migration.MigrationID, UserName: name, Workload: move.Workload,
 		GPUIDs: []string{move.To}, Bytes: move.Bytes, Movable: true, AllowSimulated: move.Simulated,

@@ -1,9 +1,9 @@
-// Package ledger stores the planner's moves in a JetStream bucket, and fences out a deposed planner.
+// Package moves stores the planner's moves in a JetStream bucket, and fences out a deposed planner.
 //
 // Every write names the sequence of the write before it in the whole bucket. A new leader's first act is a write,
 // so from then on no write of the old one succeeds; and a planner acts only on what it has stored.
 // A record's key is a slot that a later move reuses, so the bucket needs no deletes and does not grow.
-package ledger
+package moves
 
 import (
 	"context"
@@ -24,11 +24,11 @@ const (
 	writeTimeout = 5 * time.Second
 )
 
-// ErrDeposed says that another planner has taken the ledger over. The write that returned it was not stored.
+// ErrDeposed says that another planner has taken the store over. The write that returned it was not stored.
 var ErrDeposed = errors.New("another planner has taken over")
 
-// Ledger is one leader's hold on the moves. It is not safe for concurrent use.
-type Ledger struct {
+// Store is one leader's hold on the moves. It is not safe for concurrent use.
+type Store struct {
 	bucket   *bus.Bucket[value]
 	revision uint64
 	slots    []*Record // nil where free
@@ -50,7 +50,7 @@ type value struct {
 }
 
 // TakeOver fences out every planner of an earlier term, and reads the moves.
-func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Ledger, error) {
+func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Store, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	values, err := bus.OpenBucket[value](ctx, b, bus.BucketConfig{Name: bucket, Timeout: writeTimeout})
@@ -65,7 +65,7 @@ func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Ledger{bucket: values, revision: snapshot.Revision, byID: map[string]int{}}
+	l := &Store{bucket: values, revision: snapshot.Revision, byID: map[string]int{}}
 	for _, entry := range snapshot.Entries {
 		if entry.Key != leaderKey {
 			l.restore(entry)
@@ -77,7 +77,7 @@ func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Ledger, error) {
 	return l, l.write(ctx, leaderKey, value{Tenure: &Tenure{Term: term, LeasesCreated: leasesCreated}})
 }
 
-func (l *Ledger) restore(entry bus.Entry[value]) {
+func (l *Store) restore(entry bus.Entry[value]) {
 	slot, err := strconv.Atoi(strings.TrimPrefix(entry.Key, slotPrefix))
 	r := entry.Value.Record
 	if err != nil || slot < 0 || slot >= MaxRecords || r == nil {
@@ -90,7 +90,7 @@ func (l *Ledger) restore(entry bus.Entry[value]) {
 }
 
 // Get returns a copy of a move's record.
-func (l *Ledger) Get(id string) (Record, bool) {
+func (l *Store) Get(id string) (Record, bool) {
 	slot, ok := l.byID[id]
 	if !ok {
 		return Record{}, false
@@ -99,7 +99,7 @@ func (l *Ledger) Get(id string) (Record, bool) {
 }
 
 // All yields the records. Change one only through a copy, and Put.
-func (l *Ledger) All(yield func(*Record) bool) {
+func (l *Store) All(yield func(*Record) bool) {
 	for _, r := range l.slots {
 		if r != nil && !yield(r) {
 			return
@@ -108,10 +108,10 @@ func (l *Ledger) All(yield func(*Record) bool) {
 }
 
 // Full reports whether there is no room for a new move.
-func (l *Ledger) Full() bool { return len(l.byID) >= MaxRecords }
+func (l *Store) Full() bool { return len(l.byID) >= MaxRecords }
 
-// Put stores a record. After an error the ledger takes no more writes, since it cannot tell what was stored.
-func (l *Ledger) Put(ctx context.Context, r Record) error {
+// Put stores a record. After an error the store takes no more writes, since it cannot tell what was stored.
+func (l *Store) Put(ctx context.Context, r Record) error {
 	slot, known := l.byID[r.Migration.MigrationID]
 	for !known && slot < len(l.slots) && l.slots[slot] != nil {
 		slot++
@@ -127,17 +127,17 @@ func (l *Ledger) Put(ctx context.Context, r Record) error {
 }
 
 // Drop frees a settled record's slot. A successor may read the record again, and drops it too.
-func (l *Ledger) Drop(id string) {
+func (l *Store) Drop(id string) {
 	if slot, ok := l.byID[id]; ok {
 		l.slots[slot] = nil
 		delete(l.byID, id)
 	}
 }
 
-// Err returns why the ledger takes no more writes, or nil.
-func (l *Ledger) Err() error { return l.broken }
+// Err returns why the store takes no more writes, or nil.
+func (l *Store) Err() error { return l.broken }
 
-func (l *Ledger) write(ctx context.Context, key string, v value) error {
+func (l *Store) write(ctx context.Context, key string, v value) error {
 	if l.broken != nil {
 		return l.broken
 	}

@@ -1,4 +1,4 @@
-package ledger
+package moves
 
 import (
 	"context"
@@ -19,7 +19,7 @@ func leased(t *testing.T) *bus.Bus {
 	return b
 }
 
-func takeOver(t *testing.T, b *bus.Bus, term uint64) *Ledger {
+func takeOver(t *testing.T, b *bus.Bus, term uint64) *Store {
 	l, err := TakeOver(t.Context(), b, term)
 	require.NoError(t, err)
 	return l
@@ -27,7 +27,7 @@ func takeOver(t *testing.T, b *bus.Bus, term uint64) *Ledger {
 
 func record(id string) Record { return Record{Migration: events.Migration{MigrationID: id}} }
 
-func ids(l *Ledger) (ids []string) {
+func ids(l *Store) (ids []string) {
 	for r := range l.All {
 		ids = append(ids, r.Migration.MigrationID)
 	}
