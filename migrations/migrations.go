@@ -1,12 +1,25 @@
-// Package migrations holds the database schema as numbered goose migrations.
+// Package migrations holds the database's schema, as SQL.
 //
-// Views in the schema gpuyard are the public interface. Tables live in gpuyard_store.
-// A released migration is never edited: a change to the schema is a new file.
+// The views and functions in the schema gpuyard are the public interface. The tables, and the
+// functions that only gpuyard calls, are in gpuyard_store. The folder holds:
+//
+//	NNNNN_name.sql        goose migrations, which change tables; a released one is never edited
+//	views/NAME.sql        the current definition of the view gpuyard.NAME
+//	functions/NAME.sql    the current definition of the function gpuyard.NAME
+//	*/store/NAME.sql      the same for gpuyard_store.NAME
+//	revision.txt          the revision of those definitions, which `make generate` raises
+//
+// A definition is edited in place. The first migrations also create views and functions, as the
+// first release had them, and the definitions then replace those.
+//
+// A definition only ever says CREATE OR REPLACE, so that users' own views and grants survive it.
+// That cannot remove a column, or change a function's arguments or result. In gpuyard, give the new
+// shape a new name. In gpuyard_store, drop the old one in a migration, with DROP ... IF EXISTS.
 package migrations
 
 import "embed"
 
-// Files holds every migration, at its root.
+// Files holds the migrations at its root, and the definitions below it.
 //
-//go:embed *.sql
+//go:embed *.sql views functions revision.txt
 var Files embed.FS

@@ -80,13 +80,18 @@ func TestEachReleasesDataOpensWhole(t *testing.T) {
 }
 
 func restore(t *testing.T, fixture string) (dir string) {
-	dir, restorer := t.TempDir(), postgresTool(t, "pg_restore")
+	dir = t.TempDir()
 	run(t, "tar", "--no-same-owner", "-xzf", filepath.Join(fixture, "folder.tar.gz"), "-C", dir)
 	local, err := stack.StartLocal(t.Context(), stack.LocalConfig{Dir: dir, Log: testkit.Log(t)})
 	require.NoError(t, err)
 	defer local.Stop()
-	run(t, restorer, "--no-owner", "--exit-on-error", "--dbname="+local.DatabaseURL, filepath.Join(fixture, "database.dump"))
+	restoreDump(t, fixture, local.DatabaseURL)
 	return dir
+}
+
+func restoreDump(t *testing.T, fixture, databaseURL string) {
+	dump := filepath.Join(fixture, "database.dump")
+	run(t, postgresTool(t, "pg_restore"), "--no-owner", "--exit-on-error", "--dbname="+databaseURL, dump)
 }
 
 func TestEachReleasesEventsDecodeWithEveryKey(t *testing.T) {

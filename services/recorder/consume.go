@@ -63,10 +63,3 @@ func (r *recorder) record(ctx context.Context, writer *store.Writer, turns chan 
 	}
 	return r.store.Receive(ctx, store.Stream{Name: string(stream), Created: batch[0].StreamCreated}, sequences)
 }
-
-// recheckSchema covers a database that was replaced under a running recorder, by an empty, an older or a newer one.
-func (r *recorder) recheckSchema(ctx context.Context, failure error) {
-	if store.IsSchemaMismatch(failure) {
-		_ = r.migrate(ctx) // the write is tried again, and reports what is still wrong
-	}
-}

@@ -20,7 +20,6 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/ops"
-	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/store"
 )
 
@@ -106,7 +105,8 @@ func (r *recorder) run(ctx context.Context) {
 	defer tasks.Wait()
 	// The streams come first and their gauges keep moving, so that events are kept and seen to pile up while the database is away.
 	tasks.Go(func() { r.watchStreams(ctx) })
-	if r.awaitSchema(ctx) != nil {
+	viewInUse, err := r.awaitTables(ctx)
+	if err != nil {
 		return
 	}
 	r.Ops.Check("database", r.store.Ping)
@@ -114,22 +114,11 @@ func (r *recorder) run(ctx context.Context) {
 		tasks.Go(func() { r.consume(ctx, stream) })
 	}
 	tasks.Go(func() { r.audit(ctx) })
-	tasks.Go(func() { r.upkeep(ctx) })
-}
-
-func (r *recorder) awaitSchema(ctx context.Context) error {
-	return retry.Until(ctx, func() error { return r.migrate(ctx) }, func(err error) {
-		r.Ops.Set("database", err)
-		r.Log.Warn("waiting for the database", "error", err)
+	tasks.Go(func() {
+		// Rollups are computed by the functions, so upkeep waits for the current ones.
+		if viewInUse && r.awaitDefinitions(ctx) != nil {
+			return
+		}
+		r.upkeep(ctx)
 	})
-}
-
-func (r *recorder) migrate(ctx context.Context) error {
-	versions, err := r.store.Migrate(ctx)
-	if errors.Is(err, store.ErrNewerSchema) {
-		r.fail(err)
-	} else if err == nil && versions.From != versions.To {
-		r.Log.Info("migrated the database", "from", versions.From, "to", versions.To)
-	}
-	return err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"io/fs"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -16,11 +16,27 @@ import (
 // ErrNewerSchema means that a later release has migrated the database.
 var ErrNewerSchema = errors.New("the database's schema is newer than this gpuyard")
 
-// Versions are the schema's version before and after Migrate.
-type Versions struct{ From, To int64 }
+// Versions say what Migrate did.
+type Versions struct {
+	From      int64 // the schema's version before
+	To        int64 // the schema's version after
+	Replaced  int   // how many views and functions were created or replaced
+	KeptLater bool  // the views and functions are a later build's, and were left alone
+}
 
-// Migrate applies the migrations that the database lacks. Callers take turns under a lock.
+// Migrate applies the migrations that the database lacks, and then the current definitions of the views
+// and functions. Callers take turns under a lock. With ErrViewInUse, the versions still hold.
 func (s *Store) Migrate(ctx context.Context) (Versions, error) {
+	return s.migrate(ctx, migrations.Files)
+}
+
+// migrate is Migrate for a folder that is laid out like migrations.Files.
+func (s *Store) migrate(ctx context.Context, files fs.FS) (Versions, error) {
+	definitions, err := migrations.ReadDefinitions(files)
+	if err != nil {
+		return Versions{}, err
+	}
+
 	config := s.pool.Config().ConnConfig
 	// The lock lasts as long as this connection, so a killed caller releases it.
 	guard, err := pgx.ConnectConfig(ctx, config)
@@ -31,14 +47,21 @@ func (s *Store) Migrate(ctx context.Context) (Versions, error) {
 	if err := prepareDatabase(ctx, guard); err != nil {
 		return Versions{}, err
 	}
+
 	db := stdlib.OpenDB(*config)
 	defer db.Close()
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.Files,
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
 		goose.WithTableName("gpuyard_store.schema_versions"), goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return Versions{}, err
 	}
-	return applyMigrations(ctx, provider)
+	versions, err := applyMigrations(ctx, provider)
+	if err != nil {
+		return Versions{}, err
+	}
+
+	err = applyDefinitions(ctx, guard, definitions, &versions)
+	return versions, err
 }
 
 // prepareDatabase takes the migration lock and makes the schema that holds goose's own table.
@@ -70,9 +93,4 @@ func applyMigrations(ctx context.Context, provider *goose.Provider) (Versions, e
 		return Versions{}, fmt.Errorf("migrate the schema from version %d: %w", have, err)
 	}
 	return Versions{From: have, To: want}, nil
-}
-
-// IsSchemaMismatch says that a statement failed for want of a schema, table, column or function.
-func IsSchemaMismatch(err error) bool {
-	return slices.Contains([]string{"3F000", "42P01", "42703", "42883"}, sqlState(err))
 }

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
@@ -203,33 +201,4 @@ func (w *Writer) ensurePartitions(ctx context.Context, entries []entry) error {
 		w.partitions[p] = true
 	}
 	return nil
-}
-
-// The SQLSTATE codes that a writer acts on.
-const (
-	uniqueViolation  = "23505"
-	noPartition      = "23514"
-	notNullViolation = "23502"
-	deadlock         = "40P01"
-	rowTooLarge      = "54000"
-	dataException    = "22" // a class
-)
-
-func sqlState(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
-	}
-	return ""
-}
-
-// isBadContent tells an event that can never be stored from a database that cannot store now.
-// In doubt it is the database, since waiting loses nothing.
-func isBadContent(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
-		return false
-	}
-	// PostgreSQL uses rowTooLarge's code also when it runs out of transaction ids.
-	tooLarge := pgErr.Code == rowTooLarge && pgErr.File != "varsup.c" && pgErr.File != "multixact.c"
-	return tooLarge || pgErr.Code == notNullViolation || strings.HasPrefix(pgErr.Code, dataException)
 }

@@ -1,0 +1,48 @@
+-- advance_hour takes an hour's marks, and rolls it up as far as more samples are unlikely to come. A wrong
+-- guess at that costs time and never changes an answer. quiet says that nothing has been written to it of late.
+--
+-- It cannot miss a sample. A mark commits with its samples, and they are read after the marks are
+-- deleted, so those of every deleted mark are seen. A later mark stays for next time.
+CREATE OR REPLACE FUNCTION gpuyard_store.advance_hour(hour timestamptz, imported boolean, clock timestamptz, quiet boolean)
+RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    ends timestamptz := hour + interval '1 hour';
+    summed timestamptz;
+    late text[];
+    marked boolean;
+    fleet_time timestamptz; -- how far the median node has come, which neither a few wrong clocks nor a backlog misleads
+    until timestamptz;
+BEGIN
+    -- progress reads in this statement's snapshot, so it sees exactly the marks that are taken.
+    WITH taken AS (DELETE FROM gpuyard_store.dirty_hours m WHERE m.hour = hour AND m.imported = imported RETURNING m.nodes, m.earliest)
+    SELECT p.summed, p.late, EXISTS (SELECT FROM taken), (
+        SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY n.time)
+        FROM (SELECT max(c.time) AS time FROM taken t, unnest(t.nodes, t.earliest) AS c (node, time) GROUP BY c.node) n)
+    INTO summed, late, marked, fleet_time FROM gpuyard_store.progress(hour, imported) p;
+    IF NOT marked THEN
+        RETURN;
+    END IF;
+    -- A fast clock had this hour rolled up before it began. All who keep time would be late for the whole of it.
+    IF hour <= clock AND clock < summed THEN
+        summed := hour;
+        late := '{}';
+    END IF;
+
+    IF imported OR clock < hour OR quiet AND clock >= ends THEN
+        until := ends;
+    ELSIF quiet THEN
+        until := (SELECT s.time + interval '1 microsecond' FROM gpuyard_store.gpu_samples_live s
+                  WHERE s.time >= summed AND s.time < clock ORDER BY s.time DESC LIMIT 1);
+    ELSE
+        until := least(coalesce(fleet_time, summed), clock, ends) - interval '15 seconds';
+    END IF;
+    until := greatest(until, summed);
+    PERFORM gpuyard_store.refresh_hour(hour, imported, summed, until, late);
+
+    IF NOT imported THEN
+        INSERT INTO gpuyard_store.watermarks VALUES (hour, until) ON CONFLICT ON CONSTRAINT watermarks_pkey DO UPDATE SET summed = until;
+        INSERT INTO gpuyard_store.dirty_hours (hour, imported, nodes, earliest)
+        SELECT hour, false, '{}', '{}' FROM gpuyard_store.gpu_samples_live s WHERE until < ends AND s.time >= until AND s.time < ends ORDER BY s.time LIMIT 1;
+    END IF;
+END $$;

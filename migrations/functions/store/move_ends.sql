@@ -1,0 +1,3 @@
+CREATE OR REPLACE FUNCTION gpuyard_store.move_ends(spans tstzmultirange, ms double precision) RETURNS tstzmultirange
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (SELECT range_agg(tstzrange(lower(s), upper(s) + ms * interval '1 ms')) FROM unnest(spans) s);
