@@ -56,6 +56,9 @@ func fromAnyMsgpack(body []byte) (Event, error) {
 	if err := dec.Decode(e); err != nil {
 		return nil, fmt.Errorf("decode %s event: %w", t, err)
 	}
+	if e.Head().Type != t {
+		return nil, fmt.Errorf("a %s event also has the type %.40q: write the key type once", t, e.Head().Type)
+	}
 	dropImpossibleReadings(e)
 	return e, nil
 }

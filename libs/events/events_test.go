@@ -163,3 +163,13 @@ func FuzzUnmarshal(f *testing.F) {
 		require.Equal(t, again, final)
 	})
 }
+
+// The decoder takes a key in MessagePack's binary form for a string, so such a body can name its type twice.
+func TestAnEventWithTwoTypesIsRefused(t *testing.T) {
+	body := asMsgpack(t, `{"id":"`+NewID()+`","type":"grant","time_unix_us":1}`)
+	body[0]++ // one more key
+	body = append(body, "\xc4\x04type\xa5fault"...)
+
+	_, err := Unmarshal(body, "")
+	require.ErrorContains(t, err, `a grant event also has the type "fault"`)
+}
