@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/moveapi"
 	"github.com/gpuyard/gpuyard/internal/ops"
 	"github.com/gpuyard/gpuyard/internal/testkit"
@@ -57,7 +56,7 @@ servers:
 channels:
 `
 	eventChannel = `  %[1]s:
-    address: "gpuyard.v1.%[1]s.{%[2]s}"
+    address: "%[4]s{%[2]s}"
     description: Kept in the stream %[3]s.
     parameters: {%[2]s: {}}
     messages:
@@ -76,14 +75,26 @@ channels:
 	callOperation  = "  %[1]s: {action: receive, channel: {$ref: \"#/channels/%[1]s\"}, reply: {channel: {$ref: \"#/channels/%[1]s.reply\"}}}\n"
 )
 
+// subjectOf splits a type's subject into its fixed start and the name of the key that ends it. It finds that name by
+// giving each text of an event its own key as its value.
+func subjectOf(t *testing.T, eventType events.Type) (start, key string) {
+	e := emptyEvent(t, eventType)
+	for field, value := range reflect.ValueOf(e).Elem().Fields() {
+		if value.Kind() == reflect.String {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			value.SetString(name)
+		}
+	}
+
+	start = strings.TrimSuffix(events.Filter(eventType, ""), "*")
+	return start, strings.TrimPrefix(events.Subject(e), start)
+}
+
 func TestGeneratedAsyncAPI(t *testing.T) {
 	channels, operations := apiHead, "operations:\n"
 	for _, eventType := range events.Types() {
-		key := "node"
-		if eventType == events.TypeRouting {
-			key = "model"
-		}
-		channels += fmt.Sprintf(eventChannel, eventType, key, bus.StreamOf(eventType))
+		start, key := subjectOf(t, eventType)
+		channels += fmt.Sprintf(eventChannel, eventType, key, eventType.Stream(), start)
 		operations += fmt.Sprintf(eventOperation, eventType)
 	}
 	g, bodies := newGenerator(t), &jsonschema.Schema{Schema: draft, Title: "requests and replies", Definitions: map[string]*jsonschema.Schema{}}

@@ -24,16 +24,18 @@ import (
 // draft is the one that AsyncAPI 3 builds on.
 const draft = "http://json-schema.org/draft-07/schema#"
 
-var goTypes = map[events.Type]reflect.Type{
-	events.TypeMeasurement: reflect.TypeFor[events.Measurement](), events.TypeFault: reflect.TypeFor[events.Fault](),
-	events.TypeTrend: reflect.TypeFor[events.Trend](), events.TypeRouting: reflect.TypeFor[events.Routing](),
-	events.TypeGrant: reflect.TypeFor[events.Grant](), events.TypeMigration: reflect.TypeFor[events.Migration](),
+// emptyEvent returns an event of a type, with nothing but the keys that the decoder requires.
+func emptyEvent(t *testing.T, eventType events.Type) events.Event {
+	text := fmt.Sprintf(`{"id":%q,"type":%q,"time_unix_us":1}`, events.NewID(), eventType)
+	e, err := events.Unmarshal([]byte(text), "application/json")
+	require.NoError(t, err)
+	return e
 }
 
 func TestGeneratedSchemasAndReference(t *testing.T) {
 	g := newGenerator(t)
 	for _, eventType := range events.Types() {
-		schema := g.schema(goTypes[eventType])
+		schema := g.schema(g.goTypes[eventType])
 		schema.Schema, schema.Title = draft, string(eventType)
 		schema.Properties["type"].Enum = []any{eventType}
 		schema.Properties["id"].Pattern = "^[0-9a-f]{32}$"
@@ -89,11 +91,16 @@ type generator struct {
 	comments     map[string]string
 	objects      map[string]*jsonschema.Schema // by the name of the Go type
 	descriptions map[string]string             // likewise
+	goTypes      map[events.Type]reflect.Type
 	readings     []*readings.Reading
 }
 
 func newGenerator(t *testing.T) generator {
-	return generator{comments: readComments(t), objects: map[string]*jsonschema.Schema{}, descriptions: map[string]string{}, readings: readings.All()}
+	goTypes := map[events.Type]reflect.Type{}
+	for _, eventType := range events.Types() {
+		goTypes[eventType] = reflect.TypeOf(emptyEvent(t, eventType)).Elem()
+	}
+	return generator{goTypes: goTypes, comments: readComments(t), objects: map[string]*jsonschema.Schema{}, descriptions: map[string]string{}, readings: readings.All()}
 }
 
 // schema allows keys and names that it does not list, since later versions add them.
@@ -175,7 +182,7 @@ func (g generator) reference() string {
 	envelope := g.object(reflect.TypeFor[events.Envelope]())
 	queue := []string{"Envelope"}
 	for _, eventType := range events.Types() {
-		queue = append(queue, g.object(goTypes[eventType]).Title)
+		queue = append(queue, g.object(g.goTypes[eventType]).Title)
 	}
 	for i := 0; i < len(queue); i++ {
 		object := g.objects[queue[i]]

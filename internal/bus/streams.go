@@ -26,21 +26,30 @@ const (
 // RecorderConsumer names the durable consumer that the recorders share on each stream.
 const RecorderConsumer = "recorder"
 
+// streamTable lists the streams, smallest first, with the limits that they are created with.
+// The table of types in libs/events says which events each one holds.
+var streamTable = []struct {
+	name     Stream
+	maxBytes int64
+	maxAge   time.Duration
+}{
+	{name: Control, maxBytes: 256 << 20, maxAge: 90 * day},
+	{name: Trends, maxBytes: 1 << 30, maxAge: 7 * day},
+	{name: Routing, maxBytes: 1 << 30, maxAge: 7 * day},
+	{name: Measurements, maxBytes: 4 << 30, maxAge: 7 * day},
+}
+
 // Streams lists the streams, smallest first.
-func Streams() []Stream { return []Stream{Control, Trends, Routing, Measurements} }
+func Streams() []Stream {
+	streams := make([]Stream, len(streamTable))
+	for i, row := range streamTable {
+		streams[i] = row.name
+	}
+	return streams
+}
 
 // StreamOf returns the stream that holds a type of event.
-func StreamOf(t events.Type) Stream {
-	switch t {
-	case events.TypeMeasurement:
-		return Measurements
-	case events.TypeTrend:
-		return Trends
-	case events.TypeRouting:
-		return Routing
-	}
-	return Control
-}
+func StreamOf(t events.Type) Stream { return Stream(t.Stream()) }
 
 const (
 	day = 24 * time.Hour
@@ -54,13 +63,13 @@ const (
 func (s Stream) config(replicas int) jetstream.StreamConfig {
 	c := jetstream.StreamConfig{
 		Name: string(s), Storage: jetstream.FileStorage, Discard: jetstream.DiscardOld, Replicas: replicas,
-		MaxBytes: 1 << 30, MaxAge: 7 * day, Duplicates: 2 * time.Minute,
+		Duplicates: 2 * time.Minute,
 	}
-	switch s {
-	case Measurements:
-		c.MaxBytes = 4 << 30
-	case Control:
-		c.MaxBytes, c.MaxAge = 256<<20, 90*day
+	for _, row := range streamTable {
+		if row.name == s {
+			c.MaxBytes = row.maxBytes
+			c.MaxAge = row.maxAge
+		}
 	}
 	for _, t := range events.Types() {
 		if StreamOf(t) == s {

@@ -84,20 +84,11 @@ func fromJSON(body []byte) (Event, error) {
 	return e, nil
 }
 
+// blank returns an empty event of a type, for a decoder to fill.
 func blank(t Type) (Event, error) {
-	switch t {
-	case TypeMeasurement:
-		return new(Measurement), nil
-	case TypeFault:
-		return new(Fault), nil
-	case TypeTrend:
-		return new(Trend), nil
-	case TypeRouting:
-		return new(Routing), nil
-	case TypeGrant:
-		return new(Grant), nil
-	case TypeMigration:
-		return new(Migration), nil
+	row := t.row()
+	if row == nil {
+		return nil, fmt.Errorf("%w %.40q: the types are %v", ErrUnknownType, t, Types())
 	}
-	return nil, fmt.Errorf("%w %.40q: the types are %v", ErrUnknownType, t, Types())
+	return row.newEvent(), nil
 }

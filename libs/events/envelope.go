@@ -7,46 +7,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync/atomic"
 	"time"
 )
-
-// Type names a kind of event. It is the third token of the event's subject.
-type Type string
-
-// The types of event.
-const (
-	TypeMeasurement Type = "measurement"
-	TypeFault       Type = "fault"
-	TypeTrend       Type = "trend"
-	TypeRouting     Type = "routing"
-	TypeGrant       Type = "grant"
-	TypeMigration   Type = "migration"
-)
-
-// Types lists every type of event.
-func Types() []Type {
-	return []Type{TypeMeasurement, TypeFault, TypeTrend, TypeRouting, TypeGrant, TypeMigration}
-}
-
-// Event is a *Measurement, *Fault, *Trend, *Routing, *Grant or *Migration.
-type Event interface {
-	// Head returns the keys that all events share.
-	Head() *Envelope
-	// route returns the event's type, and the key that ends its subject.
-	route() (Type, string)
-}
-
-// TypeOf returns the type that goes with an event's Go type, even for a nil pointer. For anything else it is empty.
-func TypeOf(e Event) Type {
-	for _, t := range Types() {
-		if candidate, _ := blank(t); reflect.TypeOf(candidate) == reflect.TypeOf(e) {
-			return t
-		}
-	}
-	return ""
-}
 
 // Envelope holds the keys that every event has.
 type Envelope struct {

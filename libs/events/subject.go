@@ -2,8 +2,6 @@ package events
 
 import "strings"
 
-const subjectPrefix = "gpuyard.v1."
-
 // maxKey keeps a subject, at three bytes for each escaped one, well inside the NATS protocol's line.
 const maxKey = 512
 
@@ -11,15 +9,24 @@ const maxKey = 512
 // The key is the model for a routing record and otherwise the node. An empty key is written as "%00".
 func Subject(e Event) string {
 	t, key := e.route()
-	return subjectPrefix + string(t) + "." + token(key)
+	return t.subjectStart() + token(key)
 }
 
 // Filter returns the subject that matches one type of event for one key, or for every key if it is empty.
 func Filter(t Type, key string) string {
 	if key == "" {
-		return subjectPrefix + string(t) + ".*"
+		return t.subjectStart() + "*"
 	}
-	return subjectPrefix + string(t) + "." + token(key)
+	return t.subjectStart() + token(key)
+}
+
+// subjectStart returns all of a type's subject that comes before the key.
+func (t Type) subjectStart() string {
+	prefix := prefixV1
+	if row := t.row(); row != nil {
+		prefix = row.prefix
+	}
+	return prefix + string(t) + "."
 }
 
 // token escapes each byte outside A-Za-z0-9_- as %XX, so that a name stays one token and no wildcard.

@@ -17,24 +17,24 @@ const (
 	maxName = 800
 )
 
-// Check says why an event cannot be stored, and fills in the ids of GPUs that a publisher left out.
-func Check(e events.Event, now time.Time) error {
-	if at := e.Head().Time(); at.After(now.Add(maxAhead)) {
+func checkTime(at, now time.Time) error {
+	if at.After(now.Add(maxAhead)) {
 		return fmt.Errorf("its time, %s, is over a year ahead: check the publisher's clock, and that time_unix_us is in microseconds", at.Format(time.RFC3339))
 	}
-	switch e := e.(type) {
-	case *events.Measurement:
-		return checkMeasurement(e)
-	case *events.Fault:
-		return cmp.Or(name("node", e.Node), name("kind", string(e.Kind)))
-	case *events.Trend:
-		return checkTrend(e)
-	case *events.Grant:
-		return name("action", e.Action)
-	case *events.Migration:
-		return cmp.Or(name("migration_id", e.MigrationID), name("step", string(e.Step)))
-	}
 	return nil
+}
+
+func checkFault(f *events.Fault) error {
+	return cmp.Or(name("node", f.Node), name("kind", string(f.Kind)))
+}
+
+// checkRouting accepts every record, since its table requires none of the keys that a publisher can leave out.
+func checkRouting(*events.Routing) error { return nil }
+
+func checkGrant(g *events.Grant) error { return name("action", g.Action) }
+
+func checkMigration(m *events.Migration) error {
+	return cmp.Or(name("migration_id", m.MigrationID), name("step", string(m.Step)))
 }
 
 func checkMeasurement(m *events.Measurement) error {

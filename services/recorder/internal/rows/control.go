@@ -15,7 +15,8 @@ func ID(e *events.Envelope) (id [16]byte) {
 	return id
 }
 
-func writeFault(w *pgcopy.Buffer, f *events.Fault) {
+func (b *Batch) addFault(f *events.Fault) {
+	w := &b.faults
 	w.Row()
 	w.Time("time", f.TimeUnixUS)
 	w.OptionalTime("since", f.SinceUnixUS)
@@ -32,7 +33,8 @@ func writeFault(w *pgcopy.Buffer, f *events.Fault) {
 	w.Text("source", f.Source)
 }
 
-func writeGrant(w *pgcopy.Buffer, g *events.Grant) {
+func (b *Batch) addGrant(g *events.Grant) {
+	w := &b.grants
 	w.Row()
 	w.Time("time", g.TimeUnixUS)
 	w.UUID("id", ID(&g.Envelope))
@@ -85,7 +87,8 @@ func scheduleJSON(record *schedule.Record) string {
 	return string(document)
 }
 
-func writeMigration(w *pgcopy.Buffer, m *events.Migration) {
+func (b *Batch) addMigration(m *events.Migration) {
+	w := &b.migrations
 	w.Row()
 	w.Time("time", m.TimeUnixUS)
 	w.Int("memory_bytes", m.MemoryBytes)

@@ -7,7 +7,8 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
-func writeRouting(w *pgcopy.Buffer, r *events.Routing) {
+func (b *Batch) addRouting(r *events.Routing) {
+	w := &b.routing
 	w.Row()
 	w.Time("time", r.TimeUnixUS)
 	w.Bool("simulated", r.Simulated)

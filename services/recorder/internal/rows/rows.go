@@ -79,23 +79,3 @@ func orNull(text *string) *string {
 	}
 	return text
 }
-
-// Add appends the rows of an event that has passed Check.
-func (b *Batch) Add(e events.Event) {
-	switch e := e.(type) {
-	case *events.Measurement:
-		b.addMeasurement(e)
-	case *events.Fault:
-		writeFault(&b.faults, e)
-	case *events.Trend:
-		for i := range e.Series {
-			writeTrend(&b.history(&e.Envelope).trends, e, &e.Series[i])
-		}
-	case *events.Routing:
-		writeRouting(&b.routing, e)
-	case *events.Grant:
-		writeGrant(&b.grants, e)
-	case *events.Migration:
-		writeMigration(&b.migrations, e)
-	}
-}

@@ -5,6 +5,13 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
+func (b *Batch) addTrend(t *events.Trend) {
+	w := &b.history(&t.Envelope).trends
+	for i := range t.Series {
+		writeTrend(w, t, &t.Series[i])
+	}
+}
+
 func writeTrend(w *pgcopy.Buffer, t *events.Trend, s *events.TrendSeries) {
 	w.Row()
 	w.Time("time", t.TimeUnixUS)
