@@ -68,39 +68,53 @@ func setting[T any](key, typ string, field *T, parse func(string) (T, error), he
 // ReadSettings returns the defaults, overlaid with a YAML or JSON file if path is not empty, and then with
 // given, which is keyed like the file. If only one of the two weights is set, the other makes up the rest.
 func ReadSettings(path string, given map[string]string) (Settings, error) {
-	s := DefaultSettings()
+	settings := DefaultSettings()
 	if path != "" {
-		file, err := readSettingsFile(path)
-		if err == nil {
-			err = overlay(&s, file)
-		}
-		if err != nil {
-			return s, fmt.Errorf("%s: %w", path, err)
+		if err := applyFile(&settings, path); err != nil {
+			return settings, err
 		}
 	}
-	if err := overlay(&s, given); err != nil {
-		return s, err
+	if err := applyGiven(&settings, given); err != nil {
+		return settings, err
 	}
-	return s, s.Check()
+
+	// Ranges are checked last, since a flag may correct the file. With no flag, a mistake can only be the file's.
+	err := settings.Check()
+	if err != nil && path != "" && len(given) == 0 {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return settings, err
 }
 
-func overlay(s *Settings, values map[string]string) error {
+// applyGiven sets what flags and variables give.
+func applyGiven(settings *Settings, given map[string]string) error {
 	var errs []error
-	for _, setting := range bind(s) {
-		if text, given := values[setting.Key]; given {
-			if err := setting.set(text); err != nil {
-				errs = append(errs, fmt.Errorf("%s: %w", setting.Key, err))
-			}
+	for _, setting := range bind(settings) {
+		text, isGiven := given[setting.Key]
+		if !isGiven {
+			continue
+		}
+		if err := setting.set(text); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", setting.Key, err))
 		}
 	}
-	_, memory := values["memory_weight"]
-	_, compute := values["compute_weight"]
-	if rest := 1 - s.MemoryWeight; memory && !compute && rest >= 0 && rest <= 1 {
-		s.ComputeWeight = rest
-	} else if rest := 1 - s.ComputeWeight; compute && !memory && rest >= 0 && rest <= 1 {
-		s.MemoryWeight = rest
-	}
+
+	completeWeights(settings, given)
 	return errors.Join(errs...)
+}
+
+// completeWeights makes the two weights add up to 1, if only one of them was given and it is within range.
+func completeWeights(settings *Settings, given map[string]string) {
+	_, memoryGiven := given["memory_weight"]
+	_, computeGiven := given["compute_weight"]
+	isShare := func(value float64) bool { return value >= 0 && value <= 1 }
+
+	switch {
+	case memoryGiven && !computeGiven && isShare(1-settings.MemoryWeight):
+		settings.ComputeWeight = 1 - settings.MemoryWeight
+	case computeGiven && !memoryGiven && isShare(1-settings.ComputeWeight):
+		settings.MemoryWeight = 1 - settings.ComputeWeight
+	}
 }
 
 func parseFloat(text string) (float64, error) {

@@ -60,16 +60,17 @@ func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
 
 func TestBadFilesNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"overload_treshold: 0.9":                    `line 1: unknown setting "overload_treshold"`,
-		"min_gain: 0.1\nmin_gain: 0.2":              "line 2: min_gain is set twice",
-		"min_gain:":                                 "min_gain takes one value",
-		"min_gain: lots":                            `min_gain: "lots" is not a number`,
+		"overload_treshold: 0.9":                    `line 1: "overload_treshold" is no key of a planner configuration: did you mean overload_threshold?`,
+		"min_gain: 0.1\nmin_gain: 0.2":              "line 2: min_gain is given twice",
+		"min_gain:":                                 "line 1: min_gain: it has no value",
+		"min_gain: lots":                            `planner.yaml: line 1: min_gain: "lots" is not a number`,
 		"history_window_size: 1.5":                  "history_window_size",
 		"enable_predictive_migration: perhaps":      "enable_predictive_migration",
 		"min_gain = 0.1":                            "write YAML or JSON",
-		"min_gain: 0.1\n---\nmin_gain: 0.2":         "not one set",
+		"min_gain: 0.1\n---\nmin_gain: 0.2":         "line 2: the file has several YAML documents",
 		"overload_threshold: 0.2":                   "underutilization_threshold (0.3) must be below overload_threshold (0.2)",
 		"memory_weight: 0.9\ncompute_weight: 0.9\n": "must add up to 1",
+		"overload_threshold: 80":                    "planner.yaml: overload_threshold is 80",
 	} {
 		_, err := readText(t, text, nil)
 		assert.ErrorContains(t, err, want)

@@ -1,219 +1,131 @@
 package schedulefile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/gpuyard/gpuyard/internal/units"
+	"github.com/gpuyard/gpuyard/internal/yamlfile"
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
-// maxProblems ends the reading of a file that is no schedule at all.
-const maxProblems = 100
-
-// presence says when a key must be there.
-type presence int
-
-const (
-	optional presence = iota
-	inProjection
-	always
-)
-
-type field struct {
-	key  string
-	need presence
-	read func(*yaml.Node) error
-}
-
-type parser struct {
-	complete bool // the file is a projection, not only its inputs
-	problems []error
-}
-
-func parse(text []byte, complete bool) (r schedule.Record, err error) {
-	root, err := document(text)
-	if err != nil {
-		return r, err
+// parse reads the keys of a schedule. With complete, the file must be a whole projection and not only its inputs.
+func parse(file *yamlfile.File, complete bool) (schedule.Record, error) {
+	var record schedule.Record
+	if file.Root.IsNull() {
+		return record, file.Wrap(errors.New("the file is empty: it needs producer_occurrences"))
 	}
-	p := &parser{complete: complete}
-	p.object(root, "", []field{
-		{"schema", inProjection, textInto(&r.Schema)},
-		{"attempt_id", optional, nullable(&r.AttemptID, textInto)},
-		{"device_ordinal", optional, nullable(&r.DeviceOrdinal, indexInto)},
-		{"grant_id", optional, nullable(&r.GrantID, textInto)},
-		{"grant_bytes", optional, nullable(&r.GrantBytes, sizeInto)},
-		{"attempt_wide_fixed_bytes", inProjection, sizeInto(&r.AttemptWideFixedBytes)},
-		{"producer_occurrences", always, func(n *yaml.Node) error { return p.occurrences(n, &r) }},
-		{"consumer_scope_fingerprint", inProjection, textInto(&r.ConsumerScopeFingerprint)},
-		{"consumer_additional_peak_bytes", inProjection, sizeInto(&r.ConsumerAdditionalPeakBytes)},
-		{"consumer_stage_peak_bytes", inProjection, sizeInto(&r.ConsumerStagePeakBytes)},
-		{"complete_peak_bytes", inProjection, sizeInto(&r.CompletePeakBytes)},
-		{"fingerprint", inProjection, textInto(&r.Fingerprint)},
+
+	readOccurrences := func(list yamlfile.Value) (err error) {
+		record.ProducerOccurrences, err = parseOccurrences(file, list, complete)
+		return err
+	}
+	file.Object(file.Root, "", []yamlfile.Field{
+		{Key: "schema", Required: complete, Read: textInto(&record.Schema)},
+		{Key: "attempt_id", Read: nullable(&record.AttemptID, textInto)},
+		{Key: "device_ordinal", Read: nullable(&record.DeviceOrdinal, indexInto)},
+		{Key: "grant_id", Read: nullable(&record.GrantID, textInto)},
+		{Key: "grant_bytes", Read: nullable(&record.GrantBytes, sizeInto)},
+		{Key: "attempt_wide_fixed_bytes", Required: complete, Read: sizeInto(&record.AttemptWideFixedBytes)},
+		{Key: "producer_occurrences", Required: true, Read: readOccurrences},
+		{Key: "consumer_scope_fingerprint", Required: complete, Read: textInto(&record.ConsumerScopeFingerprint)},
+		{Key: "consumer_additional_peak_bytes", Required: complete, Read: sizeInto(&record.ConsumerAdditionalPeakBytes)},
+		{Key: "consumer_stage_peak_bytes", Required: complete, Read: sizeInto(&record.ConsumerStagePeakBytes)},
+		{Key: "complete_peak_bytes", Required: complete, Read: sizeInto(&record.CompletePeakBytes)},
+		{Key: "fingerprint", Required: complete, Read: textInto(&record.Fingerprint)},
 	})
-	return r, errors.Join(p.problems...)
+	return record, file.Err()
 }
 
-func (p *parser) occurrences(list *yaml.Node, r *schedule.Record) error {
-	if list.Kind != yaml.SequenceNode {
-		return errors.New("it must be a list, which may be []")
+// parseOccurrences reads the list of producers. Mistakes within an item are recorded in the file.
+func parseOccurrences(file *yamlfile.File, list yamlfile.Value, complete bool) ([]schedule.Occurrence, error) {
+	items, err := list.Items()
+	if err != nil {
+		return nil, err
 	}
-	r.ProducerOccurrences = make([]schedule.Occurrence, len(list.Content))
-	for i := 0; i < len(list.Content) && len(p.problems) < maxProblems; i++ {
-		o := &r.ProducerOccurrences[i]
-		p.object(list.Content[i], fmt.Sprintf("producer_occurrences[%d].", i), []field{
-			{"occurrence_id", always, textInto(&o.OccurrenceID)},
-			{"execution_scope_fingerprint", inProjection, textInto(&o.ExecutionScopeFingerprint)},
-			{"isolated_peak_bytes", always, sizeInto(&o.IsolatedPeakBytes)},
-			{"retained_output_bytes", inProjection, sizeInto(&o.RetainedOutputBytes)},
-			{"stage_peak_bytes", inProjection, sizeInto(&o.StagePeakBytes)},
+
+	occurrences := make([]schedule.Occurrence, len(items))
+	for i, item := range items {
+		occurrence := &occurrences[i]
+		file.Object(item, fmt.Sprintf("producer_occurrences[%d]", i), []yamlfile.Field{
+			{Key: "occurrence_id", Required: true, Read: textInto(&occurrence.OccurrenceID)},
+			{Key: "execution_scope_fingerprint", Required: complete, Read: textInto(&occurrence.ExecutionScopeFingerprint)},
+			{Key: "isolated_peak_bytes", Required: true, Read: sizeInto(&occurrence.IsolatedPeakBytes)},
+			{Key: "retained_output_bytes", Required: complete, Read: sizeInto(&occurrence.RetainedOutputBytes)},
+			{Key: "stage_peak_bytes", Required: complete, Read: sizeInto(&occurrence.StagePeakBytes)},
 		})
 	}
-	return nil
+	return occurrences, nil
 }
 
-func (p *parser) fail(at *yaml.Node, format string, args ...any) {
-	p.problems = append(p.problems, fmt.Errorf("line %d: "+format, append([]any{at.Line}, args...)...))
-}
+// valueReader stores the value of one key.
+type valueReader = func(yamlfile.Value) error
 
-func (p *parser) object(n *yaml.Node, path string, fields []field) {
-	seen := map[string]bool{}
-	if !p.keys(n, path, fields, seen, 0) {
-		return
-	}
-	for _, f := range fields {
-		if !seen[f.key] && (f.need == always || f.need == inProjection && p.complete) {
-			p.fail(n, "%s%s is missing", path, f.key)
-		}
-	}
-}
-
-// keys reads a mapping, and then what it merges in with YAML's <<, which its own keys override.
-func (p *parser) keys(n *yaml.Node, path string, fields []field, seen map[string]bool, depth int) bool {
-	if n = resolve(n); n.Kind != yaml.MappingNode || depth > maxDepth {
-		p.fail(n, "%s must be an object with keys such as %s", cmp.Or(strings.TrimSuffix(path, "."), "the schedule"), fields[len(fields)/2].key)
-		return false
-	}
-	var merged *yaml.Node
-	own := map[string]bool{}
-	for i := 0; i+1 < len(n.Content) && len(p.problems) < maxProblems; i += 2 {
-		key, value := n.Content[i], resolve(n.Content[i+1])
-		at := slices.IndexFunc(fields, func(f field) bool { return f.key == key.Value })
-		switch {
-		case own[key.Value]:
-			p.fail(key, "%s%.60s is given twice: keep one", path, key.Value)
-		case key.Tag == "!!merge":
-			merged = value
-		case at < 0:
-			p.fail(key, "%s%.60q is no key of a schedule: %s", path, key.Value, suggest(key.Value, fields))
-		case !seen[key.Value]:
-			if err := fields[at].read(value); err != nil {
-				p.fail(key, "%s%s: %w", path, key.Value, err)
-			}
-		}
-		own[key.Value], seen[key.Value] = true, true
-	}
-	return merged == nil || p.keys(merged, path, fields, seen, depth+1)
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
-// suggest names the key that shares most of its ends with the misspelt one, or else all of them.
-func suggest(typed string, fields []field) string {
-	typed = strings.ReplaceAll(strings.ToLower(typed), "-", "_")
-	best, most := "", 0
-	keys := make([]string, len(fields))
-	for i, f := range fields {
-		shared := 0
-		for ; shared < min(len(typed), len(f.key)) && typed[shared] == f.key[shared]; shared++ {
-		}
-		for end := 1; shared < min(len(typed), len(f.key)) && typed[len(typed)-end] == f.key[len(f.key)-end]; end++ {
-			shared++
-		}
-		if keys[i] = f.key; shared > most {
-			best, most = f.key, shared
-		}
-	}
-	if 2*most > len(best) {
-		return "did you mean " + best + "?"
-	}
-	return "use " + strings.Join(keys, ", ")
-}
-
-func scalar(n *yaml.Node) (string, error) {
-	if n.Kind != yaml.ScalarNode {
-		return "", errors.New("it must be one value, not a list or an object")
-	}
-	if isNull(n) {
-		return "", errors.New("it has no value")
-	}
-	return n.Value, nil
-}
-
-func textInto(into *string) func(*yaml.Node) error {
-	return func(n *yaml.Node) (err error) {
-		*into, err = scalar(n)
+func textInto(into *string) valueReader {
+	return func(value yamlfile.Value) (err error) {
+		*into, err = value.Text()
 		return err
 	}
 }
 
-func indexInto(into *int64) func(*yaml.Node) error {
-	return func(n *yaml.Node) error {
-		text, err := scalar(n)
-		if err == nil {
-			if *into, err = strconv.ParseInt(text, 10, 64); err != nil {
-				return fmt.Errorf("%.40q is no whole number", text)
-			}
+func indexInto(into *int64) valueReader {
+	return func(value yamlfile.Value) error {
+		text, err := value.Text()
+		if err != nil {
+			return err
 		}
+
+		*into, err = strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return fmt.Errorf("%.40q is no whole number", text)
+		}
+		return nil
+	}
+}
+
+func sizeInto(into *int64) valueReader {
+	return func(value yamlfile.Value) error {
+		text, err := value.Text()
+		if err != nil {
+			return err
+		}
+		*into, err = parseSize(text)
 		return err
+	}
+}
+
+// nullable reads a key that may be null, which leaves its pointer nil.
+func nullable[T any](into **T, readerOf func(*T) valueReader) valueReader {
+	return func(value yamlfile.Value) error {
+		if value.IsNull() {
+			return nil
+		}
+		*into = new(T)
+		return readerOf(*into)(value)
 	}
 }
 
 var (
-	exponent   = regexp.MustCompile(`^\d{1,20}(\.\d{1,20})?[eE][+-]?\d{1,2}$`)
-	underscore = regexp.MustCompile(`^\d+(_\d+)+$`)
+	withExponent    = regexp.MustCompile(`^\d{1,20}(\.\d{1,20})?[eE][+-]?\d{1,2}$`)
+	withUnderscores = regexp.MustCompile(`^\d+(_\d+)+$`)
 )
 
-// sizeInto also reads the forms of a number that JSON and YAML add: 2e9 and 2_000_000.
-func sizeInto(into *int64) func(*yaml.Node) error {
-	return func(n *yaml.Node) error {
-		text, err := scalar(n)
-		if err != nil {
-			return err
-		}
-		if underscore.MatchString(text) {
-			text = strings.ReplaceAll(text, "_", "")
-		} else if exponent.MatchString(text) {
-			number, _ := new(big.Rat).SetString(text) // the pattern admits only numbers
-			if !number.IsInt() {
-				return fmt.Errorf("the size %q is a fractional number of bytes", text)
-			}
-			text = number.Num().String()
-		}
-		*into, err = units.ParseSize(text)
-		return err
-	}
-}
+// parseSize reads a size such as 20GiB, and also the forms of a number that JSON and YAML add: 2e9 and 2_000_000.
+func parseSize(text string) (int64, error) {
+	switch {
+	case withUnderscores.MatchString(text):
+		text = strings.ReplaceAll(text, "_", "")
 
-func nullable[T any](into **T, read func(*T) func(*yaml.Node) error) func(*yaml.Node) error {
-	return func(n *yaml.Node) error {
-		if isNull(n) {
-			return nil
+	case withExponent.MatchString(text):
+		number, _ := new(big.Rat).SetString(text) // The pattern admits only numbers.
+		if !number.IsInt() {
+			return 0, fmt.Errorf("the size %q is a fractional number of bytes", text)
 		}
-		*into = new(T)
-		return read(*into)(n)
+		text = number.Num().String()
 	}
+	return units.ParseSize(text)
 }

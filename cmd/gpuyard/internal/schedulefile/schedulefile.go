@@ -2,14 +2,13 @@
 package schedulefile
 
 import (
-	"errors"
 	"fmt"
 
-	"github.com/gpuyard/gpuyard/internal/textfile"
+	"github.com/gpuyard/gpuyard/internal/yamlfile"
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
-const maxFileBytes = 1 << 20
+var format = yamlfile.Format{Name: "schedule", MaxBytes: 1 << 20, AlwaysTidy: true}
 
 // Compose reads a file's inputs, and works out its stages. Stages that the file already states are
 // worked out afresh. With reorder, the producers take the order that has the least peak.
@@ -31,18 +30,16 @@ func Load(path string) (schedule.Projection, error) {
 }
 
 func use(path string, complete bool, project func(schedule.Record) (schedule.Projection, error)) (p schedule.Projection, err error) {
-	text, err := textfile.Read(path, maxFileBytes)
+	file, err := yamlfile.Read(path, format)
 	if err != nil {
 		return p, err
 	}
-	stated, err := parse(text, complete)
-	if err == nil {
-		p, err = project(stated)
-	}
+	stated, err := parse(file, complete)
 	if err != nil {
-		return p, fmt.Errorf("%s: %w", path, firstFew(err))
+		return p, err
 	}
-	return p, nil
+	p, err = project(stated)
+	return p, file.Wrap(err)
 }
 
 func compose(stated schedule.Record, reorder bool) (schedule.Projection, error) {
@@ -60,15 +57,4 @@ func compose(stated schedule.Record, reorder bool) (schedule.Projection, error) 
 	r := p.Record()
 	r.AttemptID, r.DeviceOrdinal, r.GrantID, r.GrantBytes = stated.AttemptID, stated.DeviceOrdinal, stated.GrantID, stated.GrantBytes
 	return schedule.Verify(r)
-}
-
-// firstFew keeps a file that is wrong throughout from filling the screen.
-func firstFew(err error) error {
-	const shown = 10
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok || len(joined.Unwrap()) <= shown {
-		return err
-	}
-	all := joined.Unwrap()
-	return errors.Join(append(all[:shown:shown], fmt.Errorf("and %d more", len(all)-shown))...)
 }

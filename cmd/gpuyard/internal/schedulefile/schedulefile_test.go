@@ -76,7 +76,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"the file is empty":                       "\n",
 		"the schedule must be an object":          "[]",
 		"nests deeper than":                       strings.Repeat("[", 99) + strings.Repeat("]", 99),
-		"must be an object":                       "&loop {<<: *loop}",
+		"inside the value that it names":          "&loop {<<: *loop}",
 		"over the limit of 1 MiB":                 asJSON + strings.Repeat(" ", 1<<20),
 	} {
 		_, err := Compose(save(t, text), false)
@@ -101,6 +101,7 @@ func TestVerifyNeedsAWholeProjectionAndLoadChecksOne(t *testing.T) {
 
 func TestWhatComposePrintsIsReadBackUnchanged(t *testing.T) {
 	text, size := rapid.StringMatching(`[\pL\pN\pP\pS ]{1,12}`), rapid.Int64Range(0, 1<<60)
+	path := save(t, "")
 	rapid.Check(t, func(t *rapid.T) {
 		plan := schedule.Plan{FixedBytes: size.Draw(t, "fixed"), ConsumerScope: text.Draw(t, "scope")}
 		for _, id := range rapid.SliceOfNDistinct(text, 0, 4, rapid.ID).Draw(t, "ids") {
@@ -110,9 +111,10 @@ func TestWhatComposePrintsIsReadBackUnchanged(t *testing.T) {
 		require.NoError(t, err)
 		printed, err := json.MarshalIndent(p.Record(), "", "\t")
 		require.NoError(t, err)
-		read, err := parse(printed, true)
+		require.NoError(t, os.WriteFile(path, printed, 0o600))
+		read, err := Verify(path)
 		require.NoError(t, err)
-		require.Equal(t, p.Record(), read)
+		require.Equal(t, p.Record(), read.Record())
 	})
 }
 

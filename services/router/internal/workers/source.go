@@ -1,26 +1,16 @@
 package workers
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"regexp"
 	"slices"
 	"time"
-
-	"go.yaml.in/yaml/v3"
-
-	"github.com/gpuyard/gpuyard/internal/textfile"
 )
 
-const (
-	maxFileBytes  = 4 << 20
-	lookupTimeout = 3 * time.Second
-)
+const lookupTimeout = 3 * time.Second
 
 // Source lists the workers afresh at each call. It is not safe for concurrent use.
 type Source struct {
@@ -39,26 +29,59 @@ type Source struct {
 
 // Reload reads the file. After an error, the workers stay as they were.
 func (s *Source) Reload() error {
-	specs, err := readFile(s.File)
+	entries, err := s.entries()
 	if err != nil {
-		return fmt.Errorf("config %s: %w", s.File, err)
+		return err
 	}
-	if specs = slices.Concat(s.Fixed, specs); len(specs) > MaxWorkers {
-		return fmt.Errorf("%d workers are over the limit of %d: split them between routers", len(specs), MaxWorkers)
+	if len(entries) > MaxWorkers {
+		return fmt.Errorf("%d workers are over the limit of %d: split them between routers", len(entries), MaxWorkers)
 	}
-	checked, seen := make([]Worker, len(specs)), map[string]bool{}
-	for i, spec := range specs {
-		spec.APIKey, spec.MaxRequests = cmp.Or(spec.APIKey, s.Defaults.APIKey), cmp.Or(spec.MaxRequests, s.Defaults.MaxRequests)
-		if checked[i], err = spec.check(); err != nil {
-			return err
+
+	checked := make([]Worker, 0, len(entries))
+	names := map[string]bool{}
+	for _, entry := range entries {
+		spec := entry.spec
+		spec.APIKey = cmp.Or(spec.APIKey, s.Defaults.APIKey)
+		spec.MaxRequests = cmp.Or(spec.MaxRequests, s.Defaults.MaxRequests)
+
+		worker, err := spec.check()
+		if err != nil {
+			return s.locate(entry, err)
 		}
-		if seen[checked[i].Name] {
-			return fmt.Errorf("worker %s is listed twice: remove one, or give each a name", checked[i].Name)
+		if names[worker.Name] {
+			return s.locate(entry, fmt.Errorf("worker %s is listed twice: remove one, or give each a name", worker.Name))
 		}
-		seen[checked[i].Name] = true
+		names[worker.Name] = true
+		checked = append(checked, worker)
 	}
+
 	s.checked = checked
 	return nil
+}
+
+// entries returns the workers from flags, and then those of the file.
+func (s *Source) entries() ([]entry, error) {
+	var entries []entry
+	for _, spec := range s.Fixed {
+		entries = append(entries, entry{spec: spec})
+	}
+	if s.File == "" {
+		return entries, nil
+	}
+
+	listed, err := readFile(s.File)
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	return append(entries, listed...), nil
+}
+
+// locate adds the file and the line to an error about a worker that the file lists.
+func (s *Source) locate(at entry, err error) error {
+	if at.line == 0 {
+		return err
+	}
+	return fmt.Errorf("config: %s: line %d: %w", s.File, at.line, err)
 }
 
 // List returns the workers, one for each address of a DNS name. A name that
@@ -111,45 +134,4 @@ func (w Worker) at(address string) Worker {
 	}
 	w.Address = address
 	return w
-}
-
-// UnmarshalYAML lets a bare URL stand for an entry, and refuses unknown keys.
-func (s *Spec) UnmarshalYAML(decode func(any) error) error {
-	if decode(&s.URL) == nil {
-		return nil
-	}
-	type entry Spec
-	return decode((*entry)(s))
-}
-
-var (
-	quotedValue = regexp.MustCompile(" `[^`]*`")
-	goType      = regexp.MustCompile(` (not found in|into) (type )?(\[\])?workers\.\w+`)
-)
-
-func readFile(path string) ([]Spec, error) {
-	if path == "" {
-		return nil, nil
-	}
-	text, err := textfile.Read(path, maxFileBytes)
-	if err != nil {
-		return nil, err
-	}
-	type file struct {
-		Workers *[]Spec `yaml:"workers"`
-	}
-	var config file
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
-		// The library quotes values, and one may be a key.
-		return nil, errors.New(goType.ReplaceAllString(quotedValue.ReplaceAllString(err.Error(), ""), " is not expected here"))
-	}
-	if config.Workers == nil { // also what a file looks like while an editor saves it
-		return nil, errors.New(`it has no "workers" list; write "workers: []" for none`)
-	}
-	if decoder.Decode(&config) == nil {
-		return nil, errors.New("it has several YAML documents: put all the workers in one list")
-	}
-	return *config.Workers, nil
 }

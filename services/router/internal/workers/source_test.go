@@ -30,11 +30,32 @@ func TestReadsAFile(t *testing.T) {
 		[]string{b.Name, b.Address, b.APIKey, b.Endpoint(b.KVEvents, 1), b.Endpoint(b.KVReplay, 1)})
 }
 
+func TestWorkersShareKeysAndEmptyOnesKeepTheirDefaults(t *testing.T) {
+	source, err := load(t, `
+workers:
+  - &first
+    url: a
+    name:
+    dp_ranks: 2
+    api_key:
+      //own
+  -
+  - {<<: *first, url: b, dp_ranks: "4"}
+`)
+	require.NoError(t, err)
+	list, err := source.List(t.Context())
+	require.NoError(t, err)
+
+	require.Len(t, list, 2)
+	assert.Equal(t, Spec{URL: "a", Name: "http://a", Pool: PoolAgg, Ranks: 2, APIKey: "//own"}, list[0].Spec)
+	assert.Equal(t, Spec{URL: "b", Name: "http://b", Pool: PoolAgg, Ranks: 4, APIKey: "//own"}, list[1].Spec)
+}
+
 func TestBadFilesNameTheCauseAndNoSecret(t *testing.T) {
 	for text, cause := range map[string]string{
 		"":                                              `no "workers" list`,
-		"worker: []":                                    "field worker",
-		"workers: [{url: a, apikey: hunter2}]":          "field apikey",
+		"worker: []":                                    `line 1: "worker" is no key of a router configuration: did you mean workers?`,
+		"workers: [{url: a, apikey: hunter2}]":          "did you mean api_key?",
 		"workers: [{url: a, dp_ranks: hunter2}]":        "line 1",
 		"workers: ['http://me:hunter2@a']":              "no user, password",
 		"workers: ['ftp://a']":                          "not of the form",
@@ -45,6 +66,9 @@ func TestBadFilesNameTheCauseAndNoSecret(t *testing.T) {
 		"workers: [{url: a, kv_events: 'ipc://x'}]":     "tcp://host:port",
 		"workers: [{url: a, api_key: \"hunter2\\nb\"}]": "one line",
 		"workers: [a]\n---\nworkers: [b]":               "several YAML documents",
+		"workers:":                                      `no "workers" list`,
+		"workers: [{url: a, api_key:hunter2}]":          "a colon and a space",
+		"workers:\n- a\n- {url: b, dp_ranks: 999}":      "router.yaml: line 3: worker http://b: dp_ranks must be",
 	} {
 		_, err := load(t, text)
 		require.ErrorContains(t, err, cause, text)

@@ -31,31 +31,31 @@ const (
 // Spec describes a model server. It is one entry of the config file's "workers".
 type Spec struct {
 	// URL is the server's root. With a scheme of dns+http or dns+https, each address of the name is a worker.
-	URL string `yaml:"url"`
+	URL string
 	// Name stands for the worker in records, logs and metrics. The default is its URL.
-	Name string `yaml:"name"`
+	Name string
 	// Pool is agg (the default), prefill or decode.
-	Pool string `yaml:"pool"`
+	Pool string
 	// Models overrides what the worker's /v1/models lists.
-	Models []string `yaml:"models"`
+	Models []string
 	// APIKey is sent with every request and probe. APIKeyEnv and APIKeyFile name other places to read it from.
-	APIKey     string `yaml:"api_key"`
-	APIKeyEnv  string `yaml:"api_key_env"`
-	APIKeyFile string `yaml:"api_key_file"`
+	APIKey     string
+	APIKeyEnv  string
+	APIKeyFile string
 	// Ranks is the number of data-parallel ranks behind the URL.
-	Ranks int `yaml:"dp_ranks"`
+	Ranks int
 	// GPUs lists the worker's GPU ids. With none, they are found from the producers' measurements.
-	GPUs []string `yaml:"gpus"`
+	GPUs []string
 	// MaxRequests limits the requests in flight on each rank. 0 means no limit.
-	MaxRequests int `yaml:"max_requests"`
+	MaxRequests int
 	// CacheTokens is the size of each rank's KV cache, where the worker's metrics do not give it.
-	CacheTokens int `yaml:"cache_tokens"`
+	CacheTokens int
 	// KVEvents is where rank 0 publishes its KV events: a port on the worker's host, or tcp://host:port.
-	KVEvents string `yaml:"kv_events"`
+	KVEvents string
 	// KVEventsListen is where the router listens instead, for an engine that connects.
-	KVEventsListen string `yaml:"kv_events_listen"`
+	KVEventsListen string
 	// KVReplay is where rank 0 replays missed events, in the form of KVEvents.
-	KVReplay string `yaml:"kv_replay"`
+	KVReplay string
 }
 
 // Worker is one server, with its spec checked and its defaults filled in.
