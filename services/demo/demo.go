@@ -6,14 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/ops"
+	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/internal/sim"
 	"github.com/gpuyard/gpuyard/internal/sim/engine"
 	"github.com/gpuyard/gpuyard/internal/sim/traffic"
@@ -30,30 +29,31 @@ const (
 
 var tenants = []string{"support", "search", "docs"}
 
-// Prices are made up, for the simulated models only, by the GPU-hour.
-func Prices() map[string]float64 {
-	return map[string]float64{"Simulated H100": 3, "Simulated A100": 1.8, "Simulated L40S": 1.1, "Simulated RTX": 0.8}
+// prices are made up, for the simulated models only, by the GPU-hour.
+var prices = map[string]float64{
+	"Simulated H100": 3,
+	"Simulated A100": 1.8,
+	"Simulated L40S": 1.1,
+	"Simulated RTX":  0.8,
 }
 
-// Config sets up the demo.
-type Config struct {
-	Bus *bus.Bus
-	Log *slog.Logger
-	Ops *ops.Service
-	// History is how much of the past to publish, less what an earlier run has.
-	History time.Duration
-	// EngineListen has an address for each model server.
-	EngineListen []string
-	// RouterURL is where the traffic goes. With none there is no traffic.
-	RouterURL, RouterToken string
-}
-
-// Run plays until ctx ends. It is ready once the history is recorded.
+// Run simulates until ctx ends. It is ready once the history is recorded.
 func Run(ctx context.Context, c Config) error {
+	c, err := c.withDefaults()
+	if err != nil {
+		return err
+	}
+	if c.Bus == nil {
+		return errors.New("the demo needs a connection to NATS")
+	}
+
+	if c.SetPrice != nil {
+		setPrices(ctx, c)
+	}
 	c.Ops.Set("history", errors.New("not yet recorded"))
+
 	listeners := make([]net.Listener, len(c.EngineListen))
 	for i, address := range c.EngineListen {
-		var err error
 		if listeners[i], err = ops.Listen(address, false); err != nil {
 			return fmt.Errorf("--engine-listen: %w", err)
 		}
@@ -78,6 +78,15 @@ func Run(ctx context.Context, c Config) error {
 		})
 	}
 	return group.Wait()
+}
+
+// setPrices stores the prices, and waits for the database if it must.
+func setPrices(ctx context.Context, c Config) {
+	waiting := func(err error) { c.Log.Warn("waiting for the database", "error", err) }
+	for model, price := range prices {
+		store := func() error { return c.SetPrice(ctx, model, price) }
+		_ = retry.Until(ctx, store, waiting) // it fails only when ctx ends
+	}
 }
 
 // newFleet puts the first node at this machine's address, so that the router finds its workers' GPUs as it would real ones.
