@@ -1,10 +1,10 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/service"
 	"github.com/gpuyard/gpuyard/services/console"
 )
 
@@ -18,23 +18,42 @@ With --token, a browser signs in with a form, and a script sends the header Auth
   GPUYARD_TOKEN=$(cat token) gpuyard console --listen :8080 --allowed-host gpus.example.org`,
 		Args: cobra.NoArgs,
 	}
-	var config console.Config
-	shared, database := bindService(cmd, natsRequired, 9406), bindDatabase(cmd)
-	cmd.Flags().StringVar(&config.Listen, "listen", console.DefaultListen, "`address` of the pages")
-	cmd.Flags().StringVar(&config.Token, "token", "", "`secret` that visitors must know; prefer the variable")
-	cmd.Flags().BoolVar(&config.AllowUnauthenticated, "allow-unauthenticated", false, "listen beyond loopback with no token")
-	cmd.Flags().StringSliceVar(&config.AllowedHosts, "allowed-host", nil, "a `name` that the console answers to, besides localhost and IP addresses; *.example.org covers subdomains, and * any")
-	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if err := config.Check(); err != nil {
-			return usagef("%v", err)
+	shared := bindService(cmd, natsRequired, 9406)
+	database := bindDatabase(cmd)
+	flags := bindConsole(cmd.Flags(), "")
+	cmd.Flags().StringVar(&flags.Listen, "listen", console.DefaultListen, "`address` of the pages")
+
+	cmd.RunE = func(*cobra.Command, []string) error {
+		config, err := flags.config()
+		if err != nil {
+			return err
 		}
 		if config.DatabaseURL, err = database.require(); err != nil {
 			return err
 		}
-		return shared.serve(func(ctx context.Context, s service) error {
-			config.Bus, config.Log, config.Ops = s.Bus, s.Log, s.Ops
-			return console.Run(ctx, config)
-		})
+		return shared.serve(service.Console(config))
 	}
 	return cmd
+}
+
+// consoleFlags are the flags of the console, under its own command and under `up`.
+type consoleFlags struct {
+	console.Config
+}
+
+// bindConsole puts the prefix before the names that other services have too.
+func bindConsole(flags *pflag.FlagSet, prefix string) *consoleFlags {
+	f := &consoleFlags{}
+	flags.StringVar(&f.Token, prefix+"token", "", "`secret` that visitors must know; prefer the variable")
+	flags.BoolVar(&f.AllowUnauthenticated, prefix+"allow-unauthenticated", false, "listen beyond loopback with no token")
+	flags.StringSliceVar(&f.AllowedHosts, "allowed-host", nil,
+		"a `name` that the console answers to, besides localhost and IP addresses; *.example.org covers subdomains, and * any")
+	return f
+}
+
+func (f *consoleFlags) config() (console.Config, error) {
+	if err := f.Check(); err != nil {
+		return f.Config, usagef("%w", err)
+	}
+	return f.Config, nil
 }

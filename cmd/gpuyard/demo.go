@@ -1,13 +1,11 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/service"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/services/demo"
-	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
 func newDemoCommand() *cobra.Command {
@@ -33,15 +31,7 @@ This is what up --demo and compose's demo profile run. Given a database, it also
 		if err := config.Check(); err != nil {
 			return usagef("%w", err)
 		}
-		if database.url != "" {
-			config.SetPrice = func(ctx context.Context, model string, price float64) error {
-				return recorder.SetPrice(ctx, database.url, model, &price)
-			}
-		}
-		return shared.serve(func(ctx context.Context, s service) error {
-			config.Bus, config.Log, config.Ops = s.Bus, s.Log, s.Ops
-			return demo.Run(ctx, config)
-		})
+		return shared.serve(service.Demo(config, database.url))
 	}
 	return cmd
 }

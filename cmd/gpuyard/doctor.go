@@ -15,7 +15,7 @@ NATS, the database and the clock. Give it the producer's flags, and run it as th
 It changes nothing, and exits with 1 if a check fails.`,
 		Args: cobra.NoArgs,
 	}
-	measuring := bindProducer(cmd)
+	measuring := bindMeasuring(cmd.Flags())
 	nats := bindNATS(cmd)
 	database := bindDatabase(cmd)
 	output := bindOutput(cmd)

@@ -1,13 +1,14 @@
 package main
 
 import (
-	"context"
 	"os"
 	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/service"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
@@ -20,33 +21,60 @@ func newRecorderCommand() *cobra.Command {
 keeps the hourly rollups and drops what is past its retention. Several recorders share the work.`,
 		Args: cobra.NoArgs,
 	}
-	const day = 24 * time.Hour
-	config := recorder.Config{KeepSamples: 30 * day, KeepRequests: 30 * day, KeepEvents: 400 * day}
-	flags, database := bindService(cmd, natsRequired, 9405), bindDatabase(cmd)
-	cmd.Flags().IntVar(&config.Writers, "writers", 2, "batches of measurements to store at once, from 1 to 64")
-	cmd.Flags().Var((*units.Span)(&config.KeepSamples), "keep-samples", "how long to keep live raw samples and trends; hourly rollups and imports stay")
-	cmd.Flags().Var((*units.Span)(&config.KeepRequests), "keep-requests", "how long to keep routing records")
-	cmd.Flags().Var((*units.Span)(&config.KeepEvents), "keep-events", "how long to keep faults, grants, moves, gaps and past workloads")
-	// Left alone, the heap of a recorder with a backlog doubles. GOMEMLIMIT comes first, and up skips this.
-	cmd.PreRun = func(*cobra.Command, []string) {
-		if os.Getenv("GOMEMLIMIT") == "" {
-			debug.SetMemoryLimit(int64(96+48*config.Writers) << 20)
-		}
-	}
-	cmd.RunE = func(*cobra.Command, []string) (err error) {
-		if min(config.KeepSamples, config.KeepRequests, config.KeepEvents) <= 0 {
-			return usagef("--keep-samples, --keep-requests and --keep-events must be above 0: to keep everything, give 36500d")
-		}
-		if config.Writers < 1 || config.Writers > 64 {
-			return usagef("--writers is %d: give 1 to 64", config.Writers)
+	shared := bindService(cmd, natsRequired, 9405)
+	database := bindDatabase(cmd)
+	flags := bindRecorder(cmd.Flags())
+
+	cmd.PreRun = func(*cobra.Command, []string) { limitRecorderMemory(flags.Writers) }
+	cmd.RunE = func(*cobra.Command, []string) error {
+		config, err := flags.config()
+		if err != nil {
+			return err
 		}
 		if config.DatabaseURL, err = database.require(); err != nil {
 			return err
 		}
-		return flags.serve(func(ctx context.Context, s service) error {
-			config.Bus, config.Log, config.Ops = s.Bus, s.Log, s.Ops
-			return recorder.Run(ctx, config)
-		})
+		return shared.serve(service.Recorder(config))
 	}
 	return cmd
+}
+
+// limitRecorderMemory gives the runtime a soft limit, unless GOMEMLIMIT has. Without one, the heap of a recorder with
+// a backlog doubles. `up` sets none, since its other services share the heap.
+func limitRecorderMemory(writers int) {
+	const (
+		baseMiB      = 96
+		perWriterMiB = 48
+	)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(baseMiB+perWriterMiB*writers) << 20)
+	}
+}
+
+// recorderFlags are the flags of the recorder, under its own command and under `up`.
+type recorderFlags struct {
+	recorder.Config
+}
+
+func bindRecorder(flags *pflag.FlagSet) *recorderFlags {
+	const day = 24 * time.Hour
+	f := &recorderFlags{recorder.Config{KeepSamples: 30 * day, KeepRequests: 30 * day, KeepEvents: 400 * day}}
+
+	flags.IntVar(&f.Writers, "writers", 2, "batches of measurements to store at once, from 1 to 64")
+	flags.Var((*units.Span)(&f.KeepSamples), "keep-samples",
+		"how long to keep live raw samples and trends; hourly rollups and imports stay")
+	flags.Var((*units.Span)(&f.KeepRequests), "keep-requests", "how long to keep routing records")
+	flags.Var((*units.Span)(&f.KeepEvents), "keep-events", "how long to keep faults, grants, moves, gaps and past workloads")
+	return f
+}
+
+func (f *recorderFlags) config() (recorder.Config, error) {
+	if min(f.KeepSamples, f.KeepRequests, f.KeepEvents) <= 0 {
+		return f.Config, usagef("--keep-samples, --keep-requests and --keep-events must be above 0: " +
+			"to keep everything, give 36500d")
+	}
+	if f.Writers < 1 || f.Writers > 64 {
+		return f.Config, usagef("--writers is %d: give 1 to 64", f.Writers)
+	}
+	return f.Config, nil
 }

@@ -68,7 +68,7 @@ func bindMigrationReplay(cmd *cobra.Command) *migrationReplayFlags {
 	f := &migrationReplayFlags{
 		cmd:      cmd,
 		database: bindDatabase(cmd),
-		settings: bindPlannerSettings(cmd, "policy"),
+		settings: bindPlannerSettings(cmd.Flags(), "", "policy"),
 		memory:   192 << 30,
 	}
 

@@ -1,11 +1,12 @@
 package main
 
 import (
-	"context"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/service"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/services/trends"
 )
@@ -18,19 +19,36 @@ func newTrendsCommand() *cobra.Command {
 memory growth and coverage. One replica leads, and the others stand by.`,
 		Args: cobra.NoArgs,
 	}
-	flags, config := bindService(cmd, natsRequired, 9403), trends.Config{Window: time.Minute}
-	cmd.Flags().Var((*units.Span)(&config.Window), "window", "the time that one trend sums up, from 100ms to 24h")
+	shared := bindService(cmd, natsRequired, 9403)
+	flags := bindTrends(cmd.Flags())
+
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if config.Window <= 0 {
-			return usagef("--window must be above 0")
+		config, err := flags.config()
+		if err != nil {
+			return err
 		}
-		if err := config.Check(); err != nil {
-			return usagef("--%v", err)
-		}
-		return flags.serve(func(ctx context.Context, s service) error {
-			config.Bus, config.Log, config.Ops = s.Bus, s.Log, s.Ops
-			return trends.Run(ctx, config)
-		})
+		return shared.serve(service.Trends(config))
 	}
 	return cmd
+}
+
+// trendsFlags are the flags of the trends service, under its own command and under `up`.
+type trendsFlags struct {
+	trends.Config
+}
+
+func bindTrends(flags *pflag.FlagSet) *trendsFlags {
+	f := &trendsFlags{trends.Config{Window: time.Minute}}
+	flags.Var((*units.Span)(&f.Window), "window", "the time that one trend sums up, from 100ms to 24h")
+	return f
+}
+
+func (f *trendsFlags) config() (trends.Config, error) {
+	if f.Window <= 0 {
+		return f.Config, usagef("--window must be above 0")
+	}
+	if err := f.Check(); err != nil {
+		return f.Config, usagef("--%w", err)
+	}
+	return f.Config, nil
 }

@@ -1,38 +1,19 @@
 package main
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"log/slog"
-	"time"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/gpuyard/gpuyard/internal/envfile"
-	"github.com/gpuyard/gpuyard/internal/ops"
-	"github.com/gpuyard/gpuyard/internal/retry"
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/up"
 	"github.com/gpuyard/gpuyard/internal/stack"
-	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
-// usualPorts are tried first in the default folder. Any other folder takes free ports, so that several can run at once.
-var usualPorts = map[string]int{"nats": 4222, "postgres": 5433, "console": 8080, "router": 8000, "metrics": 9400}
-
-// up is everything in one process.
-type up struct {
-	cmd                  *cobra.Command
-	config               stack.LocalConfig
-	metricsListen        string
-	demo, demoWithoutGPU bool
-	producer             *producerFlags
-	noGPU                error
-
-	all   map[string]*hosted
-	local *stack.Local
-}
-
 func newUpCommand() *cobra.Command {
-	u := &up{all: map[string]*hosted{}, cmd: &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run everything in one process, with its own NATS and PostgreSQL",
 		Long: `Run every service in one process, with an embedded NATS and a private PostgreSQL, until Ctrl-C.
@@ -43,93 +24,108 @@ as in --router-policy, --planner-config or --console-token. The router runs once
 		Example:     "  gpuyard up --demo\n  gpuyard up --worker http://127.0.0.1:8001 --worker http://127.0.0.1:8002",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{noEnvFile: ""},
-	}}
-	flags := u.cmd.Flags()
-	flags.StringVar(&u.config.Dir, "dir", "", "`folder` for the data and credentials (default: ~/.local/share/gpuyard)")
-	flags.BoolVar(&u.demo, "demo", false, "add a simulated fleet with a day of history, model servers, traffic and jobs")
-	flags.BoolVar(&u.demoWithoutGPU, "demo-without-gpu", false, "as --demo, but only if this machine shows no GPU")
-	flags.StringVar(&u.config.DatabaseURL, "database-url", "", "use this PostgreSQL, not a private one")
-	flags.StringVar(&u.config.NATSListen, "nats-listen", "", "`address` of NATS; 0.0.0.0:4222 lets other machines join (default: a free port on loopback)")
-	flags.BoolVar(&u.config.SyncAlways, "sync-always", false, "have NATS write each event through to the disk, not every two minutes")
-	flags.StringVar(&u.metricsListen, "metrics-listen", "", "`address` of /healthz, /readyz and /metrics (default: a free port on loopback)")
-	producerCmd, producerFlags := newProducerCommandWithFlags()
-	u.producer, u.all["demo"] = producerFlags, host(&cobra.Command{}, newDemoCommand()) // whose flags up keeps to itself
-	for _, cmd := range []*cobra.Command{
-		producerCmd, newRecorderCommand(), newTrendsCommand(), newAdmissionCommand(), newPlannerCommand(), newConsoleCommand(), newRouterCommand(),
-	} {
-		u.all[cmd.Name()] = host(u.cmd, cmd)
 	}
-	u.cmd.RunE = func(cmd *cobra.Command, _ []string) error { return u.run(cmd.Context()) }
-	return u.cmd
-}
+	flags := bindUp(cmd)
 
-func (u *up) run(ctx context.Context) (err error) {
-	if u.config.Log = slog.With("service", "up"); u.config.Dir == "" {
-		u.config.Dir, u.config.Ports = envfile.DefaultDir(), usualPorts
-	}
-	if stack.IsPrivate(u.config.DatabaseURL) && !typed(u.cmd, "database-url") {
-		u.config.DatabaseURL = "" // the shell has loaded the env file of an earlier run
-	}
-	if err := u.detect(ctx); err != nil {
-		return err
-	}
-	if u.local, err = stack.StartLocal(ctx, u.config); err != nil {
-		return unlessInterrupted(ctx, err)
-	}
-	defer u.local.Stop()
-	if _, _, err := recorder.Migrate(ctx, u.local.DatabaseURL); err != nil {
-		return unlessInterrupted(ctx, err)
-	}
-	return unlessInterrupted(ctx, u.serve(ctx))
-}
-
-func unlessInterrupted(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
-}
-
-// serve starts the services, and stops them in reverse, so that each outlives those that depend on it.
-func (u *up) serve(ctx context.Context) error {
-	services, err := u.plan()
-	if err != nil {
-		return err
-	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var probes []*ops.Service
-	for _, h := range services {
-		probes = append(probes, h.ops)
-	}
-	listener, err := ops.Listen(u.metricsListen, false)
-	if err != nil {
-		return fmt.Errorf("--metrics-listen: %w", err)
-	}
-	go func() { fail(ops.Serve(ctx, listener, ops.Handler(probes...), time.Second)) }()
-	for _, h := range services {
-		defer h.start(ctx, fail)()
-		if awaitReady(ctx, h.ops); ctx.Err() != nil {
-			return context.Cause(ctx)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config, err := flags.config()
+		if err != nil {
+			return err
 		}
-	}
-	if err := u.announce(listener.Addr().String()); err != nil {
+
+		err = up.Run(cmd.Context(), config)
+		if _, wrongCall := errors.AsType[up.ConfigError](err); wrongCall {
+			return usagef("%w", err)
+		}
 		return err
 	}
-	<-ctx.Done()
-	u.config.Log.Info("stopping")
-	return context.Cause(ctx)
+	return cmd
 }
 
-// readyWait is how long a service may hold up the start. One that waits for something outside, such as a model server, goes on waiting.
-const readyWait = 30 * time.Second
+// upFlags are the flags of `up` itself, and those of each service, bound as its own command binds them.
+type upFlags struct {
+	cmd *cobra.Command
+	own up.Config
 
-func awaitReady(ctx context.Context, s *ops.Service) {
-	deadline := time.Now().Add(readyWait)
-	for problem := s.Ready(ctx); problem != nil && retry.Sleep(ctx, 20*time.Millisecond); problem = s.Ready(ctx) {
-		if time.Now().After(deadline) {
-			slog.Warn("not ready yet", "service", s.Name, "reason", problem)
-			return
-		}
+	producer  *producerFlags
+	recorder  *recorderFlags
+	trends    *trendsFlags
+	admission *admissionFlags
+	planner   *plannerFlags
+	console   *consoleFlags
+	router    *routerFlags
+}
+
+// listedFlags are the services' flags that the help of `up` shows. The rest work as well.
+var listedFlags = []string{"source", "node", "interval", "worker", "execute", "keep-samples"}
+
+func bindUp(cmd *cobra.Command) *upFlags {
+	flags := cmd.Flags()
+	f := &upFlags{
+		cmd:       cmd,
+		producer:  bindProducer(flags),
+		recorder:  bindRecorder(flags),
+		trends:    bindTrends(flags),
+		admission: bindAdmission(flags),
+		planner:   bindPlanner(flags, "planner-"),
+		console:   bindConsole(flags, "console-"),
+		router:    bindRouter(flags, "router-"),
 	}
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = !slices.Contains(listedFlags, flag.Name) })
+
+	flags.StringVar(&f.own.Dir, "dir", "", "`folder` for the data and credentials (default: ~/.local/share/gpuyard)")
+	flags.StringVar(&f.own.DatabaseURL, "database-url", "", "use this PostgreSQL, not a private one")
+	flags.BoolVar(&f.own.SyncAlways, "sync-always", false,
+		"have NATS write each event through to the disk, not every two minutes")
+	flags.BoolVar(&f.own.Demo, "demo", false,
+		"add a simulated fleet with a day of history, model servers, traffic and jobs")
+	flags.BoolVar(&f.own.DemoWithoutGPU, "demo-without-gpu", false, "as --demo, but only if this machine shows no GPU")
+
+	const freePort = " (default: a free port on loopback)"
+	flags.StringVar(&f.own.NATSListen, "nats-listen", "", "`address` of NATS; 0.0.0.0:4222 lets other machines join"+freePort)
+	flags.StringVar(&f.own.MetricsListen, "metrics-listen", "", "`address` of /healthz, /readyz and /metrics"+freePort)
+	flags.StringVar(&f.console.Listen, "console-listen", "", "`address` of the console"+freePort)
+	flags.StringVar(&f.router.Listen, "router-listen", "", "`address` of the router"+freePort)
+	return f
+}
+
+// config checks the flags, and fills each service's Config from them.
+func (f *upFlags) config() (up.Config, error) {
+	config := f.own
+	config.Version = version()
+	config.Out = f.cmd.OutOrStdout()
+	if stack.IsPrivate(config.DatabaseURL) && !typed(f.cmd, "database-url") {
+		config.DatabaseURL = "" // the shell has loaded the env file of an earlier run
+	}
+
+	var err error
+	if config.Producer, err = f.producer.config(); err != nil {
+		return config, err
+	}
+	if config.Recorder, err = f.recorder.config(); err != nil {
+		return config, fmt.Errorf("recorder: %w", err)
+	}
+	if config.Trends, err = f.trends.config(); err != nil {
+		return config, fmt.Errorf("trends: %w", err)
+	}
+	if config.Admission, err = f.admission.config(); err != nil {
+		return config, fmt.Errorf("admission: %w", err)
+	}
+	if config.Planner, err = f.planner.config(); err != nil {
+		return config, fmt.Errorf("planner: %w", err)
+	}
+	if config.Console, err = f.console.config(); err != nil {
+		return config, fmt.Errorf("console: %w", err)
+	}
+
+	flags := f.cmd.Flags()
+	if !flags.Changed("window") {
+		config.Trends.Window = 0 // its default depends on whether the demo runs
+	}
+
+	// up.Run checks the router's Config, since the demo may add the workers.
+	config.Router = f.router.uncheckedConfig()
+	config.DemoWorker = f.router.worker("", "agg")
+	config.OwnWorkers = slices.ContainsFunc([]string{"worker", "prefill-worker", "decode-worker", "router-config"}, flags.Changed)
+	return config, nil
 }

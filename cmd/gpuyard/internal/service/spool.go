@@ -1,0 +1,54 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/gpuyard/gpuyard/internal/filelock"
+	"github.com/gpuyard/gpuyard/services/producer"
+)
+
+// maxProducers bounds the default spool folders of one node.
+const maxProducers = 16
+
+// runWithDefaultSpool runs a producer on the node's default spool folder. It takes the next folder if another producer
+// has that one, and spools in memory if it may not create it.
+func runWithDefaultSpool(ctx context.Context, config producer.Config) error {
+	dir := defaultSpoolDir(config)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		config.Log.Warn("spooling in memory, which a restart loses; give a writable folder with --spool-dir", "error", err)
+		return producer.Run(ctx, config)
+	}
+
+	config.SpoolDir = dir
+	for next := 2; ; next++ {
+		err := producer.Run(ctx, config)
+		if !errors.Is(err, filelock.ErrHeld) || next > maxProducers {
+			return err
+		}
+		config.Log.Warn("another producer of this node is running; unless each reads other cards, both will be recorded")
+		config.SpoolDir = fmt.Sprint(dir, "+", next)
+	}
+}
+
+// defaultSpoolDir is a folder for the node under $XDG_STATE_HOME, else under /var/lib for root, else ~/.local/state.
+func defaultSpoolDir(config producer.Config) string {
+	root := os.Getenv("XDG_STATE_HOME")
+	if root == "" && os.Geteuid() != 0 {
+		if home, err := os.UserHomeDir(); err == nil {
+			root = filepath.Join(home, ".local", "state")
+		}
+	}
+
+	host, _ := os.Hostname() // producer.Run reports a missing one
+	name := url.QueryEscape(cmp.Or(config.Node, host))
+	if config.Source == producer.SourceSim {
+		name += "+sim"
+	}
+	return filepath.Join(cmp.Or(root, "/var/lib"), "gpuyard", "spool", name)
+}
