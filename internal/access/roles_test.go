@@ -178,26 +178,58 @@ func TestServicesLeadAndAnswer(t *testing.T) {
 
 // A reply subject, and a consumer's delivery subject, are the two ways to make the server publish for a client.
 func TestOutsideRolesCannotMakeTheServerWriteForThem(t *testing.T) {
+	const (
+		streamInfo   = "$JS.API.STREAM.INFO.GPUYARD_MEASUREMENTS"
+		measurement  = "gpuyard.v1.measurement.n1"
+		createPusher = "$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher"
+	)
+	targets := []string{"gpuyard.v1.grant.n1", "$KV.GPUYARD_LEDGER.n1"}
+
 	s := newServer(t)
 	_, err := bus.OpenRawBucket(t.Context(), s.admin, bus.BucketConfig{Name: "GPUYARD_LEDGER"})
 	require.NoError(t, err)
-	require.NoError(t, s.admin.Conn().Publish("gpuyard.v1.measurement.n1", []byte("x")))
-	const info = "$JS.API.STREAM.INFO.GPUYARD_MEASUREMENTS"
-	for _, role := range []Role{Producer, User, Subscriber} {
-		conn := s.as(role).Conn()
-		for _, target := range []string{"gpuyard.v1.grant.n1", "$KV.GPUYARD_LEDGER.n1"} {
-			require.NoError(t, conn.PublishRequest(info, target, nil))
-			require.NoError(t, conn.PublishRequest("gpuyard.v1.measurement.n1", target, nil))
-			require.NoError(t, conn.PublishRequest("$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher", "_INBOX.x", pushTo(t, target)))
-		}
-		_, err = conn.Request(info, nil, testkit.Patience)
+	_, err = s.admin.JetStream().Publish(t.Context(), measurement, []byte("something to push"))
+	require.NoError(t, err)
+
+	// An answer to another account passes through the streams' account under _R_. Watch that, and the targets.
+	answers := make(chan *nats.Msg, 64)
+	for _, subject := range []string{"_R_.>", "gpuyard.v1.grant.*", "$KV.>"} {
+		_, err := s.admin.Conn().ChanSubscribe(subject, answers)
 		require.NoError(t, err)
 	}
+	require.NoError(t, s.admin.Conn().Flush())
+
+	// request returns once the server has either refused the request or answered it, and reports which.
+	request := func(role Role, subject, reply string, body []byte) (answered bool) {
+		if !s.permits(role, func(c *nats.Conn) error { return c.PublishRequest(subject, reply, body) }) {
+			return false
+		}
+		require.Regexp(t, `^_R_\.`, testkit.Receive(t, answers).Subject, "%s on %s", role, subject)
+		return true
+	}
+	for _, role := range []Role{Producer, User, Subscriber} {
+		for _, target := range targets {
+			require.True(t, request(role, streamInfo, target, nil))
+			request(role, measurement, target, nil)
+
+			if request(role, createPusher, "_INBOX.x", pushTo(t, target)) {
+				pusher, err := s.admin.JetStream().PushConsumer(t.Context(), "GPUYARD_MEASUREMENTS", "pusher")
+				require.NoError(t, err)
+				assert.False(t, pusher.CachedInfo().PushBound, "the consumer has nobody to deliver to")
+			}
+		}
+	}
+
+	// A stream stores in the order of arrival, so any write that those requests caused would come before this one.
+	for _, target := range targets {
+		ack, err := s.admin.JetStream().Publish(t.Context(), target, nil)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, ack.Sequence, target)
+	}
+
 	// The same request does write when it comes from the streams' own account.
-	require.NoError(t, s.admin.Conn().PublishRequest(info, "gpuyard.v1.trend.n1", nil))
+	require.NoError(t, s.admin.Conn().PublishRequest(streamInfo, "gpuyard.v1.trend.n1", nil))
 	require.Eventually(t, func() bool { return s.stored("GPUYARD_TRENDS") == 1 }, testkit.Patience, 20*time.Millisecond)
-	time.Sleep(300 * time.Millisecond) // for a write that is on its way
-	assert.Zero(t, s.stored("GPUYARD_CONTROL")+s.stored("KV_GPUYARD_LEDGER"))
 }
 
 func pushTo(t *testing.T, subject string) []byte {

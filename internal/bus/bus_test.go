@@ -3,6 +3,7 @@ package bus_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strconv"
 	"strings"
 	"testing"
@@ -203,12 +204,30 @@ func TestALiveViewSkipsImportsRubbishAndMisplacedEvents(t *testing.T) {
 	require.Equal(t, []events.Event{last}, seen)
 }
 
+// signalOn is a log's output that signals each line that holds the text.
+type signalOn struct {
+	text string
+	seen chan struct{}
+}
+
+func (s signalOn) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), s.text) {
+		select {
+		case s.seen <- struct{}{}:
+		default:
+		}
+	}
+	return len(line), nil
+}
+
 func TestOneLeadsAndTheStandbyFollowsWithAHigherTerm(t *testing.T) {
 	t.Parallel()
 	server := testkit.NATS(t)
+	standingBy := signalOn{text: "another replica leads", seen: make(chan struct{}, 1)}
 	terms := make(chan uint64, 10) // 0 when a leader stands down
-	contend := func() func() {
-		b := server.Bus()
+	contend := func() (stop func()) {
+		b := must(bus.Connect(bus.Options{URL: server.URL, Log: slog.New(slog.NewTextHandler(standingBy, nil))}))
+		t.Cleanup(b.Close)
 		return testkit.Go(t, func(ctx context.Context) error {
 			return b.Lead(ctx, "job", func(ctx context.Context, term uint64) error {
 				terms <- term
@@ -218,10 +237,20 @@ func TestOneLeadsAndTheStandbyFollowsWithAHigherTerm(t *testing.T) {
 			})
 		})
 	}
+
 	stopFirst := contend()
 	first := testkit.Receive(t, terms)
 	contend()
-	time.Sleep(1500 * time.Millisecond) // past a renewal
+	testkit.Receive(t, standingBy.seen)
+
+	leases := must(bus.OpenRawBucket(t.Context(), server.Bus(), bus.BucketConfig{Name: "GPUYARD_LEADERS"}))
+	testkit.Await(t, func() error {
+		if must(leases.Get(t.Context(), "job")).Revision == first {
+			return errors.New("the lease has not been renewed")
+		}
+		return nil
+	})
+
 	stopFirst()
 	require.Zero(t, testkit.Receive(t, terms))
 	require.Greater(t, testkit.Receive(t, terms), first)
