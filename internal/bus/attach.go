@@ -16,37 +16,49 @@ const watchPeriod = 2 * time.Second
 
 var errRecreated = errors.New("the stream was deleted and created again")
 
-// reader is a reading of a stream that can be begun again.
+// reader reads a stream, and can start again after a failure.
 type reader interface {
 	// read blocks until ctx ends or reading fails.
 	read(ctx context.Context, stream jetstream.Stream) error
-	// watch runs beside read on each period. An error begins the reading again.
+	// watch is called on each watchPeriod while read runs. An error stops read, which then starts again.
 	watch(ctx context.Context, stream jetstream.Stream) error
 }
 
-// attach keeps r reading until ctx ends. The client library stays silent when a stream is recreated under a consumer,
-// so attach looks for that itself.
+// attach keeps r reading until ctx ends.
 func (b *Bus) attach(ctx context.Context, s Stream, r reader) {
-	_ = retry.Until(ctx, func() error {
-		stream, err := b.stream(ctx, s)
-		if err != nil {
-			return err
-		}
-		reading, stop := context.WithCancelCause(ctx)
-		var watching sync.WaitGroup
-		watching.Go(func() { stop(b.watch(reading, s, stream.CachedInfo().Created, r)) })
-		stop(r.read(reading, stream))
-		watching.Wait()
-		return context.Cause(reading)
-	}, func(err error) { b.log.Warn("cannot read the stream; trying again", "stream", s, "error", err) })
+	read := func() error { return b.readUntilFailure(ctx, s, r) }
+	_ = retry.Until(ctx, read, func(err error) {
+		b.log.Warn("cannot read the stream; trying again", "stream", s, "error", err)
+	})
 }
 
+// readUntilFailure runs the reader and the watch side by side, and returns the error of whichever ends first.
+func (b *Bus) readUntilFailure(ctx context.Context, s Stream, r reader) error {
+	stream, err := b.stream(ctx, s)
+	if err != nil {
+		return err
+	}
+
+	reading, stop := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		stop(b.watch(reading, s, stream.CachedInfo().Created, r))
+	})
+
+	stop(r.read(reading, stream))
+	watching.Wait()
+	return context.Cause(reading)
+}
+
+// watch fails if the stream is no longer the one that was created at the given time, or if the reader's own check
+// fails. The client library reports nothing when a stream is deleted and created again under a consumer.
 func (b *Bus) watch(ctx context.Context, s Stream, created time.Time, r reader) error {
 	for retry.Sleep(ctx, watchPeriod) {
 		stream, err := b.stream(ctx, s)
 		if err != nil {
 			continue // NATS is away, and the consumer may well outlast that
 		}
+
 		if !stream.CachedInfo().Created.Equal(created) {
 			return errRecreated
 		}

@@ -22,8 +22,15 @@ import (
 
 var source = events.NewSource("test")
 
+// numberedFault returns an event of about a kilobyte, whose code is n.
 func numberedFault(n int64) *events.Fault {
-	return &events.Fault{Envelope: source.Next(events.TypeFault, time.Now()), Node: "a", Kind: events.FaultXID, Code: &n, Detail: strings.Repeat("x", 1000)}
+	return &events.Fault{
+		Envelope: source.Next(events.TypeFault, time.Now()),
+		Node:     "a",
+		Kind:     events.FaultXID,
+		Code:     &n,
+		Detail:   strings.Repeat("x", 1000),
+	}
 }
 
 func publishNumbers(t *testing.T, b *bus.Bus, from, to int64) {
@@ -33,6 +40,7 @@ func publishNumbers(t *testing.T, b *bus.Bus, from, to int64) {
 	}
 }
 
+// limitMessages changes the control stream as an operator would.
 func limitMessages(t *testing.T, b *bus.Bus, limit int64) {
 	stream, err := b.JetStream().Stream(t.Context(), string(bus.Control))
 	require.NoError(t, err)
@@ -42,8 +50,10 @@ func limitMessages(t *testing.T, b *bus.Bus, limit int64) {
 	require.NoError(t, err)
 }
 
+// consumeNumbers delivers the code of each fault that the consumer reads.
 func consumeNumbers(t *testing.T, b *bus.Bus, c bus.Consumer) (numbers <-chan int64, stop func()) {
 	received := make(chan int64, 1000)
+
 	return received, testkit.Go(t, func(ctx context.Context) error {
 		b.Consume(ctx, c, func(_ context.Context, batch []bus.Message) error {
 			for _, m := range batch {
@@ -64,7 +74,14 @@ func TestPublisherKeepsOrderThroughAnOutageAndReportsWhatOverflowed(t *testing.T
 	b, err := bus.Connect(bus.Options{URL: server.URL, Background: true})
 	require.NoError(t, err)
 	t.Cleanup(b.Close)
-	config := bus.PublisherConfig{Source: source, Node: "a", SpoolDir: t.TempDir(), SpoolBytes: spool.MinBytes}
+
+	// While NATS is away, one publisher spools more than fits, and stops.
+	config := bus.PublisherConfig{
+		Source:     source,
+		Node:       "a",
+		SpoolDir:   t.TempDir(),
+		SpoolBytes: spool.MinBytes,
+	}
 	publisher, err := b.NewPublisher(config)
 	require.NoError(t, err)
 	stop := testkit.Go(t, publisher.Run)
@@ -73,10 +90,12 @@ func TestPublisherKeepsOrderThroughAnOutageAndReportsWhatOverflowed(t *testing.T
 	}
 	stop()
 
+	// The next one finds the spool, and NATS comes back.
 	publisher, err = b.NewPublisher(config)
 	require.NoError(t, err)
 	testkit.Go(t, publisher.Run)
 	server.Start()
+
 	faults := testkit.Events[*events.Fault](t, server.Bus(), events.TypeFault)
 	gap := testkit.Receive(t, faults)
 	require.Equal(t, events.FaultGap, gap.Kind)
@@ -92,6 +111,7 @@ func TestReadersOutliveARestartAndARecreatedStream(t *testing.T) {
 	b := server.Bus()
 	followed := testkit.Events[*events.Fault](t, b, events.TypeFault)
 	consumed, _ := consumeNumbers(t, b, bus.Consumer{Name: "c", Stream: bus.Control})
+
 	expect := func(from, to int64) {
 		publishNumbers(t, b, from, to)
 		for n := from; n <= to; n++ {
@@ -101,10 +121,13 @@ func TestReadersOutliveARestartAndARecreatedStream(t *testing.T) {
 			}
 		}
 	}
+
 	expect(1, 5)
+
 	server.Stop()
 	server.Start()
 	expect(6, 8)
+
 	require.NoError(t, b.JetStream().DeleteStream(t.Context(), string(bus.Control)))
 	expect(9, 11)
 }
@@ -112,13 +135,16 @@ func TestReadersOutliveARestartAndARecreatedStream(t *testing.T) {
 func TestABacklogOfManyBatchesComesWholeAndOnce(t *testing.T) {
 	t.Parallel()
 	const backlog = 3000
-	b, batch := testkit.Bus(t), make([]events.Event, backlog)
+	b := testkit.Bus(t)
+
+	batch := make([]events.Event, backlog)
 	for i := range batch {
 		fault := numberedFault(int64(i))
 		fault.Detail = strings.Repeat("x", 1+i/1000*12_000) // later batches are cut short by their bytes
 		batch[i] = fault
 	}
 	require.NoError(t, b.Publish(t.Context(), batch...))
+
 	followed := testkit.Events[*events.Fault](t, b, events.TypeFault)
 	consumed, _ := consumeNumbers(t, b, bus.Consumer{Name: "c", Stream: bus.Control, AckWait: time.Hour})
 	for n := range int64(backlog) {
@@ -131,18 +157,21 @@ func TestConsumeRetriesAFailedBatch(t *testing.T) {
 	t.Parallel()
 	b := testkit.Bus(t)
 	publishNumbers(t, b, 1, 1)
+
 	calls := make(chan uint64, 10)
 	testkit.Go(t, func(ctx context.Context) error {
 		failures := 2
 		b.Consume(ctx, bus.Consumer{Name: "c", Stream: bus.Control}, func(_ context.Context, batch []bus.Message) error {
 			calls <- batch[0].Sequence
-			if failures--; failures >= 0 {
+			failures--
+			if failures >= 0 {
 				return errors.New("not now")
 			}
 			return nil
 		})
 		return nil
 	})
+
 	for range 3 {
 		require.EqualValues(t, 1, testkit.Receive(t, calls))
 	}
@@ -153,8 +182,13 @@ func TestAnOperatorsLimitStaysAndItsLossIsReported(t *testing.T) {
 	b := testkit.Bus(t)
 	limitMessages(t, b, 8)
 	require.NoError(t, b.EnsureStreams(t.Context()))
+
 	missed := make(chan [2]uint64, 10)
-	consumer := bus.Consumer{Name: "c", Stream: bus.Control, Missed: func(first, last uint64) { missed <- [2]uint64{first, last} }}
+	consumer := bus.Consumer{
+		Name:   "c",
+		Stream: bus.Control,
+		Missed: func(first, last uint64) { missed <- [2]uint64{first, last} },
+	}
 	numbers, stop := consumeNumbers(t, b, consumer)
 	publishNumbers(t, b, 1, 1)
 	require.EqualValues(t, 1, testkit.Receive(t, numbers))
@@ -171,12 +205,15 @@ func TestWaitForRoomHoldsUntilTheRecorderCatchesUp(t *testing.T) {
 	b := testkit.Bus(t)
 	limitMessages(t, b, 8)
 	publishNumbers(t, b, 1, 4)
+
 	waits := 0
 	state, err := b.WaitForRoom(t.Context(), bus.Control, func(bus.StreamState) {
-		if waits++; waits == 2 {
+		waits++
+		if waits == 2 {
 			consumeNumbers(t, b, bus.Consumer{Name: bus.RecorderConsumer, Stream: bus.Control})
 		}
 	})
+
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, waits, 2)
 	require.LessOrEqual(t, state.Unrecorded, uint64(2))
@@ -185,21 +222,25 @@ func TestWaitForRoomHoldsUntilTheRecorderCatchesUp(t *testing.T) {
 func TestALiveViewSkipsImportsRubbishAndMisplacedEvents(t *testing.T) {
 	t.Parallel()
 	b := testkit.Bus(t)
+
 	imported := numberedFault(1)
 	imported.Imported = true
 	require.NoError(t, b.Publish(t.Context(), imported))
+
 	forged, err := events.Marshal(&events.Grant{Envelope: source.Next(events.TypeGrant, time.Now()), Node: "a"})
 	require.NoError(t, err)
 	for _, body := range [][]byte{[]byte("rubbish"), forged} {
 		_, err = b.JetStream().Publish(t.Context(), events.Filter(events.TypeFault, "a"), body)
 		require.NoError(t, err)
 	}
+
 	last := numberedFault(2)
 	require.NoError(t, b.Publish(t.Context(), last))
 
 	ctx, caughtUp := context.WithTimeout(t.Context(), testkit.Patience)
 	var seen []events.Event
-	b.Follow(ctx, bus.View{Types: events.Types(), Live: true, CaughtUp: caughtUp}, func(e events.Event) { seen = append(seen, e) })
+	view := bus.View{Types: events.Types(), Live: true, CaughtUp: caughtUp}
+	b.Follow(ctx, view, func(e events.Event) { seen = append(seen, e) })
 	require.ErrorIs(t, ctx.Err(), context.Canceled)
 	require.Equal(t, []events.Event{last}, seen)
 }
@@ -261,22 +302,29 @@ func TestRequestsCarryRepliesAndRefusals(t *testing.T) {
 	b := testkit.Bus(t)
 	_, err := bus.Request[int](t.Context(), b, "halve", 4)
 	require.ErrorIs(t, err, bus.ErrNoService)
+
 	calls := make(chan int, 10)
 	stop, err := bus.Serve(t.Context(), b, "halve", func(_ context.Context, n int) (int, error) {
-		if calls <- n; n%2 == 1 {
+		calls <- n
+		if n%2 == 1 {
 			return 0, &bus.Error{Code: "odd", Message: "give an even number"}
 		}
 		return n / 2, nil
 	})
 	require.NoError(t, err)
-	require.NoError(t, b.Conn().PublishMsg(&nats.Msg{Subject: "gpuyard.rpc.v1.halve", Reply: "gpuyard.v1.grant.a", Data: []byte("6")}))
+
+	misdirected := &nats.Msg{Subject: "gpuyard.rpc.v1.halve", Reply: "gpuyard.v1.grant.a", Data: []byte("6")}
+	require.NoError(t, b.Conn().PublishMsg(misdirected))
+
 	half, err := bus.Request[int](t.Context(), b, "halve", 4)
 	require.NoError(t, err)
 	require.Equal(t, 2, half)
+
 	_, err = bus.Request[int](t.Context(), b, "halve", 3)
 	require.Equal(t, &bus.Error{Code: "odd", Message: "give an even number"}, err)
 	_, err = bus.Request[int](t.Context(), b, "halve", "four")
 	require.ErrorContains(t, err, "not the JSON")
+
 	stop()
 	require.Len(t, calls, 2, "a request that wants its reply on an event's subject is not served")
 }
@@ -284,7 +332,10 @@ func TestRequestsCarryRepliesAndRefusals(t *testing.T) {
 func TestAStreamIsNotCreatedAgainWhileItIsBeingDeleted(t *testing.T) {
 	t.Parallel()
 	server := testkit.NATS(t)
-	b, operator := server.Bus(), server.Bus()
+	b := server.Bus()
+	operator := server.Bus()
+
+	// These create the stream again as soon as they find it missing.
 	for range 4 {
 		testkit.Go(t, func(ctx context.Context) error {
 			for retry.Sleep(ctx, 100*time.Microsecond) {
@@ -293,14 +344,18 @@ func TestAStreamIsNotCreatedAgainWhileItIsBeingDeleted(t *testing.T) {
 			return nil
 		})
 	}
+
 	for range 3 {
 		publishNumbers(t, b, 1, 3)
 		for i := range 200 { // each takes the server a while to delete
-			_, err := b.JetStream().CreateConsumer(t.Context(), string(bus.Control), jetstream.ConsumerConfig{Durable: strconv.Itoa(i)})
+			config := jetstream.ConsumerConfig{Durable: strconv.Itoa(i)}
+			_, err := b.JetStream().CreateConsumer(t.Context(), string(bus.Control), config)
 			require.NoError(t, err)
 		}
+
 		require.NoError(t, operator.JetStream().DeleteStream(t.Context(), string(bus.Control)))
 		require.NoError(t, b.Publish(t.Context(), numberedFault(4)))
+
 		state, err := b.State(t.Context(), bus.Control)
 		require.NoError(t, err)
 		require.EqualValues(t, 1, state.LastSequence, "the new stream has nothing of the old one")

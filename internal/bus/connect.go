@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,28 +31,30 @@ type Options struct {
 	CA string
 	// TLSName is the name that a server's certificate must have. The default is the host in its URL.
 	TLSName string
-	// Cert and Key are PEM files for servers that ask for a client certificate.
-	Cert, Key string
+	// Cert is a PEM file of a client certificate, for servers that ask for one.
+	Cert string
+	// Key is a PEM file of that certificate's private key.
+	Key string
 	// Creds is a NATS credentials file, with a user's JWT and seed.
 	Creds string
 	// Name shows in the server's monitoring.
 	Name string
-	// Replicas is the copies of each stream and bucket that this connection creates. The default is 1.
+	// Replicas is the number of copies of each stream and bucket that this connection creates. The default is 1.
 	Replicas int
-	// Background makes Connect succeed while NATS is away, and connect when it comes. Services want that; commands do not.
+	// Background makes Connect succeed while NATS is away, and connect when it comes. Services set it; commands do not.
 	Background bool
-	// Log hears of lost and regained connections. The default discards.
+	// Log is told of lost and regained connections. The default discards.
 	Log *slog.Logger
 }
 
 // Bus is a connection to NATS. It is safe for concurrent use.
 type Bus struct {
-	conn     *nats.Conn
-	js       jetstream.JetStream
-	log      *slog.Logger
-	where    string
-	replicas int
-	// refusal is why the server and this client last turned each other away, which waiting will not mend.
+	conn        *nats.Conn
+	js          jetstream.JetStream
+	log         *slog.Logger
+	redactedURL string
+	replicas    int
+	// refusal explains the last failure to connect that waiting will not fix, such as a wrong password.
 	refusal atomic.Pointer[string]
 	// opened has the names of the streams and buckets that this connection has known to exist.
 	opened sync.Map
@@ -61,27 +62,24 @@ type Bus struct {
 
 // Connect opens a connection, which then reconnects for ever. It creates nothing on the server.
 func Connect(o Options) (*Bus, error) {
-	b := &Bus{log: o.Log, where: Redact(o.URL), replicas: max(o.Replicas, 1)}
+	b := &Bus{log: o.Log, redactedURL: Redact(o.URL), replicas: max(o.Replicas, 1)}
 	if b.log == nil {
 		b.log = slog.New(slog.DiscardHandler)
 	}
-	options, err := o.identity()
+
+	options, err := o.securityOptions()
 	if err != nil {
 		return nil, err
 	}
-	options = append(options,
-		nats.Name(o.Name), nats.RetryOnFailedConnect(o.Background), nats.IgnoreAuthErrorAbort(), nats.Timeout(callTimeout),
-		nats.MaxReconnects(-1), nats.ReconnectWait(500*time.Millisecond), nats.ReconnectJitter(100*time.Millisecond, 500*time.Millisecond),
-		nats.ReconnectBufSize(-1), // a request must fail now, not arrive after its caller has given up
-		nats.PingInterval(5*time.Second), nats.MaxPingsOutstanding(2), nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(func(*nats.Conn, error) { b.log.Warn("lost NATS; reconnecting", "url", b.where) }),
-		nats.ReconnectHandler(func(*nats.Conn) { b.refusal.Store(nil); b.log.Info("connected to NATS", "url", b.where) }),
-		nats.ReconnectErrHandler(b.noteFailure), nats.ErrorHandler(b.noteError),
-	)
-	if b.conn, err = nats.Connect(o.URL, options...); err != nil {
+	options = append(options, b.connectionOptions(o)...)
+
+	b.conn, err = nats.Connect(o.URL, options...)
+	if err != nil {
 		return nil, b.explain(err)
 	}
-	b.js, err = jetstream.New(b.conn, jetstream.WithDefaultTimeout(callTimeout), jetstream.WithPublishAsyncTimeout(callTimeout))
+
+	b.js, err = jetstream.New(b.conn,
+		jetstream.WithDefaultTimeout(callTimeout), jetstream.WithPublishAsyncTimeout(callTimeout))
 	if err != nil {
 		b.conn.Close()
 		return nil, err
@@ -89,16 +87,23 @@ func Connect(o Options) (*Bus, error) {
 	return b, nil
 }
 
-// identity says who this client is, and whom it trusts.
-func (o Options) identity() (options []nats.Option, err error) {
+// securityOptions says who this client is, and which servers it trusts.
+func (o Options) securityOptions() ([]nats.Option, error) {
 	if (o.Cert == "") != (o.Key == "") {
 		return nil, errors.New("a client certificate needs both --nats-cert and --nats-key")
 	}
+
+	// A missing file must fail here. Otherwise a service would try to connect for ever.
 	for _, path := range []string{o.CA, o.Cert, o.Key, o.Creds} {
-		if _, err := os.Stat(path); path != "" && err != nil { // a service would otherwise retry for ever
+		if path == "" {
+			continue
+		}
+		if _, err := os.Stat(path); err != nil {
 			return nil, fmt.Errorf("read NATS credentials: %w", err)
 		}
 	}
+
+	var options []nats.Option
 	if o.TLSName != "" {
 		options = append(options, nats.Secure(&tls.Config{ServerName: o.TLSName, MinVersion: tls.VersionTLS12}))
 	}
@@ -111,24 +116,51 @@ func (o Options) identity() (options []nats.Option, err error) {
 	if o.Creds != "" {
 		options = append(options, nats.UserCredentials(o.Creds))
 	}
-	if user := userName.FindStringSubmatch(o.URL); user != nil && inbox.Prefix(user[1]) != "" {
-		options = append(options, nats.CustomInboxPrefix(inbox.Prefix(user[1])))
+	if prefix := inbox.Prefix(userOf(o.URL)); prefix != "" {
+		options = append(options, nats.CustomInboxPrefix(prefix))
 	}
 	return options, nil
 }
 
-// explain gives a failure to connect its next step, and keeps the URL's credentials out of it.
-func (b *Bus) explain(err error) error {
-	if malformed := new(url.Error); errors.As(err, &malformed) { // its text holds the password
-		return errors.New("the NATS URL is malformed: write nats://user:password@host:4222, with special characters as %XX")
+// connectionOptions says how a lost connection is noticed, regained and logged.
+func (b *Bus) connectionOptions(o Options) []nats.Option {
+	return []nats.Option{
+		nats.Name(o.Name),
+		nats.Timeout(callTimeout),
+		nats.PingInterval(5 * time.Second),
+		nats.MaxPingsOutstanding(2),
+
+		nats.RetryOnFailedConnect(o.Background),
+		nats.IgnoreAuthErrorAbort(),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(500 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 500*time.Millisecond),
+		// Nothing is buffered during an outage: a request must fail at once, not arrive after its caller has given up.
+		nats.ReconnectBufSize(-1),
+
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(b.onDisconnect),
+		nats.ReconnectHandler(b.onReconnect),
+		nats.ReconnectErrHandler(b.onReconnectFailure),
+		nats.ErrorHandler(b.onError),
 	}
-	next := cmp.Or(remedy(err), "start it with `gpuyard up`, or set --nats-url")
-	return fmt.Errorf("connect to NATS at %s: %w; %s", b.where, err, next)
 }
 
-// remedy says how to mend a refusal, and is empty for a server that is only away.
+// explain adds the next step to a failure to connect, and keeps the URL's credentials out of it.
+func (b *Bus) explain(err error) error {
+	// The text of a url.Error quotes the whole URL, with its password.
+	if _, malformed := errors.AsType[*url.Error](err); malformed {
+		return errors.New("the NATS URL is malformed: write nats://user:password@host:4222, with special characters as %XX")
+	}
+
+	next := cmp.Or(remedy(err), "start it with `gpuyard up`, or set --nats-url")
+	return fmt.Errorf("connect to NATS at %s: %w; %s", b.redactedURL, err, next)
+}
+
+// remedy says how to fix a refused connection. It is empty for a server that is only away.
 func remedy(err error) string {
 	text := strings.ToLower(err.Error())
+
 	switch {
 	case strings.Contains(text, nats.AUTHORIZATION_ERR):
 		return "check the user and password in --nats-url, or --nats-creds"
@@ -140,20 +172,35 @@ func remedy(err error) string {
 	return ""
 }
 
-func (b *Bus) noteFailure(_ *nats.Conn, err error) {
+func (b *Bus) onDisconnect(*nats.Conn, error) {
+	b.log.Warn("lost NATS; reconnecting", "url", b.redactedURL)
+}
+
+func (b *Bus) onReconnect(*nats.Conn) {
+	b.refusal.Store(nil)
+	b.log.Info("connected to NATS", "url", b.redactedURL)
+}
+
+// onReconnectFailure keeps a refusal for Ready to report, and logs the first of each outage.
+func (b *Bus) onReconnectFailure(_ *nats.Conn, err error) {
 	if remedy(err) == "" {
 		return
 	}
+
 	text := b.explain(err).Error()
-	if last := b.refusal.Swap(&text); last == nil {
+	previous := b.refusal.Swap(&text)
+	if previous == nil {
 		b.log.Warn("NATS refuses the connection; trying again", "error", text)
 	}
 }
 
-func (b *Bus) noteError(_ *nats.Conn, _ *nats.Subscription, err error) {
+// onError logs what the server reports outside of any call.
+func (b *Bus) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
 	switch {
-	case errors.Is(err, nats.ErrAuthorization): // noteFailure has it
-	case strings.Contains(err.Error(), "STREAM.CREATE.GPUYARD_"): // usual at a first start, and the caller says so
+	case errors.Is(err, nats.ErrAuthorization):
+		// onReconnectFailure logs it.
+	case strings.Contains(err.Error(), "STREAM.CREATE.GPUYARD_"):
+		// A role that may not create streams meets this at a first start, and its caller reports it.
 	case errors.Is(err, nats.ErrPermissionViolation):
 		b.log.Warn("this NATS user's role does not allow that", "error", err)
 	default:
@@ -175,7 +222,7 @@ func (b *Bus) Ready(context.Context) error {
 	if refusal := b.refusal.Load(); refusal != nil {
 		return errors.New(*refusal)
 	}
-	return fmt.Errorf("not connected to NATS at %s", b.where)
+	return fmt.Errorf("not connected to NATS at %s", b.redactedURL)
 }
 
 // Conn is the raw connection, for tests and diagnosis.
@@ -183,28 +230,3 @@ func (b *Bus) Conn() *nats.Conn { return b.conn }
 
 // JetStream is the raw API, for tests and diagnosis.
 func (b *Bus) JetStream() jetstream.JetStream { return b.js }
-
-var (
-	userName = regexp.MustCompile(`^\s*(?:\w+://)?(\w+):[^@]*@`)
-	// A password may hold a comma or an @, so credentials run to the last @ before the next server's scheme.
-	nextServer = regexp.MustCompile(`,\s*(?:nats|tls|wss?)://`)
-	scheme     = regexp.MustCompile(`^,?\s*(?:nats|tls|wss?)://`)
-)
-
-// Redact returns a list of server URLs without its credentials.
-func Redact(urls string) string {
-	var clean strings.Builder
-	for urls != "" {
-		end := len(urls)
-		if next := nextServer.FindStringIndex(urls[1:]); next != nil {
-			end = next[0] + 1
-		}
-		server := urls[:end]
-		if at := strings.LastIndex(server, "@"); at >= 0 {
-			server = cmp.Or(scheme.FindString(server), "nats://") + server[at+1:]
-		}
-		clean.WriteString(server)
-		urls = urls[end:]
-	}
-	return clean.String()
-}

@@ -42,13 +42,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func saved(t *testing.T, text string) string {
+// tempFile writes the text to a new file, and returns its path.
+func tempFile(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-func connects(o bus.Options) error {
+func tryConnect(o bus.Options) error {
 	b, err := bus.Connect(o)
 	if err == nil {
 		b.Close()
@@ -58,11 +59,14 @@ func connects(o bus.Options) error {
 
 func TestARefusalNamesItsCauseAndNoSecret(t *testing.T) {
 	t.Parallel()
-	secrets, stranger := must(access.Ensure(t.TempDir())), must(access.Ensure(t.TempDir()))
+	secrets := must(access.Ensure(t.TempDir()))
+	stranger := must(access.Ensure(t.TempDir()))
 	n := must(stack.StartNATS(stack.NATSConfig{Dir: t.TempDir(), Secrets: secrets}))
 	t.Cleanup(n.Stop)
-	url, ca := secrets.URL(access.User, "tls", n.Address()), saved(t, secrets.Authority.Certificate)
-	require.NoError(t, connects(bus.Options{URL: url, CA: ca, TLSName: access.ServerName}))
+
+	url := secrets.URL(access.User, "tls", n.Address())
+	ca := tempFile(t, secrets.Authority.Certificate)
+	require.NoError(t, tryConnect(bus.Options{URL: url, CA: ca, TLSName: access.ServerName}))
 
 	wrong := stranger.URL(access.User, "nats", n.Address())
 	for _, c := range []struct {
@@ -72,14 +76,14 @@ func TestARefusalNamesItsCauseAndNoSecret(t *testing.T) {
 		{"check the user and password", bus.Options{URL: wrong}},
 		{"check the user and password", bus.Options{URL: n.Address()}},
 		{"--nats-ca", bus.Options{URL: url}},
-		{"--nats-ca", bus.Options{URL: url, CA: saved(t, stranger.Authority.Certificate)}},
+		{"--nats-ca", bus.Options{URL: url, CA: tempFile(t, stranger.Authority.Certificate)}},
 		{"--nats-tls-name", bus.Options{URL: url, CA: ca, TLSName: "other"}},
 		{"turn TLS on", bus.Options{URL: testkit.NATS(t).URL, CA: ca}},
 		{"no such file", bus.Options{URL: url, Creds: ca + ".missing", Background: true}},
 		{"both --nats-cert and --nats-key", bus.Options{URL: url, Cert: ca}},
 		{"malformed", bus.Options{URL: wrong + "x"}},
 	} {
-		err := connects(c.Options)
+		err := tryConnect(c.Options)
 		require.ErrorContains(t, err, c.want)
 		assert.NotContains(t, err.Error(), secrets.Get("user"))
 		assert.NotContains(t, err.Error(), stranger.Get("user"))
@@ -100,31 +104,60 @@ func TestAnOpenServerStaysOnLoopback(t *testing.T) {
 func TestACredentialsFileAndAClientCertificate(t *testing.T) {
 	t.Parallel()
 	secrets := must(access.Ensure(t.TempDir()))
-	pair, authorities := must(secrets.ServerCertificate()), x509.NewCertPool()
+	pair := must(secrets.ServerCertificate())
+	authorities := x509.NewCertPool()
 	authorities.AppendCertsFromPEM([]byte(secrets.Authority.Certificate))
+
 	options, creds := operatorMode(t)
-	options.TLSConfig = &tls.Config{Certificates: []tls.Certificate{must(pair.TLS())}, ClientCAs: authorities, ClientAuth: tls.RequireAndVerifyClientCert}
+	options.TLSConfig = &tls.Config{
+		Certificates: []tls.Certificate{must(pair.TLS())},
+		ClientCAs:    authorities,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+	}
 	s := must(server.NewServer(options))
 	s.Start()
 	t.Cleanup(s.Shutdown)
 	require.True(t, s.ReadyForConnections(testkit.Patience))
 
-	all := bus.Options{URL: s.ClientURL(), CA: saved(t, secrets.Authority.Certificate), Cert: saved(t, pair.Certificate), Key: saved(t, pair.Key), Creds: creds}
-	noCreds, noCertificate := all, all
-	noCreds.Creds, noCertificate.Cert, noCertificate.Key = "", "", ""
-	require.NoError(t, connects(all))
-	require.ErrorContains(t, connects(noCreds), "--nats-creds")
-	require.Error(t, connects(noCertificate))
+	all := bus.Options{
+		URL:   s.ClientURL(),
+		CA:    tempFile(t, secrets.Authority.Certificate),
+		Cert:  tempFile(t, pair.Certificate),
+		Key:   tempFile(t, pair.Key),
+		Creds: creds,
+	}
+	require.NoError(t, tryConnect(all))
+
+	noCreds := all
+	noCreds.Creds = ""
+	require.ErrorContains(t, tryConnect(noCreds), "--nats-creds")
+
+	noCertificate := all
+	noCertificate.Cert = ""
+	noCertificate.Key = ""
+	require.Error(t, tryConnect(noCertificate))
 }
 
-// operatorMode returns a server that knows users only by their JWTs, and one user's credentials file.
+// operatorMode returns the options of a server that knows users only by their JWTs, and one user's credentials file.
 func operatorMode(t *testing.T) (*server.Options, string) {
-	operator, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
+	operator := must(nkeys.CreateOperator())
+	account := must(nkeys.CreateAccount())
+	user := must(nkeys.CreateUser())
+
+	operatorJWT := must(jwt.NewOperatorClaims(must(operator.PublicKey())).Encode(operator))
+	accountJWT := must(jwt.NewAccountClaims(must(account.PublicKey())).Encode(operator))
+	userJWT := must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account))
+
 	options := &server.Options{}
-	require.NoError(t, options.ProcessConfigString(fmt.Sprintf("listen: \"127.0.0.1:-1\"\noperator: %q\nresolver: MEMORY\nresolver_preload: {%s: %q}",
-		must(jwt.NewOperatorClaims(must(operator.PublicKey())).Encode(operator)),
-		must(account.PublicKey()), must(jwt.NewAccountClaims(must(account.PublicKey())).Encode(operator)))))
-	options.NoSigs, options.TLSTimeout = true, 30
-	creds := must(jwt.FormatUserConfig(must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account)), must(user.Seed())))
-	return options, saved(t, string(creds))
+	require.NoError(t, options.ProcessConfigString(fmt.Sprintf(`
+		listen: "127.0.0.1:-1"
+		operator: %q
+		resolver: MEMORY
+		resolver_preload: {%s: %q}
+	`, operatorJWT, must(account.PublicKey()), accountJWT)))
+	options.NoSigs = true
+	options.TLSTimeout = 30
+
+	creds := must(jwt.FormatUserConfig(userJWT, must(user.Seed())))
+	return options, tempFile(t, string(creds))
 }

@@ -10,22 +10,24 @@ import (
 
 // Position is a place in a stream. The zero Position is before the oldest event.
 type Position struct {
+	// StreamCreated tells a recreated stream, whose sequences start again, from the old one.
 	StreamCreated time.Time `json:"stream_created"`
 	Sequence      uint64    `json:"sequence"`
 }
 
-// cursor reads a stream in order, each event once, through consumers that the server forgets by itself.
+// cursor reads a stream in order, each event once, through temporary consumers that the server removes by itself.
 type cursor struct {
 	bus     *Bus
 	filters []string
 	since   time.Time // where it begins while it has no position
 	next    Position
-	waiting uint64 // events that the server has yet to send
+	pending uint64 // events that the server has yet to send
 
-	*puller
-	deliveries uint64
+	puller     *puller
+	deliveries uint64 // messages that the present consumer has brought
 }
 
+// watch has nothing to check: a temporary consumer that has gone stops answering, and the puller notices that.
 func (*cursor) watch(context.Context, jetstream.Stream) error { return nil }
 
 // begin starts a consumer at the next position. The caller closes the cursor afterwards.
@@ -33,34 +35,53 @@ func (c *cursor) begin(ctx context.Context, stream jetstream.Stream) error {
 	if created := stream.CachedInfo().Created; !created.Equal(c.next.StreamCreated) {
 		c.next = Position{StreamCreated: created}
 	}
+
 	config := jetstream.ConsumerConfig{
-		FilterSubjects: c.filters, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+		FilterSubjects:    c.filters,
+		AckPolicy:         jetstream.AckNonePolicy,
+		MemoryStorage:     true,
+		Replicas:          1,
+		InactiveThreshold: 30 * time.Second,
 	}
-	if c.next.Sequence > 0 {
-		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, c.next.Sequence
-	} else if !c.since.IsZero() {
-		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &c.since
+	switch {
+	case c.next.Sequence > 0:
+		config.DeliverPolicy = jetstream.DeliverByStartSequencePolicy
+		config.OptStartSeq = c.next.Sequence
+	case !c.since.IsZero():
+		config.DeliverPolicy = jetstream.DeliverByStartTimePolicy
+		config.OptStartTime = &c.since
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	consumer, err := stream.CreateConsumer(ctx, config)
 	if err != nil {
 		return err
 	}
-	c.waiting, c.deliveries = consumer.CachedInfo().NumPending, 0
-	c.puller, err = c.bus.newPuller(stream.CachedInfo(), consumer.CachedInfo().Name, window, pullBytes)
+
+	c.pending = consumer.CachedInfo().NumPending
+	c.deliveries = 0
+	c.puller, err = c.bus.newPuller(stream.CachedInfo(), consumer.CachedInfo().Name, batchSize, pullBytes)
 	return err
 }
 
-// advance is the puller's next, and notices a message that was lost on its way. Beginning again brings that back.
+// advance returns the next message, or one with no sequence if none came by the deadline. It fails if a message was
+// lost on its way; calling begin again brings that one back.
 func (c *cursor) advance(ctx context.Context, deadline time.Time) (Message, error) {
 	m, err := c.puller.next(ctx, deadline)
 	if err != nil || m.Sequence == 0 {
 		return m, err
 	}
-	if c.deliveries++; m.delivery != c.deliveries {
+
+	c.deliveries++
+	if m.delivery != c.deliveries {
 		return Message{}, errors.New("an event was lost on its way")
 	}
-	c.next.Sequence, c.waiting = m.Sequence+1, m.pending
+
+	c.next.Sequence = m.Sequence + 1
+	c.pending = m.pending
 	return m, nil
 }
+
+// close stops reading. Messages that had arrived and were not taken come again after the next begin.
+func (c *cursor) close() { c.puller.close() }

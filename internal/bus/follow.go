@@ -12,47 +12,61 @@ import (
 
 // View describes a reading that leaves nothing on the server. Every caller sees every event.
 type View struct {
+	// Types are the types of event to read.
 	Types []events.Type
 	// Key keeps to one node, or to one model for routing records.
 	Key string
 	// Since is where it begins, by the time of storage. Zero is the oldest event.
 	Since time.Time
-	// Live passes over imported events.
+	// Live skips imported events.
 	Live bool
 	// CaughtUp, if set, is called once, when every event that was stored at the start has been handled.
 	CaughtUp func()
 }
 
 // Follow calls handle for each event until ctx ends: one at a time, and in order within a stream.
-// It passes over what does not decode, which the recorder keeps in dead_letters.
+// It skips what does not decode, which the recorder keeps in dead_letters.
 func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 	filters := map[Stream][]string{}
 	for _, t := range v.Types {
-		filters[StreamOf(t)] = append(filters[StreamOf(t)], events.Filter(t, v.Key))
+		stream := StreamOf(t)
+		filters[stream] = append(filters[stream], events.Filter(t, v.Key))
 	}
-	var turn sync.Mutex
-	behind := len(filters)
+
+	// Each stream has its own goroutine. callbacks lets only one of them call handle or CaughtUp at a time.
+	var callbacks sync.Mutex
+	streamsBehind := len(filters)
+	streamCaughtUp := func() {
+		callbacks.Lock()
+		defer callbacks.Unlock()
+
+		streamsBehind--
+		if streamsBehind == 0 && v.CaughtUp != nil {
+			v.CaughtUp()
+		}
+	}
+
 	var following sync.WaitGroup
 	for stream, subjects := range filters {
-		f := &follower{View: v, cursor: cursor{bus: b, filters: subjects, since: v.Since}, turn: &turn, handle: handle}
-		f.caughtUp = sync.OnceFunc(func() {
-			turn.Lock()
-			defer turn.Unlock()
-			if behind--; behind == 0 && v.CaughtUp != nil {
-				v.CaughtUp()
-			}
-		})
+		f := &follower{
+			cursor:    cursor{bus: b, filters: subjects, since: v.Since},
+			liveOnly:  v.Live,
+			callbacks: &callbacks,
+			handle:    handle,
+			caughtUp:  sync.OnceFunc(streamCaughtUp),
+		}
 		following.Go(func() { b.attach(ctx, stream, f) })
 	}
 	following.Wait()
 }
 
+// follower is the reader of one of the streams behind Follow.
 type follower struct {
-	View
 	cursor
-	turn     *sync.Mutex
-	handle   func(events.Event)
-	caughtUp func()
+	liveOnly  bool
+	callbacks *sync.Mutex
+	handle    func(events.Event)
+	caughtUp  func() // only its first call counts
 }
 
 func (f *follower) read(ctx context.Context, stream jetstream.Stream) error {
@@ -60,10 +74,13 @@ func (f *follower) read(ctx context.Context, stream jetstream.Stream) error {
 		return err
 	}
 	defer f.close()
+
 	for {
-		if f.waiting == 0 || f.next.Sequence > stream.CachedInfo().State.LastSeq {
+		// A busy stream may always have more pending, so passing what was its last event at the start counts too.
+		if f.pending == 0 || f.next.Sequence > stream.CachedInfo().State.LastSeq {
 			f.caughtUp()
 		}
+
 		m, err := f.advance(ctx, time.Time{})
 		if err != nil {
 			return err
@@ -72,16 +89,23 @@ func (f *follower) read(ctx context.Context, stream jetstream.Stream) error {
 	}
 }
 
+// deliver hands a message's event to the handler, unless the view skips it.
 func (f *follower) deliver(m Message) {
-	if f.Live && m.raw.Header.Get(importedHeader) != "" {
+	if f.liveOnly && m.raw.Header.Get(importedHeader) != "" {
 		return
 	}
+
 	e, err := m.Event()
-	// Roles are granted subjects, so an event counts only on the subject of its own type and key.
-	if err != nil || f.Live && e.Head().Imported || events.Subject(e) != m.Subject {
+	if err != nil || (f.liveOnly && e.Head().Imported) {
 		return
 	}
-	f.turn.Lock()
-	defer f.turn.Unlock()
+
+	// Rights are given by subject, so an event counts only on the subject of its own type and key.
+	if events.Subject(e) != m.Subject {
+		return
+	}
+
+	f.callbacks.Lock()
+	defer f.callbacks.Unlock()
 	f.handle(e)
 }

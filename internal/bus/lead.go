@@ -12,14 +12,39 @@ import (
 )
 
 const (
+	// leaseTTL is how long a lease lasts without a renewal.
 	leaseTTL = 10 * time.Second
-	// A leader stands down well before its lease can pass to another.
+	// leaseMargin is how long before its lease can pass to another that a leader who cannot renew stands down.
 	leaseMargin = 3 * time.Second
-	leaseRenew  = time.Second
+	// leaseRenewPeriod is the pause between renewals.
+	leaseRenewPeriod = time.Second
 )
+
+var errAnotherLeads = errors.New("another replica leads")
 
 // leaseBucket holds a key for each lease, whose value is its holder's id.
 var leaseBucket = BucketConfig{Name: "GPUYARD_LEADERS", TTL: leaseTTL}
+
+// Lead runs lead whenever this process holds the named lease, until ctx ends or lead returns while it still leads.
+// lead's context ends when the lease is in doubt. A standby takes over at once after a clean stop, and in ten seconds
+// after a crash.
+//
+// A lease alone does not shut out an old leader, since one that was paused may act late. term grows with each new
+// leader: store it with the state, change the state by compare-and-set, and refuse to act under a lower term.
+func (b *Bus) Lead(ctx context.Context, name string, lead func(ctx context.Context, term uint64) error) error {
+	l := &lease{bus: b, name: name, holder: []byte(events.NewID())}
+	acquire := func() error { return l.acquire(ctx) }
+	standBy := func(err error) { b.log.Info("standing by", "lease", name, "reason", err) }
+
+	for retry.Until(ctx, acquire, standBy) == nil {
+		b.log.Info("leading", "lease", name)
+		finished, err := l.runTerm(ctx, lead)
+		if finished {
+			return err
+		}
+	}
+	return nil // the context ended, which is how a service stops
+}
 
 // LeasesCreated returns when the bucket of leases was created. Terms start again in a new bucket, so two terms can be
 // compared only if this time is the same for both.
@@ -31,94 +56,99 @@ func (b *Bus) LeasesCreated(ctx context.Context) (time.Time, error) {
 	return stream.CachedInfo().Created, nil
 }
 
-// Lead runs lead whenever this process holds the named lease, until ctx ends or lead fails while it leads.
-// lead's context ends when the lease is in doubt. A standby takes over at once after a clean stop, and in ten seconds after a crash.
-//
-// A lease is no fence, since a paused leader may act late. term grows with each new leader: store it with the state,
-// change that by compare-and-set, and refuse to act under a lower one.
-func (b *Bus) Lead(ctx context.Context, name string, lead func(ctx context.Context, term uint64) error) error {
-	l := &lease{bus: b, name: name, holder: []byte(events.NewID())}
-	for {
-		if retry.Until(ctx, func() error { return l.acquire(ctx) }, func(err error) {
-			b.log.Info("standing by", "lease", name, "reason", err)
-		}) != nil {
-			return nil //nolint:nilerr // the context ended, which is how a service stops
-		}
-		b.log.Info("leading", "lease", name)
-		leading, deposed := context.WithCancel(ctx)
-		term := l.revision
-		var renewing sync.WaitGroup
-		renewing.Go(func() { l.keep(leading); deposed() })
-		err := lead(leading, term)
-		finished := leading.Err() == nil
-		deposed()
-		renewing.Wait()
-		l.release(ctx)
-		if finished {
-			return err
-		}
-	}
-}
-
+// lease is one process's claim on a key in the bucket of leases.
 type lease struct {
 	bus      *Bus
 	name     string
-	holder   []byte
+	holder   []byte // this process's random id
 	bucket   *Bucket[[]byte]
-	revision uint64
-	renewed  time.Time // when the last successful write was sent
+	revision uint64    // of the last successful write
+	renewed  time.Time // when that write was sent
 }
 
-var errLed = errors.New("another replica leads")
+// runTerm runs lead while it renews the lease, and then releases the lease. finished is true if lead returned of its
+// own accord, and false if the loss of the lease or the end of ctx stopped it.
+func (l *lease) runTerm(ctx context.Context, lead func(context.Context, uint64) error) (finished bool, err error) {
+	leading, standDown := context.WithCancel(ctx)
+	term := l.revision
 
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		l.keep(leading)
+		standDown()
+	})
+
+	err = lead(leading, term)
+	finished = leading.Err() == nil
+
+	standDown()
+	renewing.Wait()
+	l.release(ctx)
+	return finished, err
+}
+
+// acquire tries once to take the lease.
 func (l *lease) acquire(ctx context.Context) (err error) {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if l.bucket, err = OpenRawBucket(ctx, l.bus, leaseBucket); err != nil {
+
+	l.bucket, err = OpenRawBucket(ctx, l.bus, leaseBucket)
+	if err != nil {
 		return err
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, leaseMargin)
 	defer cancel()
+
 	l.renewed = time.Now()
-	if l.revision, err = l.bucket.Swap(ctx, l.name, l.holder, 0); errors.Is(err, ErrConflict) {
-		l.revision, err = l.reclaim(ctx)
-	}
+	l.revision, err = l.write(ctx, 0)
 	return err
 }
 
-// reclaim renews a lease that is ours under a revision that we never heard of, because a reply was lost.
-func (l *lease) reclaim(ctx context.Context) (uint64, error) {
+// write stores this process as the holder, and returns the new revision.
+func (l *lease) write(ctx context.Context, expected uint64) (uint64, error) {
+	revision, err := l.bucket.Swap(ctx, l.name, l.holder, expected)
+	if !errors.Is(err, ErrConflict) {
+		return revision, err
+	}
+
+	// If the reply to an earlier write was lost, the lease is ours under a revision that we never heard of.
 	entry, err := l.bucket.Get(ctx, l.name)
 	if err != nil || string(entry.Value) != string(l.holder) {
-		return 0, errLed
+		return 0, errAnotherLeads
 	}
 	return l.bucket.Swap(ctx, l.name, l.holder, entry.Revision)
 }
 
 // keep renews the lease, and returns when it is lost or in doubt.
 func (l *lease) keep(ctx context.Context) {
-	for retry.Sleep(ctx, leaseRenew) {
-		sent, safeUntil := time.Now(), l.renewed.Add(leaseTTL-leaseMargin)
+	for retry.Sleep(ctx, leaseRenewPeriod) {
+		sent := time.Now()
+		safeUntil := l.renewed.Add(leaseTTL - leaseMargin)
 		if sent.After(safeUntil) {
 			return
 		}
-		call, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(2*leaseRenew, time.Until(safeUntil)))
-		revision, err := l.bucket.Swap(call, l.name, l.holder, l.revision)
-		if errors.Is(err, ErrConflict) {
-			revision, err = l.reclaim(call)
-		}
+
+		// The end of ctx does not cut the write short, because release needs the revision that it returns.
+		timeout := min(2*leaseRenewPeriod, time.Until(safeUntil))
+		writeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+		revision, err := l.write(writeCtx, l.revision)
 		cancel()
-		if err == nil {
-			l.revision, l.renewed = revision, sent
-		} else if errors.Is(err, errLed) {
+
+		if errors.Is(err, errAnotherLeads) {
 			return
+		}
+		if err == nil {
+			l.revision = revision
+			l.renewed = sent
 		}
 	}
 }
 
+// release lets a standby take over at once. If it fails, the lease lapses by itself.
 func (l *lease) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = l.bucket.Delete(ctx, l.name, l.revision) // else it lapses
+	_ = l.bucket.Delete(ctx, l.name, l.revision)
 }

@@ -16,33 +16,42 @@ type Message struct {
 	Body        []byte
 	// Stored is when the stream took it, by the server's clock.
 	Stored time.Time
-	// Sequence is its place in the stream that was created at StreamCreated. It is no identity of the event.
+	// Sequence is its place in the stream that was created at StreamCreated. It does not identify the event:
+	// a repeat has another.
 	Sequence      uint64
 	StreamCreated time.Time
 	// Redelivered says that this consumer has had it before.
 	Redelivered bool
 
 	raw      *nats.Msg
-	delivery uint64 // counts what the consumer has sent
-	pending  uint64 // is still to be sent
+	delivery uint64 // its number among the messages that the consumer has sent
+	pending  uint64 // how many the consumer has yet to send
 }
 
 // Event decodes the message.
 func (m Message) Event() (events.Event, error) { return events.Unmarshal(m.Body, m.ContentType) }
 
-func newMessage(raw *nats.Msg, created time.Time) (Message, error) {
+func newMessage(raw *nats.Msg, streamCreated time.Time) (Message, error) {
 	meta, err := raw.Metadata()
 	if err != nil {
 		return Message{}, err
 	}
+
 	return Message{
-		Subject: raw.Subject, ContentType: contentType(raw.Header), Body: raw.Data,
-		Stored: meta.Timestamp, Sequence: meta.Sequence.Stream, StreamCreated: created,
-		Redelivered: meta.NumDelivered > 1, raw: raw, delivery: meta.Sequence.Consumer, pending: meta.NumPending,
+		Subject:       raw.Subject,
+		ContentType:   contentType(raw.Header),
+		Body:          raw.Data,
+		Stored:        meta.Timestamp,
+		Sequence:      meta.Sequence.Stream,
+		StreamCreated: streamCreated,
+		Redelivered:   meta.NumDelivered > 1,
+		raw:           raw,
+		delivery:      meta.Sequence.Consumer,
+		pending:       meta.NumPending,
 	}, nil
 }
 
-// contentType allows for NATS headers being case-sensitive, and publishers being used to HTTP.
+// contentType tries the usual spellings, because NATS headers are case-sensitive and publishers are used to HTTP.
 func contentType(h nats.Header) string {
 	return cmp.Or(h.Get("Content-Type"), h.Get("content-type"), h.Get("Content-type"))
 }

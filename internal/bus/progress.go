@@ -13,10 +13,12 @@ import (
 func (b *Bus) Acknowledged(ctx context.Context, s Stream, name string) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
 	consumer, err := b.js.Consumer(ctx, string(s), name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, wrap(err, "ask for a consumer of %s", s)
 	}
 	return consumer.CachedInfo().AckFloor.Stream, nil
@@ -28,17 +30,22 @@ func (b *Bus) Lag(ctx context.Context, s Stream, name string) (time.Duration, er
 	if err != nil {
 		return 0, err
 	}
+
 	stream, err := b.stream(ctx, s)
 	if err != nil {
 		return 0, err
 	}
 	info := stream.CachedInfo()
+
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+
+	// With a subject, the server returns the first message at or after the sequence.
 	oldest, err := stream.GetMsg(ctx, max(floor+1, info.State.FirstSeq), jetstream.WithGetMsgSubject(">"))
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, wrap(err, "read the oldest pending event of %s", s)
 	}
 	return max(info.TimeStamp.Sub(oldest.Time), 0), nil
@@ -48,8 +55,10 @@ func (b *Bus) Lag(ctx context.Context, s Stream, name string) (time.Duration, er
 func (b *Bus) Rewind(ctx context.Context, s Stream, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := b.js.DeleteConsumer(ctx, string(s), name); !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return wrap(err, "rewind a consumer of %s", s)
+
+	err := b.js.DeleteConsumer(ctx, string(s), name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return nil
 	}
-	return nil
+	return wrap(err, "rewind a consumer of %s", s)
 }

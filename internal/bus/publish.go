@@ -14,23 +14,25 @@ import (
 )
 
 const (
-	// window is how many events are in flight at once.
-	window = 256
-	// importedHeader lets a live reader pass over an import without decoding it.
+	// batchSize is how many events are in flight at once, to or from a stream.
+	batchSize = 256
+	// importedHeader lets a live reader skip an imported event without decoding it.
 	importedHeader = "Gpuyard-Imported"
 )
 
 // Publish sends events in order, and returns nil once the stream has acknowledged them all.
 // After an error some may be stored; it is safe to publish them all again.
 func (b *Bus) Publish(ctx context.Context, batch ...events.Event) error {
-	for part := range slices.Chunk(batch, window) {
+	for part := range slices.Chunk(batch, batchSize) {
 		records := make([]spool.Record, len(part))
 		for i, e := range part {
-			var err error
-			if records[i], err = encode(e); err != nil {
+			record, err := encode(e)
+			if err != nil {
 				return err
 			}
+			records[i] = record
 		}
+
 		if _, err := b.send(ctx, records); err != nil {
 			return err
 		}
@@ -41,44 +43,53 @@ func (b *Bus) Publish(ctx context.Context, batch ...events.Event) error {
 func encode(e events.Event) (spool.Record, error) {
 	body, err := events.Marshal(e)
 	head := e.Head()
-	return spool.Record{Subject: events.Subject(e), ID: head.ID, TimeUnixUS: head.TimeUnixUS, Imported: head.Imported, Body: body}, err
+
+	return spool.Record{
+		Subject:    events.Subject(e),
+		ID:         head.ID,
+		TimeUnixUS: head.TimeUnixUS,
+		Imported:   head.Imported,
+		Body:       body,
+	}, err
 }
 
 // send returns how many leading records the stream acknowledged. If there is no stream, it tries to create it.
 func (b *Bus) send(ctx context.Context, records []spool.Record) (int, error) {
 	sent, err := b.sendOnce(ctx, records)
 	if errors.Is(err, jetstream.ErrNoStreamResponse) {
-		if err = b.EnsureStreams(ctx); err == nil {
+		err = b.EnsureStreams(ctx)
+		if err == nil {
 			var more int
 			more, err = b.sendOnce(ctx, records[sent:])
 			sent += more
 		}
 	}
+
 	if err != nil {
 		return sent, fmt.Errorf("publish: %w", err)
 	}
 	return sent, nil
 }
 
+// sendOnce sends all the records without waiting, and then counts their acknowledgements up to the first failure.
 func (b *Bus) sendOnce(ctx context.Context, records []spool.Record) (int, error) {
 	if err := b.Ready(ctx); err != nil {
 		return 0, err
 	}
+
 	acks := make([]jetstream.PubAckFuture, 0, len(records))
-	var refused error
-	for _, r := range records {
-		header := nats.Header{jetstream.MsgIDHeader: {r.ID}}
-		if r.Imported {
-			header.Set(importedHeader, "1")
-		}
-		// The client's own retries would reorder the batch.
-		ack, err := b.js.PublishMsgAsync(&nats.Msg{Subject: r.Subject, Header: header, Data: r.Body},
+	var sendErr error
+	for _, record := range records {
+		// The client library's own retries would reorder the batch.
+		ack, err := b.js.PublishMsgAsync(natsMessage(record),
 			jetstream.WithRetryAttempts(0), jetstream.WithStallWait(callTimeout))
-		if refused = err; err != nil {
+		if err != nil {
+			sendErr = err
 			break
 		}
 		acks = append(acks, ack)
 	}
+
 	for i, ack := range acks {
 		select {
 		case <-ack.Ok():
@@ -88,7 +99,16 @@ func (b *Bus) sendOnce(ctx context.Context, records []spool.Record) (int, error)
 			return i, ctx.Err()
 		}
 	}
-	return len(acks), refused
+	return len(acks), sendErr
+}
+
+// natsMessage puts the event's id in the header by which the stream drops repeats.
+func natsMessage(record spool.Record) *nats.Msg {
+	header := nats.Header{jetstream.MsgIDHeader: {record.ID}}
+	if record.Imported {
+		header.Set(importedHeader, "1")
+	}
+	return &nats.Msg{Subject: record.Subject, Header: header, Data: record.Body}
 }
 
 // tooLarge reports that the server will never take this event, because an operator has lowered its limit.

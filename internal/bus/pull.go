@@ -13,110 +13,142 @@ import (
 
 const (
 	// pullBytes is what one request may bring, unless a Consumer says otherwise.
-	pullBytes  = 4 << 20
+	pullBytes = 4 << 20
+	// pullExpiry is how long the server keeps a request open.
 	pullExpiry = 3 * time.Second
-	// pullSilence is how long a request may go unanswered. The server answers each one by its expiry, if only to end it.
-	pullSilence = pullExpiry + 3*time.Second
-	pullPoll    = 250 * time.Millisecond
+	// maxSilence is how long a request may go unanswered. The server answers each one by its expiry, if only to end it.
+	maxSilence = pullExpiry + 3*time.Second
+	// pullPoll is how often a waiting puller checks its context and its connection.
+	pullPoll = 250 * time.Millisecond
+	// drainWait is how long a closing puller waits for one more message that is on its way.
+	drainWait = 50 * time.Millisecond
 )
 
 var errSilent = errors.New("the consumer does not answer")
 
 // puller reads a pull consumer, with one request open at a time, bounded in messages and bytes.
 //
-// The client library's iterator keeps the server's status replies in a channel that is sized for the messages alone,
-// so under a byte limit, or behind a slow handler, it drops messages.
+// It stands in for the client library's iterator, which keeps the server's status replies in a channel that is sized
+// for the messages alone. Under a byte limit, or behind a slow handler, that iterator drops messages.
 type puller struct {
-	conn    *nats.Conn
-	subject string
-	request []byte
-	batch   int
-	inbox   string
-	replies *nats.Subscription
-	created time.Time
+	conn          *nats.Conn
+	subject       string // where requests go
+	request       []byte // the body of each
+	batch         int    // messages that each asks for
+	inboxPrefix   string
+	replies       *nats.Subscription
+	streamCreated time.Time
 
-	serial     int
-	open       string // the open request's reply subject
-	expected   int    // messages that it may still bring
-	reconnects uint64 // of the connection, when it was sent
-	silent     time.Duration
+	requests     int           // sent so far; each one's number ends its reply subject
+	replySubject string        // of the open request
+	expected     int           // messages that it may still bring; 0 if none is open
+	reconnects   uint64        // of the connection, when it was sent
+	silence      time.Duration // spent waiting since the last reply
 }
 
 func (b *Bus) newPuller(stream *jetstream.StreamInfo, consumer string, batch, maxBytes int) (*puller, error) {
 	p := &puller{
-		conn: b.conn, subject: "$JS.API.CONSUMER.MSG.NEXT." + stream.Config.Name + "." + consumer,
-		request: fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, maxBytes, pullExpiry),
-		batch:   batch, inbox: b.conn.NewInbox() + ".", created: stream.Created,
+		conn:          b.conn,
+		subject:       "$JS.API.CONSUMER.MSG.NEXT." + stream.Config.Name + "." + consumer,
+		request:       fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, maxBytes, pullExpiry),
+		batch:         batch,
+		inboxPrefix:   b.conn.NewInbox() + ".",
+		streamCreated: stream.Created,
 	}
+
 	var err error
-	p.replies, err = b.conn.SubscribeSync(p.inbox + "*")
+	p.replies, err = b.conn.SubscribeSync(p.inboxPrefix + "*")
 	return p, err
 }
 
-// next returns a message, or one with no sequence if none came by the deadline. A zero deadline is none.
+// next returns a message, or one with no sequence if none came by the deadline. With a zero deadline it waits for ever.
 func (p *puller) next(ctx context.Context, deadline time.Time) (Message, error) {
 	for ctx.Err() == nil {
 		wait := pullPoll
 		if !deadline.IsZero() {
-			if wait = min(wait, time.Until(deadline)); wait <= 0 {
-				return Message{}, nil
-			}
+			wait = min(wait, time.Until(deadline))
 		}
-		if err := p.ask(); err != nil {
+		if wait <= 0 {
+			return Message{}, nil
+		}
+
+		if err := p.ensureRequest(); err != nil {
 			return Message{}, err
 		}
+
 		raw, err := p.replies.NextMsg(wait)
 		if errors.Is(err, nats.ErrTimeout) {
-			if p.silent += wait; p.silent > pullSilence || p.conn.Stats().Reconnects != p.reconnects {
+			// After a reconnect the open request may be lost, so there is no point in waiting for it.
+			p.silence += wait
+			if p.silence > maxSilence || p.conn.Stats().Reconnects != p.reconnects {
 				return Message{}, errSilent
 			}
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return Message{}, err
 		}
-		if m, err := p.take(raw); err != nil || m.Sequence > 0 {
-			return m, err
+		p.silence = 0
+
+		// The server gives an event a reply subject for its acknowledgement, and a status none. A publisher could
+		// imitate a status's headers, but not that.
+		if raw.Reply != "" {
+			p.expected--
+			m, err := newMessage(raw, p.streamCreated)
+			if err != nil || m.Sequence > 0 {
+				return m, err
+			}
+		} else if err := p.handleStatus(raw); err != nil {
+			return Message{}, err
 		}
 	}
 	return Message{}, ctx.Err()
 }
 
-func (p *puller) ask() error {
+// ensureRequest sends a request for messages, unless one is open.
+func (p *puller) ensureRequest() error {
 	if p.expected > 0 {
 		return nil
 	}
-	p.serial++
-	p.open, p.expected, p.reconnects = p.inbox+strconv.Itoa(p.serial), p.batch, p.conn.Stats().Reconnects
-	return p.conn.PublishRequest(p.subject, p.open, p.request)
+
+	p.requests++
+	p.replySubject = p.inboxPrefix + strconv.Itoa(p.requests)
+	p.expected = p.batch
+	p.reconnects = p.conn.Stats().Reconnects
+	return p.conn.PublishRequest(p.subject, p.replySubject, p.request)
 }
 
-// take reads a reply. A status has no reply subject of its own, which no publisher can imitate.
-func (p *puller) take(raw *nats.Msg) (Message, error) {
-	if p.silent = 0; raw.Reply != "" {
-		p.expected--
-		return newMessage(raw, p.created)
+// handleStatus notes that the server has ended the open request, and fails unless a new request can carry on.
+func (p *puller) handleStatus(raw *nats.Msg) error {
+	if raw.Subject != p.replySubject {
+		return nil // it is about an earlier request
 	}
-	if raw.Subject != p.open {
-		return Message{}, nil
-	}
-	switch status, description := raw.Header.Get("Status"), raw.Header.Get("Description"); {
-	case status == "408", description == "Message Size Exceeds MaxBytes" && p.expected < p.batch, description == "Leadership Change":
+
+	status := raw.Header.Get("Status")
+	description := raw.Header.Get("Description")
+
+	expired := status == "408"
+	// If not even one message fitted, a new request would meet the same limit.
+	full := description == "Message Size Exceeds MaxBytes" && p.expected < p.batch
+	newLeader := description == "Leadership Change"
+	if expired || full || newLeader {
 		p.expected = 0
-		return Message{}, nil
-	default:
-		return Message{}, fmt.Errorf("the server ends the reading: %s %s", status, description)
+		return nil
 	}
+	return fmt.Errorf("the server ends the reading: %s %s", status, description)
 }
 
 // close returns the messages that had arrived and were never taken.
 func (p *puller) close() (untaken []*nats.Msg) {
 	_ = p.replies.Drain() // it fails only on a closed connection
+
 	for {
-		raw, err := p.replies.NextMsg(50 * time.Millisecond)
+		raw, err := p.replies.NextMsg(drainWait)
 		if err != nil {
 			_ = p.replies.Unsubscribe()
 			return untaken
 		}
+
 		if raw.Reply != "" {
 			untaken = append(untaken, raw)
 		}

@@ -15,12 +15,12 @@ import (
 // AttemptTimeout is how long RequestWithRetry waits for a reply before it sends the request again.
 const AttemptTimeout = 3 * time.Second
 
-// Retry says which failures RequestWithRetry gives up on, and who hears of the others.
+// Retry says which failures RequestWithRetry gives up on, and whom it tells of the others.
 type Retry struct {
 	// Final, if set, reports whether sending the request again is pointless after this error.
 	// A refusal with CodeInvalid is always final.
 	Final func(error) bool
-	// Failed, if set, hears of each other error that differs from the one before it.
+	// Failed, if set, is told of each other error that differs from the one before it.
 	Failed func(error)
 }
 

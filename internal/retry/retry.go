@@ -16,6 +16,7 @@ const (
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
+
 	select {
 	case <-ctx.Done():
 		return false
@@ -25,19 +26,23 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // Until calls try until it succeeds, with jittered pauses that grow to two seconds. It fails only when ctx ends.
-// failed, if not nil, hears of each error that differs from the one before it, so that an outage is logged once.
+// failed, if not nil, is told of each error that differs from the one before it, so that an outage is logged once.
 func Until(ctx context.Context, try func() error, failed func(error)) error {
-	last := ""
+	lastReported := ""
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		err := try()
 		if err == nil {
 			return nil
 		}
-		if failed != nil && ctx.Err() == nil && err.Error() != last {
-			last = err.Error()
+
+		if failed != nil && ctx.Err() == nil && err.Error() != lastReported {
+			lastReported = err.Error()
 			failed(err)
 		}
-		if !Sleep(ctx, pause/2+rand.N(pause/2)) {
+
+		// The jitter keeps many clients from coming back at the same instant.
+		jittered := pause/2 + rand.N(pause/2)
+		if !Sleep(ctx, jittered) {
 			return ctx.Err()
 		}
 	}
@@ -47,6 +52,7 @@ func Until(ctx context.Context, try func() error, failed func(error)) error {
 func Every(ctx context.Context, period time.Duration, pass func()) {
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
+
 	for ctx.Err() == nil {
 		pass()
 		select {

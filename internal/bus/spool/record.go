@@ -16,34 +16,57 @@ type Record struct {
 	Imported   bool
 	Body       []byte
 
-	end position
+	end position // just after the record, in the spool that returned it
 }
 
-// position is a byte in a segment. In segment 0, the memory, it counts records.
-type position struct{ segment, offset int64 }
+// position is a byte in a segment. Segment 0 is the queue in memory, where the offset counts records.
+type position struct {
+	segment int64
+	offset  int64
+}
 
+// The frame comes before each record: the length, and then the checksum.
 const (
-	frameSize = 8
-	fixedSize = 8 + 1 + 32 + 2
+	checksumAt = 4
+	frameSize  = 8
+)
+
+// Where the fields of fixed size lie, counted from the end of the frame. The time is at 0.
+const (
+	idSize = 32
+
+	importedAt      = 8
+	idAt            = importedAt + 1
+	subjectLengthAt = idAt + idSize
+	fixedSize       = subjectLengthAt + 2
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// size is the record's length on disk, with its frame.
 func (r Record) size() int64 { return int64(frameSize + fixedSize + len(r.Subject) + len(r.Body)) }
 
+// appendTo appends the record as it is stored on disk.
 func (r Record) appendTo(b []byte) []byte {
+	var imported byte
+	if r.Imported {
+		imported = 1
+	}
+	var id [idSize]byte
+	copy(id[:], r.ID)
+
 	start := len(b)
 	b = binary.BigEndian.AppendUint32(b, uint32(r.size()-frameSize))
-	b = binary.BigEndian.AppendUint32(b, 0)
+	b = binary.BigEndian.AppendUint32(b, 0) // the checksum, filled in below
+
 	b = binary.BigEndian.AppendUint64(b, uint64(r.TimeUnixUS))
-	var flagAndID [33]byte
-	if r.Imported {
-		flagAndID[0] = 1
-	}
-	copy(flagAndID[1:], r.ID)
-	b = binary.BigEndian.AppendUint16(append(b, flagAndID[:]...), uint16(len(r.Subject)))
-	b = append(append(b, r.Subject...), r.Body...)
-	binary.BigEndian.PutUint32(b[start+4:], crc32.Checksum(b[start+frameSize:], castagnoli))
+	b = append(b, imported)
+	b = append(b, id[:]...)
+	b = binary.BigEndian.AppendUint16(b, uint16(len(r.Subject)))
+	b = append(b, r.Subject...)
+	b = append(b, r.Body...)
+
+	binary.BigEndian.PutUint32(b[start+checksumAt:], crc32.Checksum(b[start+frameSize:], castagnoli))
 	return b
 }
 
@@ -56,36 +79,47 @@ func parse(b []byte) (Record, bool) {
 	if length < fixedSize || length > int64(len(b)-frameSize) {
 		return Record{}, false
 	}
+
 	rest := b[frameSize : frameSize+length]
-	subjectEnd := fixedSize + int(binary.BigEndian.Uint16(rest[fixedSize-2:]))
-	if subjectEnd > len(rest) || crc32.Checksum(rest, castagnoli) != binary.BigEndian.Uint32(b[4:]) {
+	subjectEnd := fixedSize + int(binary.BigEndian.Uint16(rest[subjectLengthAt:]))
+	checksum := binary.BigEndian.Uint32(b[checksumAt:])
+	if subjectEnd > len(rest) || crc32.Checksum(rest, castagnoli) != checksum {
 		return Record{}, false
 	}
+
 	return Record{
-		TimeUnixUS: int64(binary.BigEndian.Uint64(rest)), Imported: rest[8] == 1, ID: string(rest[9:41]),
-		Subject: string(rest[fixedSize:subjectEnd]), Body: rest[subjectEnd:],
+		TimeUnixUS: int64(binary.BigEndian.Uint64(rest)),
+		Imported:   rest[importedAt] == 1,
+		ID:         string(rest[idAt:subjectLengthAt]),
+		Subject:    string(rest[fixedSize:subjectEnd]),
+		Body:       rest[subjectEnd:],
 	}, true
 }
 
-// scan returns up to n records of b, and how many bytes it passed. It steps over damage to the next intact record, and
-// calls damaged once for each stretch.
-func scan(b []byte, n int, damaged func()) (records []Record, passed int64) {
-	inDamage := false
-	for passed < int64(len(b)) && len(records) < n {
-		r, ok := parse(b[passed:])
-		switch {
-		case ok:
-			passed += r.size()
-			r.end.offset, inDamage = passed, false
+// scan returns up to n intact records that lie one after another in b, each with its end as an offset in b.
+//
+// If b begins with damage, scan calls damaged once and skips to the first intact record. Later damage ends the scan,
+// so that it is counted only once: by the scan that finds it at the front.
+func scan(b []byte, n int, damaged func()) []Record {
+	var records []Record
+	var offset int64
+
+	for offset < int64(len(b)) && len(records) < n {
+		r, ok := parse(b[offset:])
+		if ok {
+			offset += r.size()
+			r.end.offset = offset
 			records = append(records, r)
-		case len(records) > 0:
-			return records, passed // the damage is counted when it is at the front
-		default:
-			if !inDamage {
-				damaged()
-			}
-			passed, inDamage = passed+1, true
+			continue
 		}
+
+		if len(records) > 0 {
+			break
+		}
+		if offset == 0 {
+			damaged()
+		}
+		offset++
 	}
-	return records, passed
+	return records
 }

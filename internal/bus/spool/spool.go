@@ -1,8 +1,11 @@
 // Package spool is a bounded first-in, first-out queue of encoded events that survives a crash.
 //
-// The folder holds numbered segments and a cursor. A segment is the line "gpuyard spool 1" and then records; see
-// record.go. An append reaches the kernel before it returns, so it outlives the process; Sync makes it outlive the machine.
-// A lost cursor only repeats events. If the disk fails, events queue in memory behind those on disk.
+// The folder holds numbered segment files and a cursor file. A segment is the line "gpuyard spool 1" and then records,
+// as Record describes. An append reaches the kernel before it returns, so it survives a crash of the process, and Sync
+// makes it survive a crash of the machine. If the cursor is lost, events are only repeated.
+//
+// A full spool drops its oldest events, and counts them in a Gap. If the disk fails, events queue in memory behind
+// those on disk.
 package spool
 
 import (
@@ -14,17 +17,24 @@ import (
 )
 
 const (
-	memoryBytes = 32 << 20
+	// maxMemoryBytes bounds the queue in memory.
+	maxMemoryBytes = 32 << 20
 	// MinBytes is the smallest bound of a folder.
 	MinBytes = 64 << 10
 )
 
-// Gap counts dropped events that nobody has been told of, and spans their times.
-type Gap struct{ Events, SinceUnixUS, UntilUnixUS int64 }
+// Gap describes dropped events that have not been reported yet. The cursor file stores its fields in this order.
+type Gap struct {
+	Events int64
+	// SinceUnixUS is the time of the earliest of them.
+	SinceUnixUS int64
+	// UntilUnixUS is the time of the latest.
+	UntilUnixUS int64
+}
 
 // Stats describes a spool.
 type Stats struct {
-	// Bytes waits for delivery.
+	// Bytes is the size of what waits for delivery.
 	Bytes int64
 	// Dropped counts the events lost since Open.
 	Dropped int64
@@ -34,11 +44,11 @@ type Stats struct {
 type Spool struct {
 	log *slog.Logger
 
-	mu       sync.Mutex
-	disk     *folder // nil if there is none
-	memory   []Record
-	inMemory int64 // bytes
-	appended int64 // records that have entered memory
+	mu          sync.Mutex
+	disk        *folder // nil if there is none
+	memory      []Record
+	memoryBytes int64 // the size of the records in memory
+	appended    int64 // how many records have ever entered memory
 
 	// The gap has its own lock, so that Lose never waits for the disk.
 	gapMu   sync.Mutex
@@ -55,10 +65,13 @@ func Open(dir string, maxBytes int64, log *slog.Logger) (*Spool, error) {
 	if maxBytes < MinBytes {
 		return nil, fmt.Errorf("a spool of %d bytes is too small: give at least 64KiB", maxBytes)
 	}
-	var err error
-	if s.disk, s.gap, err = openFolder(dir, maxBytes, s.Lose); err != nil {
+
+	disk, gap, err := openFolder(dir, maxBytes, s.Lose)
+	if err != nil {
 		return nil, fmt.Errorf("spool %s: %w", dir, err)
 	}
+	s.disk = disk
+	s.gap = gap
 	return s, nil
 }
 
@@ -66,30 +79,35 @@ func Open(dir string, maxBytes int64, log *slog.Logger) (*Spool, error) {
 func (s *Spool) Append(records []Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+
+	// While any record waits in memory, newer ones must follow it there to stay in order.
 	if s.disk != nil && len(s.memory) == 0 {
 		written, err := s.disk.append(records)
 		s.saveCursor()
 		if err == nil {
 			return
 		}
+
 		s.log.Warn("cannot write the spool; holding events in memory", "error", err)
 		records = records[written:]
 	}
+
 	for _, r := range records {
 		s.appended++
 		r.end = position{offset: s.appended}
 		s.memory = append(s.memory, r)
-		s.inMemory += r.size()
+		s.memoryBytes += r.size()
 	}
-	for s.inMemory > memoryBytes {
+
+	for s.memoryBytes > maxMemoryBytes {
 		s.Lose(s.memory[0].TimeUnixUS)
 		s.popMemory()
 	}
 }
 
 func (s *Spool) popMemory() {
-	s.inMemory -= s.memory[0].size()
-	s.memory[0] = Record{}
+	s.memoryBytes -= s.memory[0].size()
+	s.memory[0] = Record{} // lets its body be collected
 	s.memory = s.memory[1:]
 }
 
@@ -97,6 +115,7 @@ func (s *Spool) popMemory() {
 func (s *Spool) Peek(n int) []Record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+
 	if s.disk != nil {
 		if records := s.disk.peek(n); len(records) > 0 {
 			return records
@@ -110,30 +129,37 @@ func (s *Spool) Remove(delivered []Record) {
 	if len(delivered) == 0 {
 		return
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
+
 	end := delivered[len(delivered)-1].end
 	if end.segment != 0 {
 		s.disk.advance(end)
 		s.saveCursor()
 		return
 	}
+
 	for len(s.memory) > 0 && s.memory[0].end.offset <= end.offset {
 		s.popMemory()
 	}
 }
 
-// Lose adds an event to the gap. A time of zero stands for a damaged record, whose own is unknown.
+// Lose adds an event to the gap. A time of zero stands for a damaged record, whose time is unknown.
 func (s *Spool) Lose(timeUnixUS int64) {
 	if timeUnixUS <= 0 {
 		timeUnixUS = time.Now().UnixMicro()
 	}
+
 	s.gapMu.Lock()
 	defer s.gapMu.Unlock()
+
 	if s.gap.Events == 0 {
 		s.gap = Gap{SinceUnixUS: timeUnixUS}
 	}
-	s.gap = Gap{s.gap.Events + 1, min(s.gap.SinceUnixUS, timeUnixUS), max(s.gap.UntilUnixUS, timeUnixUS)}
+	s.gap.Events++
+	s.gap.SinceUnixUS = min(s.gap.SinceUnixUS, timeUnixUS)
+	s.gap.UntilUnixUS = max(s.gap.UntilUnixUS, timeUnixUS)
 	s.dropped++
 }
 
@@ -150,6 +176,7 @@ func (s *Spool) Reported(g Gap) {
 	s.gap.Events -= g.Events
 	s.gap.SinceUnixUS = g.UntilUnixUS
 	s.gapMu.Unlock()
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.saveCursor()
@@ -161,14 +188,16 @@ func (s *Spool) saveCursor() {
 	}
 }
 
-// Stats describes the spool now.
+// Stats says what waits, and what has been dropped.
 func (s *Spool) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	waiting := s.inMemory
+
+	waiting := s.memoryBytes
 	if s.disk != nil {
-		waiting += s.disk.waiting()
+		waiting += s.disk.waitingBytes()
 	}
+
 	s.gapMu.Lock()
 	defer s.gapMu.Unlock()
 	return Stats{Bytes: waiting, Dropped: s.dropped}
@@ -178,6 +207,7 @@ func (s *Spool) Stats() Stats {
 func (s *Spool) Sync() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+
 	if s.disk != nil {
 		s.disk.sync()
 	}
@@ -187,9 +217,11 @@ func (s *Spool) Sync() {
 func (s *Spool) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+
 	if s.disk == nil {
 		return nil
 	}
+
 	for _, r := range s.memory {
 		s.Lose(r.TimeUnixUS)
 	}

@@ -19,16 +19,23 @@ func open(t require.TestingT, dir string) *Spool {
 	return s
 }
 
+// numbered returns a record whose time is n, and whose body repeats n.
 func numbered(n int64, size int) Record {
-	return Record{Subject: "s", ID: events.NewID(), TimeUnixUS: n, Body: bytes.Repeat([]byte{byte(n)}, size)}
+	return Record{
+		Subject:    "s",
+		ID:         events.NewID(),
+		TimeUnixUS: n,
+		Body:       bytes.Repeat([]byte{byte(n)}, size),
+	}
 }
 
 // crash leaves the folder as kill -9 would.
 func crash(s *Spool) {
 	s.disk.closeTail()
-	_ = s.disk.cursor.Close()
+	_ = s.disk.cursorFile.Close()
 }
 
+// drain delivers every record, and returns their times.
 func drain(s *Spool) (times []int64) {
 	for records := s.Peek(7); len(records) > 0; records = s.Peek(7) {
 		for _, r := range records {
@@ -46,16 +53,19 @@ func TestEveryRecordIsDeliveredInOrderOrCountedAsLost(t *testing.T) {
 		require.NoError(t, err)
 		s := open(t, dir)
 		defer func() { crash(s) }()
+
 		var appended, last, skipped int64
 		deliver := func(n int) {
 			records := s.Peek(n)
 			for _, r := range records {
 				require.Greater(t, r.TimeUnixUS, last)
 				require.Equal(t, numbered(r.TimeUnixUS, len(r.Body)).Body, r.Body)
-				skipped, last = skipped+r.TimeUnixUS-last-1, r.TimeUnixUS
+				skipped += r.TimeUnixUS - last - 1
+				last = r.TimeUnixUS
 			}
 			s.Remove(records)
 		}
+
 		t.Repeat(map[string]func(*rapid.T){
 			"append": func(t *rapid.T) {
 				var records []Record
@@ -67,8 +77,12 @@ func TestEveryRecordIsDeliveredInOrderOrCountedAsLost(t *testing.T) {
 				require.LessOrEqual(t, s.Stats().Bytes, int64(MinBytes))
 			},
 			"deliver": func(t *rapid.T) { deliver(rapid.IntRange(1, 5).Draw(t, "n")) },
-			"crash":   func(t *rapid.T) { crash(s); s = open(t, dir) },
+			"crash": func(t *rapid.T) {
+				crash(s)
+				s = open(t, dir)
+			},
 		})
+
 		for s.Stats().Bytes > 0 {
 			deliver(100)
 		}
@@ -82,16 +96,19 @@ func TestDamageLosesOnlyItsOwnRecord(t *testing.T) {
 	s := open(t, dir)
 	s.Append([]Record{numbered(1, 100), numbered(2, 100), numbered(3, 100), numbered(4, 100)})
 	crash(s)
+
+	// Damage the second record, and cut the fourth short.
 	path := s.disk.path(1)
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
-	content[firstOffset+numbered(1, 100).size()+1] ^= 0xff // the second record's length
+	content[headerSize+numbered(1, 100).size()+1] ^= 0xff // the second record's length
 	require.NoError(t, os.WriteFile(path, content[:len(content)-10], 0o600))
 
 	s = open(t, dir)
 	s.Append([]Record{numbered(5, 100)})
 	require.Equal(t, []int64{1, 3, 5}, drain(s))
 	require.EqualValues(t, 2, s.Gap().Events)
+
 	s.Reported(s.Gap())
 	require.NoError(t, s.Close())
 	s = open(t, dir)
@@ -102,9 +119,12 @@ func TestDamageLosesOnlyItsOwnRecord(t *testing.T) {
 func TestAFailingDiskFallsBackOnMemoryInOrder(t *testing.T) {
 	s := open(t, t.TempDir())
 	s.Append([]Record{numbered(1, 9000)}) // fills its segment
+
+	// A folder in the place of the next segment makes the disk fail, for one append.
 	require.NoError(t, os.Mkdir(s.disk.path(2), 0o700))
 	s.Append([]Record{numbered(2, 10)})
 	require.NoError(t, os.Remove(s.disk.path(2)))
+
 	s.Append([]Record{numbered(3, 10)})
 	require.Equal(t, []int64{1, 2, 3}, drain(s))
 }
@@ -124,7 +144,9 @@ func TestASharedOrNewerFolderIsRefused(t *testing.T) {
 	_, err := Open(dir, MinBytes, nil)
 	require.ErrorContains(t, err, "another process")
 	require.NoError(t, s.Close())
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "0000000000000001.spool"), []byte("gpuyard spool 2\n"), 0o600))
+
+	segment := filepath.Join(dir, "0000000000000001.spool")
+	require.NoError(t, os.WriteFile(segment, []byte("gpuyard spool 2\n"), 0o600))
 	_, err = Open(dir, MinBytes, nil)
 	require.ErrorContains(t, err, "newer gpuyard")
 }
