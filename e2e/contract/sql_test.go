@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/migrations"
 	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
@@ -105,4 +106,13 @@ func TestEveryViewAndFunctionHasItsOwnSourceFile(t *testing.T) {
 		WHERE relkind IN ('v', 'm') AND relnamespace IN `+ourSchemas+`
 		UNION ALL
 		SELECT format('%s.%s()', pronamespace::regnamespace, proname) FROM pg_proc WHERE pronamespace IN `+ourSchemas))
+}
+
+// The threshold stands once in Go and once in SQL. The released signature of gpuyard.idle shows it too.
+func TestSQLHasTheIdleThresholdOfTheGoCode(t *testing.T) {
+	url := recordertest.Database(t)
+	require.EqualValues(t, fleet.IdleBelowPercent, testkit.Value[float64](t, url, `SELECT gpuyard_store.idle_below_percent()`))
+
+	arguments := testkit.Value[string](t, url, `SELECT pg_get_function_arguments('gpuyard.idle'::regproc)`)
+	require.Contains(t, arguments, fmt.Sprintf("below_percent double precision DEFAULT %v,", fleet.IdleBelowPercent))
 }
