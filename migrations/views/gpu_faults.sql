@@ -1,8 +1,21 @@
 CREATE OR REPLACE VIEW gpuyard.gpu_faults AS
-SELECT time, node, gpu_id, kind, code, class, detail, process_id, workload, simulated, imported
+SELECT
+    time,
+    node,
+    gpu_id,
+    kind,
+    code,
+    class,
+    detail,
+    process_id,
+    workload,
+    simulated,
+    imported
 FROM gpuyard_store.gpu_faults;
 
-CALL gpuyard_store.describe_view('gpu_faults', 'One row for each thing that went wrong on a node, or came right again.',
+CALL gpuyard_store.describe_view(
+    'gpu_faults',
+    'One row for each thing that went wrong on a node, or came right again.',
     'time', 'When it was observed.',
     'gpu_id', 'The GPU, or null for a fault of the whole node.',
     'kind', 'xid, lost, recovered, stalled, ecc, row_remap, throttled or gap. Later releases may add kinds.',
@@ -10,4 +23,5 @@ CALL gpuyard_store.describe_view('gpu_faults', 'One row for each thing that went
     'class', 'hardware, application or info. Only a hardware fault takes a GPU out of service.',
     'detail', 'The fault in words.',
     'process_id', 'The process that the driver named.',
-    'workload', 'The owner of that process.');
+    'workload', 'The owner of that process.'
+);

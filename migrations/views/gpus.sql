@@ -1,24 +1,57 @@
--- Each probe reads one index entry of the newest partition that has the device.
+-- A GPU has several rows in devices if its index or name ever changed. The one with the latest sample stands for it.
 CREATE OR REPLACE VIEW gpuyard.gpus AS
 SELECT DISTINCT ON (d.gpu_id, d.node, d.simulated)
-       d.node, d.gpu_id, d.vendor, d.device_index,
-       coalesce(d.gpu_name, (SELECT max(o.gpu_name) FROM gpuyard_store.devices o WHERE o.gpu_id = d.gpu_id)) AS gpu_name,
-       d.pci_address, d.parent_gpu_id, s.time AS last_seen, s.interval_ms, s.health, s.allocated,
-       s.utilization_percent, s.memory_used_bytes, s.memory_total_bytes, s.power_watts, s.temperature_celsius,
-       d.simulated, d.imported
+    d.node,
+    d.gpu_id,
+    d.vendor,
+    d.device_index,
+    -- A lost GPU reports no name, so it keeps an earlier one.
+    coalesce(d.gpu_name, (SELECT max(o.gpu_name) FROM gpuyard_store.devices o WHERE o.gpu_id = d.gpu_id)) AS gpu_name,
+    d.pci_address,
+    d.parent_gpu_id,
+    s.time AS last_seen,
+    s.interval_ms,
+    s.health,
+    s.allocated,
+    s.utilization_percent,
+    s.memory_used_bytes,
+    s.memory_total_bytes,
+    s.power_watts,
+    s.temperature_celsius,
+    d.simulated,
+    d.imported
 FROM gpuyard_store.devices d
+-- Live and imported samples are searched apart, so that each search reads one index entry of the
+-- newest partition that has the device.
 LEFT JOIN LATERAL (
-    (SELECT * FROM gpuyard_store.gpu_samples_live
-     WHERE NOT d.imported AND device = d.key AND time <= now() + interval '5 minutes' ORDER BY time DESC LIMIT 1)
+    (
+        SELECT *
+        FROM gpuyard_store.gpu_samples_live
+        WHERE NOT d.imported
+          AND device = d.key
+          AND time <= now() + interval '5 minutes'
+        ORDER BY time DESC
+        LIMIT 1
+    )
     UNION ALL
-    (SELECT * FROM gpuyard_store.gpu_samples_imported
-     WHERE d.imported AND device = d.key AND time <= now() + interval '5 minutes' ORDER BY time DESC LIMIT 1)
+    (
+        SELECT *
+        FROM gpuyard_store.gpu_samples_imported
+        WHERE d.imported
+          AND device = d.key
+          AND time <= now() + interval '5 minutes'
+        ORDER BY time DESC
+        LIMIT 1
+    )
 ) s ON true
 ORDER BY d.gpu_id, d.node, d.simulated, s.time DESC NULLS LAST, d.key;
 
-CALL gpuyard_store.describe_view('gpus', 'One row for each GPU or MIG slice ever seen, with its latest sample. Check last_seen before you trust a reading.',
+CALL gpuyard_store.describe_view(
+    'gpus',
+    'One row for each GPU or MIG slice ever seen, with its latest sample. Check last_seen before you trust a reading.',
     'pci_address', 'The GPU''s place on the bus.',
-    'last_seen', 'The time of the latest sample, leaving out any dated over 5 minutes ahead. Null once its raw samples have expired.',
+    'last_seen', 'The time of the latest sample, leaving out any dated over 5 minutes ahead. Null once its raw '
+        'samples have expired.',
     'interval_ms', 'The time that the latest sample stands for.',
     'health', 'ok, throttled, faulty, stalled or lost, at the latest sample.',
     'allocated', 'Whether a scheduler had given the GPU to an owner at the latest sample. Null if unknown.',
@@ -27,4 +60,5 @@ CALL gpuyard_store.describe_view('gpus', 'One row for each GPU or MIG slice ever
     'memory_total_bytes', 'The GPU''s capacity at the latest sample.',
     'power_watts', 'The board''s draw at the latest sample.',
     'temperature_celsius', 'The die''s temperature at the latest sample.',
-    'imported', 'True if the latest sample was read from a file.');
+    'imported', 'True if the latest sample was read from a file.'
+);

@@ -1,12 +1,34 @@
 CREATE OR REPLACE VIEW gpuyard.grants AS
-SELECT g.time, g.grant_id, g.action, g.node, g.gpu_ids, g.gpu_count, g.grant_bytes,
-       greatest((SELECT max(o.peak_used_bytes) FROM gpuyard_store.grants o WHERE o.grant_id = g.grant_id),
-                (SELECT max(h.grant_peak_bytes) FROM gpuyard_store.holdings h WHERE h.grant_id = g.grant_id)) AS peak_used_bytes,
-       g.workload, g.user_name, g.whole, g.movable, g.migration_id, g.granted_at, g.wait_ms, g.exit_code, g.reason,
-       g.schedule ->> 'fingerprint' AS schedule_fingerprint, g.simulated
+SELECT
+    g.time,
+    g.grant_id,
+    g.action,
+    g.node,
+    g.gpu_ids,
+    g.gpu_count,
+    g.grant_bytes,
+    -- The higher of what admission reported and what the samples show.
+    greatest(
+        (SELECT max(o.peak_used_bytes) FROM gpuyard_store.grants o WHERE o.grant_id = g.grant_id),
+        (SELECT max(h.grant_peak_bytes) FROM gpuyard_store.holdings h WHERE h.grant_id = g.grant_id)
+    ) AS peak_used_bytes,
+    g.workload,
+    g.user_name,
+    g.whole,
+    g.movable,
+    g.migration_id,
+    g.granted_at,
+    g.wait_ms,
+    g.exit_code,
+    g.reason,
+    g.schedule ->> 'fingerprint' AS schedule_fingerprint,
+    g.simulated
 FROM gpuyard_store.grants g;
 
-CALL gpuyard_store.describe_view('grants', 'One row for each step in the life of a grant, and for each drain. allocations has one row for each grant and GPU.',
+CALL gpuyard_store.describe_view(
+    'grants',
+    'One row for each step in the life of a grant, and for each drain. allocations has one row for each grant '
+    'and GPU.',
     'time', 'When the step happened.',
     'grant_id', 'Shared by the steps of one request. Null for drained and undrained.',
     'action', 'queued, granted, refused, adopted, exceeded, lapsed, renewed, released, expired, drained or undrained.',
@@ -23,4 +45,5 @@ CALL gpuyard_store.describe_view('grants', 'One row for each step in the life of
     'wait_ms', 'Time spent in the queue.',
     'exit_code', 'The job''s exit status, on a release that reports one.',
     'reason', 'Why, in words.',
-    'schedule_fingerprint', 'The fingerprint of the job''s memory schedule, if it gave one.');
+    'schedule_fingerprint', 'The fingerprint of the job''s memory schedule, if it gave one.'
+);

@@ -1,25 +1,56 @@
--- A request is its last record, with its prefill record beside it. Nothing is grouped, so a
+-- A request is its last record (r), with its prefill record (p) beside it. Nothing is grouped, so a
 -- condition on time or on an id reaches the indexes, and LIMIT stops early.
 CREATE OR REPLACE VIEW gpuyard.requests AS
-SELECT r.time, r.request_id, r.request_uid, r.model, r.tenant, r.policy, r.path, r.streamed, r.status, r.http_status, r.error,
-       r.worker, r.gpu_ids, p.worker AS prefill_worker, p.gpu_ids AS prefill_gpu_ids,
-       CASE WHEN p.outcome = 'queued' THEN 'queued' ELSE r.outcome END AS outcome,
-       r.queue_wait_ms + coalesce(p.queue_wait_ms, 0) AS queue_wait_ms,
-       coalesce(p.reported_overlap_tokens, r.reported_overlap_tokens) AS reported_overlap_tokens,
-       coalesce(p.overlap_regret_blocks, r.overlap_regret_blocks) AS overlap_regret_blocks,
-       coalesce(r.prompt_tokens, p.prompt_tokens) AS prompt_tokens, r.completion_tokens,
-       CASE WHEN r.pool = 'decode' THEN p.cached_tokens ELSE r.cached_tokens END AS cached_tokens,
-       r.ttft_ms, r.latency_ms, r.simulated
+SELECT
+    r.time,
+    r.request_id,
+    r.request_uid,
+    r.model,
+    r.tenant,
+    r.policy,
+    r.path,
+    r.streamed,
+    r.status,
+    r.http_status,
+    r.error,
+    r.worker,
+    r.gpu_ids,
+    p.worker AS prefill_worker,
+    p.gpu_ids AS prefill_gpu_ids,
+    CASE WHEN p.outcome = 'queued' THEN 'queued' ELSE r.outcome END AS outcome,
+    r.queue_wait_ms + coalesce(p.queue_wait_ms, 0) AS queue_wait_ms,
+    coalesce(p.reported_overlap_tokens, r.reported_overlap_tokens) AS reported_overlap_tokens,
+    coalesce(p.overlap_regret_blocks, r.overlap_regret_blocks) AS overlap_regret_blocks,
+    coalesce(r.prompt_tokens, p.prompt_tokens) AS prompt_tokens,
+    r.completion_tokens,
+    CASE WHEN r.pool = 'decode' THEN p.cached_tokens ELSE r.cached_tokens END AS cached_tokens,
+    r.ttft_ms,
+    r.latency_ms,
+    r.simulated
 FROM gpuyard_store.routing_records r
 LEFT JOIN LATERAL (
-    SELECT * FROM gpuyard_store.routing_records
-    WHERE r.pool = 'decode' AND time = r.time AND request_uid = r.request_uid AND pool = 'prefill' LIMIT 1
+    SELECT *
+    FROM gpuyard_store.routing_records
+    WHERE r.pool = 'decode'
+      AND time = r.time
+      AND request_uid = r.request_uid
+      AND pool = 'prefill'
+    LIMIT 1
 ) p ON true
-WHERE r.pool IS DISTINCT FROM 'prefill' OR (
-    SELECT true FROM gpuyard_store.routing_records
-    WHERE time = r.time AND request_uid = r.request_uid AND pool <> 'prefill' LIMIT 1) IS NULL;
+-- A prefill record is the last only if the request reached no other pool.
+WHERE r.pool IS DISTINCT FROM 'prefill'
+   OR (
+       SELECT true
+       FROM gpuyard_store.routing_records
+       WHERE time = r.time
+         AND request_uid = r.request_uid
+         AND pool <> 'prefill'
+       LIMIT 1
+   ) IS NULL;
 
-CALL gpuyard_store.describe_view('requests', 'One row for each request. routing_records has each decision in full.',
+CALL gpuyard_store.describe_view(
+    'requests',
+    'One row for each request. routing_records has each decision in full.',
     'time', 'When the request arrived.',
     'request_id', 'The X-Request-Id. A client may reuse one.',
     'request_uid', 'The router''s own id, which is never reused.',
@@ -43,4 +74,5 @@ CALL gpuyard_store.describe_view('requests', 'One row for each request. routing_
     'completion_tokens', 'The output''s length, as the engine reported it.',
     'cached_tokens', 'Prompt tokens found in the cache, as the engine that prefilled reported them.',
     'ttft_ms', 'From arrival to the first token. Null unless streamed.',
-    'latency_ms', 'From arrival to the end.');
+    'latency_ms', 'From arrival to the end.'
+);

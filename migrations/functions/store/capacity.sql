@@ -1,7 +1,19 @@
 -- capacity is a slice's memory at its first sample in a range.
-CREATE OR REPLACE FUNCTION gpuyard_store.capacity(gpu text, since timestamptz, until timestamptz) RETURNS bigint
-LANGUAGE sql STABLE AS $$
-SELECT max(s.memory_total_bytes) FROM gpuyard_store.devices d, LATERAL (
-    SELECT memory_total_bytes FROM gpuyard_store.gpu_samples
-    WHERE device = d.key AND time >= since AND time < until AND memory_total_bytes > 0 ORDER BY time LIMIT 1) s
-WHERE d.gpu_id = gpu$$;
+CREATE OR REPLACE FUNCTION gpuyard_store.capacity(gpu text, since timestamptz, until timestamptz)
+RETURNS bigint
+LANGUAGE sql STABLE
+AS $$
+SELECT max(first_sample.memory_total_bytes)
+FROM gpuyard_store.devices d
+CROSS JOIN LATERAL (
+    SELECT memory_total_bytes
+    FROM gpuyard_store.gpu_samples
+    WHERE device = d.key
+      AND time >= since
+      AND time < until
+      AND memory_total_bytes > 0
+    ORDER BY time
+    LIMIT 1
+) first_sample
+WHERE d.gpu_id = gpu
+$$;

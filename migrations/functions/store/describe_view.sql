@@ -1,13 +1,17 @@
 -- describe_view comments a view and its columns, given as pairs of name and comment.
 -- A column that means the same in every view gets its usual comment unless a pair names it.
+-- The comments are what `gpuyard sql` and docs/reference/sql.md show.
 CREATE OR REPLACE PROCEDURE gpuyard_store.describe_view(view_name text, summary text, VARIADIC pairs text[])
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql
+AS $$
 DECLARE
     usual record;
 BEGIN
     EXECUTE format('COMMENT ON VIEW gpuyard.%I IS %L', view_name, summary);
+
     FOR usual IN
-        SELECT name, comment FROM (VALUES
+        SELECT name, comment
+        FROM (VALUES
             ('node', 'The machine''s name.'),
             ('gpu_id', 'The GPU, as <node>/<UUID>. The PCI address or index-N stands in for a missing UUID.'),
             ('parent_gpu_id', 'On a MIG slice, its GPU. Never sum a slice with its parent.'),
@@ -27,6 +31,7 @@ BEGIN
     LOOP
         EXECUTE format('COMMENT ON COLUMN gpuyard.%I.%I IS %L', view_name, usual.name, usual.comment);
     END LOOP;
+
     FOR i IN 1 .. cardinality(pairs) BY 2 LOOP
         EXECUTE format('COMMENT ON COLUMN gpuyard.%I.%I IS %L', view_name, pairs[i], pairs[i + 1]);
     END LOOP;

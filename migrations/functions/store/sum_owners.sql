@@ -1,123 +1,408 @@
--- sum_owners splits each tick of a whole GPU among its owners: those with a process, a scheduler's
--- allocation or a grant on it or on one of its slices. docs/reports.md states the rules.
-CREATE OR REPLACE FUNCTION gpuyard_store.sum_owners(since timestamptz, until timestamptz, from_files boolean, step interval, gpu_ids text[],
-                                         idle_percent double precision, shortest_idle interval, resumes boolean DEFAULT false)
-RETURNS SETOF gpuyard_store.owner_hours LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off SET work_mem = '64MB'
-SET enable_nestloop = off SET enable_mergejoin = off AS $$
+-- sum_owners splits each tick of a whole GPU among its owners, and sums their parts in each step, in the
+-- form of their rollups. The owners are the workloads with a process, a scheduler's allocation or a
+-- grant on the GPU or on one of its slices. docs/reports.md states the rules for users.
+--
+-- The other arguments and the settings are those of sum_gpus. An owner is idle under idle_percent of the
+-- GPU, and its idle spans are kept from the length shortest_idle on.
+CREATE OR REPLACE FUNCTION gpuyard_store.sum_owners(
+    since         timestamptz,
+    until         timestamptz,
+    from_files    boolean,
+    step          interval,
+    gpu_ids       text[],
+    idle_percent  double precision,
+    shortest_idle interval,
+    resumes       boolean DEFAULT false
+)
+RETURNS SETOF gpuyard_store.owner_hours
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 100
+SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan
+SET jit = off
+SET work_mem = '64MB'
+SET enable_nestloop = off
+SET enable_mergejoin = off
+AS $$
 #variable_conflict use_variable
 DECLARE
-    device_keys bigint[];
+    device_keys  bigint[];
     holding_keys bigint[];
 BEGIN
+    -- Here and below, holdings and imported processes are read for 5 minutes past until, because an
+    -- imported process counts at the ticks before it.
     IF gpu_ids IS NOT NULL THEN
-        device_keys := ARRAY(SELECT key FROM gpuyard_store.devices WHERE coalesce(parent_gpu_id, gpu_id) = ANY (gpu_ids));
-        holding_keys := ARRAY(SELECT key FROM gpuyard_store.holdings
-                              WHERE coalesce(parent_gpu_id, gpu_id) = ANY (gpu_ids) AND last_seen >= since AND first_seen < until + interval '5 minutes');
+        device_keys := ARRAY(
+            SELECT key FROM gpuyard_store.devices WHERE coalesce(parent_gpu_id, gpu_id) = ANY (gpu_ids)
+        );
+        holding_keys := ARRAY(
+            SELECT key
+            FROM gpuyard_store.holdings
+            WHERE coalesce(parent_gpu_id, gpu_id) = ANY (gpu_ids)
+              AND last_seen >= since
+              AND first_seen < until + interval '5 minutes'
+        );
     END IF;
+
     RETURN QUERY
     WITH ticks AS MATERIALIZED (
         SELECT t.time, t.gpu, t.ms, t.span, t.percent, t.memory, t.capacity, t.watts
         FROM gpuyard_store.ticks(since, until, from_files, device_keys, holding_keys, resumes) t
-    ), places AS MATERIALIZED (
-        SELECT n.*, coalesce(n.parent_gpu_id, n.gpu_id) AS whole_gpu_id, gpuyard_store.gpu_key(coalesce(n.parent_gpu_id, n.gpu_id), n.simulated) AS whole,
-               CASE WHEN n.parent_gpu_id IS NOT NULL THEN gpuyard_store.capacity(n.gpu_id, since, until) END AS slice_bytes
+    ),
+
+    -- A place is what an owner can hold: a whole GPU or a slice. "whole" is the key of its whole GPU.
+    places AS MATERIALIZED (
+        SELECT
+            n.*,
+            coalesce(n.parent_gpu_id, n.gpu_id) AS whole_gpu_id,
+            gpuyard_store.gpu_key(coalesce(n.parent_gpu_id, n.gpu_id), n.simulated) AS whole,
+            CASE
+                WHEN n.parent_gpu_id IS NOT NULL THEN gpuyard_store.capacity(n.gpu_id, since, until)
+            END AS slice_bytes
         FROM gpuyard_store.gpu_names(from_files) n
-    ), holdings AS MATERIALIZED (
-        SELECT h.key, gpuyard_store.gpu_key(h.gpu_id, h.simulated) AS gpu, hashtextextended(coalesce(h.workload, ''), 0) AS owner,
-               h.workload, h.user_name, gpuyard_store.is_display(h.program) AS display
+    ),
+
+    -- "owner" is a hash of the workload. Processes with no workload count as one owner.
+    holdings AS MATERIALIZED (
+        SELECT
+            h.key,
+            gpuyard_store.gpu_key(h.gpu_id, h.simulated) AS gpu,
+            hashtextextended(coalesce(h.workload, ''), 0) AS owner,
+            h.workload,
+            h.user_name,
+            gpuyard_store.is_display(h.program) AS display
         FROM gpuyard_store.holdings h
-        WHERE h.imported = from_files AND h.last_seen >= since AND h.first_seen < until + interval '5 minutes'
-    ), grants AS MATERIALIZED (
-        SELECT p.gpu, p.whole, hashtextextended(coalesce(g.workload, ''), 0) AS owner, g.workload, g.user_name, g.grant_bytes,
-               g.time AS starts, g.ends
-        FROM (SELECT e.time, e.action, e.gpu_ids, e.workload, e.user_name, e.grant_bytes,
-                     min(e.time) FILTER (WHERE e.action <> 'granted') OVER (
-                         PARTITION BY e.grant_id ORDER BY e.time DESC RANGE UNBOUNDED PRECEDING) AS ends
-              FROM gpuyard_store.grants e WHERE NOT from_files AND e.time < until AND e.action IN ('granted', 'released', 'expired')) g
-        CROSS JOIN unnest(g.gpu_ids) AS granted (gpu_id) JOIN places p ON p.gpu_id = granted.gpu_id
-        WHERE g.action = 'granted' AND (g.ends IS NULL OR g.ends >= since)
-    ), signs AS (
-        SELECT s.time, h.gpu, h.owner, h.display, true AS runs, false AS allocated, NULL::bigint AS granted, s.utilization_percent AS percent, s.memory_used_bytes AS memory
-        FROM gpuyard_store.process_samples_live s JOIN holdings h ON h.key = s.holding
-        WHERE NOT from_files AND s.time >= since AND s.time < until AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
-        UNION ALL
-        -- Two logs do not tick together, so an imported process counts at each tick within its interval.
-        -- Both sides are put in 8-second slots to give the join an equality.
-        SELECT t.time, h.gpu, h.owner, h.display, true, false, NULL, s.utilization_percent, s.memory_used_bytes
-        FROM (SELECT *, generate_series(floor((date_part('epoch', i.time) - least(greatest(i.interval_ms, 1), 3600000) / 1000.0::float8) / 8)::bigint,
-                                        floor(date_part('epoch', i.time) / 8)::bigint) AS slot
-              FROM gpuyard_store.process_samples_imported i
-              WHERE from_files AND i.time >= since AND i.time < until + interval '5 minutes'
-                AND (holding_keys IS NULL OR i.holding = ANY (holding_keys))) s
+        WHERE h.imported = from_files
+          AND h.last_seen >= since
+          AND h.first_seen < until + interval '5 minutes'
+    ),
+
+    -- A grant holds its GPUs until its next release or expiry.
+    grant_steps AS (
+        SELECT
+            e.time,
+            e.action,
+            e.gpu_ids,
+            e.workload,
+            e.user_name,
+            e.grant_bytes,
+            min(e.time) FILTER (WHERE e.action <> 'granted')
+                OVER (PARTITION BY e.grant_id ORDER BY e.time DESC RANGE UNBOUNDED PRECEDING) AS ends
+        FROM gpuyard_store.grants e
+        WHERE NOT from_files
+          AND e.time < until
+          AND e.action IN ('granted', 'released', 'expired')
+    ),
+
+    grants AS MATERIALIZED (
+        SELECT
+            p.gpu,
+            p.whole,
+            hashtextextended(coalesce(g.workload, ''), 0) AS owner,
+            g.workload,
+            g.user_name,
+            g.grant_bytes,
+            g.time AS starts,
+            g.ends
+        FROM grant_steps g
+        CROSS JOIN unnest(g.gpu_ids) AS granted (gpu_id)
+        JOIN places p ON p.gpu_id = granted.gpu_id
+        WHERE g.action = 'granted'
+          AND (g.ends IS NULL OR g.ends >= since)
+    ),
+
+    -- Two logs do not tick together, so an imported process counts at each tick within its interval.
+    -- To give that join an equality, a sample is repeated for each 8-second slot that its interval
+    -- touches, up to an hour's.
+    imported_processes AS (
+        SELECT
+            i.*,
+            generate_series(
+                floor(
+                    (date_part('epoch', i.time) - least(greatest(i.interval_ms, 1), 3600000) / 1000.0::float8) / 8
+                )::bigint,
+                floor(date_part('epoch', i.time) / 8)::bigint
+            ) AS slot
+        FROM gpuyard_store.process_samples_imported i
+        WHERE from_files
+          AND i.time >= since
+          AND i.time < until + interval '5 minutes'
+          AND (holding_keys IS NULL OR i.holding = ANY (holding_keys))
+    ),
+
+    -- One row for each thing that shows an owner in a place at a tick.
+    evidence AS (
+        -- A live process.
+        SELECT
+            s.time,
+            h.gpu,
+            h.owner,
+            h.display,
+            true AS runs,
+            false AS allocated,
+            NULL::bigint AS granted,
+            s.utilization_percent AS percent,
+            s.memory_used_bytes AS memory
+        FROM gpuyard_store.process_samples_live s
         JOIN holdings h ON h.key = s.holding
-        JOIN ticks t ON t.gpu = h.gpu AND floor(date_part('epoch', t.time) / 8)::bigint = s.slot
-                    AND t.time <= s.time AND t.time > s.time - greatest(s.interval_ms, 1) * interval '1 ms'
+        WHERE NOT from_files
+          AND s.time >= since
+          AND s.time < until
+          AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
+
         UNION ALL
-        SELECT s.time, h.gpu, h.owner, false, false, true, NULL, NULL, NULL
-        FROM gpuyard_store.allocation_samples s JOIN holdings h ON h.key = s.holding
-        WHERE s.imported = from_files AND s.time >= since AND s.time < until AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
+
+        -- An imported process.
+        SELECT
+            t.time,
+            h.gpu,
+            h.owner,
+            h.display,
+            true AS runs,
+            false AS allocated,
+            NULL AS granted,
+            s.utilization_percent AS percent,
+            s.memory_used_bytes AS memory
+        FROM imported_processes s
+        JOIN holdings h ON h.key = s.holding
+        JOIN ticks t
+          ON t.gpu = h.gpu
+         AND floor(date_part('epoch', t.time) / 8)::bigint = s.slot
+         AND t.time <= s.time
+         AND t.time > s.time - greatest(s.interval_ms, 1) * interval '1 ms'
+
         UNION ALL
-        SELECT t.time, g.gpu, g.owner, false, false, false, g.grant_bytes, NULL, NULL
-        FROM grants g JOIN ticks t ON t.gpu = g.whole AND t.time > g.starts AND (g.ends IS NULL OR t.time <= g.ends)
-    ), owners AS (
-        SELECT p.whole, s.time, s.gpu, s.owner, max(p.slice_bytes) AS slice_bytes, bool_and(s.display) AS display, bool_or(s.runs) AS runs,
-               bool_or(s.allocated) AS allocated, max(s.granted) AS granted, sum(s.percent) AS percent, sum(s.memory::float8) AS memory
-        FROM signs s JOIN places p ON p.gpu = s.gpu
-        GROUP BY 1, 2, 3, 4
-    ), claims AS (
-        -- A claim is the part of the whole GPU that an owner's place takes, over the owners in that place.
-        SELECT o.*, CASE WHEN o.display THEN 0 ELSE 1::float8 / count(*) FILTER (WHERE NOT o.display) OVER (PARTITION BY o.whole, o.time, o.gpu) END AS part
+
+        -- A scheduler's allocation.
+        SELECT
+            s.time,
+            h.gpu,
+            h.owner,
+            false AS display,
+            false AS runs,
+            true AS allocated,
+            NULL AS granted,
+            NULL AS percent,
+            NULL AS memory
+        FROM gpuyard_store.allocation_samples s
+        JOIN holdings h ON h.key = s.holding
+        WHERE s.imported = from_files
+          AND s.time >= since
+          AND s.time < until
+          AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
+
+        UNION ALL
+
+        -- A grant.
+        SELECT
+            t.time,
+            g.gpu,
+            g.owner,
+            false AS display,
+            false AS runs,
+            false AS allocated,
+            g.grant_bytes AS granted,
+            NULL AS percent,
+            NULL AS memory
+        FROM grants g
+        JOIN ticks t
+          ON t.gpu = g.whole
+         AND t.time > g.starts
+         AND (g.ends IS NULL OR t.time <= g.ends)
+    ),
+
+    -- One row for each owner in each place at each tick.
+    owners AS (
+        SELECT
+            p.whole,
+            e.time,
+            e.gpu,
+            e.owner,
+            max(p.slice_bytes) AS slice_bytes,
+            bool_and(e.display) AS display,
+            bool_or(e.runs) AS runs,
+            bool_or(e.allocated) AS allocated,
+            max(e.granted) AS granted,
+            sum(e.percent) AS percent,
+            sum(e.memory::float8) AS memory
+        FROM evidence e
+        JOIN places p ON p.gpu = e.gpu
+        GROUP BY p.whole, e.time, e.gpu, e.owner
+    ),
+
+    -- A place is split evenly among its owners. Display servers get no part.
+    parts AS (
+        SELECT
+            o.*,
+            CASE
+                WHEN o.display THEN 0
+                ELSE 1::float8 / count(*) FILTER (WHERE NOT o.display) OVER (PARTITION BY o.whole, o.time, o.gpu)
+            END AS part
         FROM owners o
-    ), company AS (
-        SELECT c.*, count(*) OVER tick AS owners, bool_or(c.runs AND NOT c.display) OVER tick AS others_run,
-               sum(c.part) FILTER (WHERE c.slice_bytes IS NULL) OVER tick AS whole_parts, sum(c.part * c.slice_bytes) OVER tick AS sliced_bytes,
-               sum(c.percent) OVER tick AS reported,
-               count(*) FILTER (WHERE c.runs AND c.percent IS NULL AND NOT c.display) OVER tick AS unreported,
-               count(*) FILTER (WHERE c.runs AND NOT c.display) OVER tick AS running, count(*) FILTER (WHERE NOT c.display) OVER tick AS holders
-        FROM claims c WINDOW tick AS (PARTITION BY c.whole, c.time)
-    ), split AS (
-        SELECT t.time, t.ms, t.ms / 1000::float8 AS seconds, t.span, t.watts, c.gpu, c.owner, c.display,
-               coalesce(c.slice_bytes, t.capacity) AS capacity,
-               coalesce(c.granted, CASE WHEN c.allocated THEN coalesce(c.slice_bytes, t.capacity) END) AS asked,
-               CASE WHEN c.sliced_bytes IS NULL THEN c.part
-                    ELSE c.part * coalesce(c.slice_bytes, t.capacity, 0)
-                         / greatest(t.capacity, c.sliced_bytes + coalesce(c.whole_parts * t.capacity, 0), 1) END AS share,
-               CASE WHEN t.percent IS NULL THEN c.percent * 100 / greatest(c.reported, 100)
-                    WHEN c.display THEN coalesce(c.percent * least(t.percent / nullif(c.reported, 0), 1), 0)
-                    WHEN NOT c.others_run THEN greatest(t.percent - coalesce(c.reported, 0), 0) / c.holders
-                    WHEN NOT c.runs THEN 0
-                    WHEN c.percent IS NULL THEN greatest(t.percent - coalesce(c.reported, 0), 0) / c.unreported
-                    WHEN c.unreported > 0 THEN coalesce(c.percent * least(t.percent / nullif(c.reported, 0), 1), 0)
-                    WHEN c.reported > 0 THEN c.percent * t.percent / c.reported
-                    ELSE t.percent / c.running END AS percent,
-               -- An even split is no evidence that one of several owners was idle.
-               c.percent IS NULL AND (c.runs AND c.unreported > 1 OR NOT c.others_run AND c.holders > 1)
-                   AND t.percent - coalesce(c.reported, 0) >= idle_percent AS guessed,
-               CASE WHEN c.memory IS NOT NULL THEN c.memory WHEN c.owners = 1 AND c.slice_bytes IS NULL THEN t.memory
-                    WHEN NOT c.runs AND c.others_run THEN 0 END AS memory
-        FROM company c JOIN ticks t ON t.gpu = c.whole AND t.time = c.time
-        OFFSET 0 -- computes each column once
-    ), sums AS (
-        SELECT gpuyard_store.bin(step, s.time) AS hour, s.gpu, s.owner, max(s.ms) AS interval_ms, sum(s.seconds * s.share) AS held_seconds,
-               sum(s.seconds * s.share) FILTER (WHERE s.percent IS NOT NULL) AS known, sum(s.seconds * s.percent) / 100 AS used,
-               sum(s.seconds) FILTER (WHERE s.memory IS NOT NULL) AS memory_known, sum(s.seconds * s.memory) AS memory,
-               sum(s.seconds * s.share * s.watts) AS energy, max(s.percent) AS peak_percent, max(s.memory)::bigint AS peak_memory,
-               max(s.asked) AS asked, max(s.capacity) AS capacity, range_agg(s.span) AS held,
-               gpuyard_store.close_gaps(range_agg(s.span) FILTER (WHERE i.idle), max(s.ms)) AS idle, sum(s.seconds) FILTER (WHERE i.idle) AS idle_seconds,
-               sum(s.seconds * s.share) FILTER (WHERE i.idle) / nullif(sum(s.seconds) FILTER (WHERE i.idle), 0) AS idle_share
-        FROM split s, LATERAL (SELECT s.percent < idle_percent AND NOT s.display AND s.guessed IS NOT TRUE AS idle) i
-        GROUP BY 1, 2, 3
-    ), names AS (
-        SELECT n.gpu, n.owner, max(n.workload) AS workload, max(n.user_name) AS user_name
-        FROM (SELECT h.gpu, h.owner, h.workload, h.user_name FROM holdings h UNION ALL SELECT g.gpu, g.owner, g.workload, g.user_name FROM grants g) n
-        GROUP BY 1, 2
+    ),
+
+    -- Each owner's row, with totals over all the owners of its whole GPU at that tick.
+    with_totals AS (
+        SELECT
+            o.*,
+            count(*) OVER tick AS owners,
+            bool_or(o.runs AND NOT o.display) OVER tick AS anyone_runs,
+            sum(o.part) FILTER (WHERE o.slice_bytes IS NULL) OVER tick AS whole_parts,
+            sum(o.part * o.slice_bytes) OVER tick AS sliced_bytes,
+            sum(o.percent) OVER tick AS reported_percent,
+            count(*) FILTER (WHERE o.runs AND o.percent IS NULL AND NOT o.display) OVER tick AS unreported,
+            count(*) FILTER (WHERE o.runs AND NOT o.display) OVER tick AS running,
+            count(*) FILTER (WHERE NOT o.display) OVER tick AS holders
+        FROM parts o
+        WINDOW tick AS (PARTITION BY o.whole, o.time)
+    ),
+
+    -- The accounting rules: what each owner (o) gets of its whole GPU's tick (t).
+    split AS (
+        SELECT
+            t.time,
+            t.ms,
+            t.ms / 1000::float8 AS seconds,
+            t.span,
+            t.watts,
+            o.gpu,
+            o.owner,
+            o.display,
+            coalesce(o.slice_bytes, t.capacity) AS capacity,
+
+            -- An owner asked for its grant, or else for all of the place that a scheduler gave it.
+            coalesce(o.granted, CASE WHEN o.allocated THEN coalesce(o.slice_bytes, t.capacity) END) AS asked,
+
+            -- The share weighs allocated time, energy and cost. A slice is the part of its GPU that its
+            -- memory is. Where the places add up to more than the GPU, all are scaled down to fit.
+            CASE
+                WHEN o.sliced_bytes IS NULL THEN o.part
+                ELSE o.part * coalesce(o.slice_bytes, t.capacity, 0)
+                    / greatest(t.capacity, o.sliced_bytes + coalesce(o.whole_parts * t.capacity, 0), 1)
+            END AS share,
+
+            -- The owner's part of the GPU's utilisation. The first rule that applies decides.
+            CASE
+                -- The GPU reports none: the processes' own figures stand, scaled down to 100 in all.
+                WHEN t.percent IS NULL
+                    THEN o.percent * 100 / greatest(o.reported_percent, 100)
+                -- A display server gets what it reports, scaled down if the reports exceed the GPU's.
+                WHEN o.display
+                    THEN coalesce(o.percent * least(t.percent / nullif(o.reported_percent, 0), 1), 0)
+                -- No holder has a process in sight: they split evenly what display servers leave.
+                WHEN NOT o.anyone_runs
+                    THEN greatest(t.percent - coalesce(o.reported_percent, 0), 0) / o.holders
+                -- An owner with no process gets none while another has one.
+                WHEN NOT o.runs
+                    THEN 0
+                -- Owners that report nothing split evenly what the others leave.
+                WHEN o.percent IS NULL
+                    THEN greatest(t.percent - coalesce(o.reported_percent, 0), 0) / o.unreported
+                -- Beside those, an owner gets what it reports, scaled down if the reports exceed the GPU's.
+                WHEN o.unreported > 0
+                    THEN coalesce(o.percent * least(t.percent / nullif(o.reported_percent, 0), 1), 0)
+                -- All report: the GPU's utilisation is split in proportion.
+                WHEN o.reported_percent > 0
+                    THEN o.percent * t.percent / o.reported_percent
+                -- All report zero: it is split evenly.
+                ELSE t.percent / o.running
+            END AS percent,
+
+            -- An even split of a busy GPU is no evidence that one of several owners was idle.
+            o.percent IS NULL
+                AND ((o.runs AND o.unreported > 1) OR (NOT o.anyone_runs AND o.holders > 1))
+                AND t.percent - coalesce(o.reported_percent, 0) >= idle_percent AS guessed,
+
+            CASE
+                WHEN o.memory IS NOT NULL THEN o.memory
+                -- The sole owner of a whole GPU holds all that is in use.
+                WHEN o.owners = 1 AND o.slice_bytes IS NULL THEN t.memory
+                -- Processes are in sight, and none is this owner's.
+                WHEN NOT o.runs AND o.anyone_runs THEN 0
+            END AS memory
+        FROM with_totals o
+        JOIN ticks t ON t.gpu = o.whole AND t.time = o.time
+        OFFSET 0 -- makes PostgreSQL compute each column once, not at each use below
+    ),
+
+    sums AS (
+        SELECT
+            gpuyard_store.bin(step, s.time) AS hour,
+            s.gpu,
+            s.owner,
+            max(s.ms) AS interval_ms,
+            sum(s.seconds * s.share) AS held_seconds,
+            sum(s.seconds * s.share) FILTER (WHERE s.percent IS NOT NULL) AS known_seconds,
+            sum(s.seconds * s.percent) / 100 AS used_seconds,
+            sum(s.seconds) FILTER (WHERE s.memory IS NOT NULL) AS memory_seconds,
+            sum(s.seconds * s.memory) AS memory_byte_seconds,
+            sum(s.seconds * s.share * s.watts) AS energy_joules,
+            max(s.percent) AS peak_percent,
+            max(s.memory)::bigint AS peak_memory_bytes,
+            max(s.asked) AS asked_bytes,
+            max(s.capacity) AS memory_total_bytes,
+            range_agg(s.span) AS held,
+            gpuyard_store.close_gaps(range_agg(s.span) FILTER (WHERE i.idle), max(s.ms)) AS idle,
+            sum(s.seconds) FILTER (WHERE i.idle) AS idle_seconds,
+            sum(s.seconds * s.share) FILTER (WHERE i.idle)
+                / nullif(sum(s.seconds) FILTER (WHERE i.idle), 0) AS idle_share
+        FROM split s
+        CROSS JOIN LATERAL (
+            -- The one rule for idleness. An owner whose use is unknown is not idle.
+            SELECT s.percent < idle_percent AND NOT s.display AND s.guessed IS NOT TRUE AS idle
+        ) i
+        GROUP BY 1, s.gpu, s.owner
+    ),
+
+    names AS (
+        SELECT
+            n.gpu,
+            n.owner,
+            max(n.workload) AS workload,
+            max(n.user_name) AS user_name
+        FROM (
+            SELECT h.gpu, h.owner, h.workload, h.user_name FROM holdings h
+            UNION ALL
+            SELECT g.gpu, g.owner, g.workload, g.user_name FROM grants g
+        ) n
+        GROUP BY n.gpu, n.owner
     )
-    SELECT s.hour, from_files, false, p.simulated, s.interval_ms, s.held_seconds, s.known, s.used, s.memory_known, s.memory, s.energy,
-           s.peak_percent, s.peak_memory, s.asked, s.capacity, s.idle_share, p.node, p.gpu_id, p.whole_gpu_id, w.gpu_name, n.workload, n.user_name,
-           gpuyard_store.close_gaps(s.held, s.interval_ms),
-           (SELECT range_agg(spell) FROM unnest(s.idle) spell
-            WHERE upper(spell) - lower(spell) >= shortest_idle OR lower(spell) = lower(s.held) OR upper(spell) = upper(s.held)),
-           s.idle_seconds, s.idle
-    FROM sums s JOIN names n ON n.gpu = s.gpu AND n.owner = s.owner JOIN places p ON p.gpu = s.gpu JOIN places w ON w.gpu = p.whole;
+
+    SELECT
+        s.hour,
+        from_files AS imported,
+        false AS sealed,
+        p.simulated,
+        s.interval_ms,
+        s.held_seconds,
+        s.known_seconds,
+        s.used_seconds,
+        s.memory_seconds,
+        s.memory_byte_seconds,
+        s.energy_joules,
+        s.peak_percent,
+        s.peak_memory_bytes,
+        s.asked_bytes,
+        s.memory_total_bytes,
+        s.idle_share,
+        p.node,
+        p.gpu_id,
+        p.whole_gpu_id,
+        whole_gpu.gpu_name,
+        n.workload,
+        n.user_name,
+        gpuyard_store.close_gaps(s.held, s.interval_ms) AS held,
+        -- A short spell is kept only at an end of the row, where another row may continue it.
+        (
+            SELECT range_agg(spell)
+            FROM unnest(s.idle) spell
+            WHERE upper(spell) - lower(spell) >= shortest_idle
+               OR lower(spell) = lower(s.held)
+               OR upper(spell) = upper(s.held)
+        ) AS idle,
+        s.idle_seconds,
+        s.idle AS all_idle
+    FROM sums s
+    JOIN names n ON n.gpu = s.gpu AND n.owner = s.owner
+    JOIN places p ON p.gpu = s.gpu
+    JOIN places whole_gpu ON whole_gpu.gpu = p.whole;
 END $$;
