@@ -132,7 +132,7 @@ func (s *service) open(ctx context.Context) (*ledger.Ledger, error) {
 func (s *service) follow(ctx context.Context, l *ledger.Ledger, caughtUp func()) {
 	view := bus.View{Types: []events.Type{events.TypeMeasurement, events.TypeFault}, Since: time.Now().Add(-fleet.WarmUp), Live: true, CaughtUp: caughtUp}
 	s.Bus.Follow(ctx, view, func(e events.Event) {
-		l.Note(func(b *decide.Book, now time.Time) { b.Observe(e, now) })
+		l.Note(func(b *decide.State, now time.Time) { b.Observe(e, now) })
 	})
 }
 
@@ -163,10 +163,10 @@ func (s *service) sweep(ctx context.Context, l *ledger.Ledger) {
 	var failure string
 	retry.Every(ctx, sweepPeriod, func() {
 		if time.Since(last) > deafAfter || s.Bus.Ready(ctx) != nil {
-			l.Note((*decide.Book).Excuse)
+			l.Note((*decide.State).ExtendLeases)
 		}
 		last = time.Now()
-		l.Note((*decide.Book).Sweep)
+		l.Note((*decide.State).Sweep)
 		if err := l.Tidy(ctx); err != nil && ctx.Err() == nil && err.Error() != failure {
 			failure = err.Error()
 			s.Log.Warn("cannot store the ledger; trying again", "error", err)

@@ -59,7 +59,7 @@ func (c totals) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	var t decide.Totals
-	l.Note(func(b *decide.Book, now time.Time) { t = b.Totals(now) })
+	l.Note(func(b *decide.State, now time.Time) { t = b.Totals(now) })
 	gauge("leader", leaderHelp, 1)
 	gauge("grants", "Grants that hold memory.", float64(t.Grants))
 	gauge("granted_bytes", "Memory that grants hold.", float64(t.GrantedBytes))

@@ -22,18 +22,18 @@ type server struct {
 
 func (s *service) serve(ctx context.Context, l *ledger.Ledger) (stop func(), err error) {
 	srv := &server{service: s, ledger: l}
-	cancel := func(force bool) func(*decide.Book, grants.Cancel, time.Time) grants.Decision {
-		return func(b *decide.Book, c grants.Cancel, now time.Time) grants.Decision { return b.Cancel(c, force, now) }
+	cancel := func(force bool) func(*decide.State, grants.Cancel, time.Time) grants.Decision {
+		return func(b *decide.State, c grants.Cancel, now time.Time) grants.Decision { return b.Cancel(c, force, now) }
 	}
-	route(ctx, srv, grants.CallAcquire, (*decide.Book).Acquire)
-	route(ctx, srv, grants.CallRenew, (*decide.Book).Renew)
-	route(ctx, srv, grants.CallAdopt, (*decide.Book).Adopt)
-	route(ctx, srv, grants.CallRelease, (*decide.Book).Release)
+	route(ctx, srv, grants.CallAcquire, (*decide.State).Acquire)
+	route(ctx, srv, grants.CallRenew, (*decide.State).Renew)
+	route(ctx, srv, grants.CallAdopt, (*decide.State).Adopt)
+	route(ctx, srv, grants.CallRelease, (*decide.State).Release)
 	route(ctx, srv, grants.CallCancel, cancel(false))
 	route(ctx, srv, grants.CallForceCancel, cancel(true))
-	route(ctx, srv, grants.CallDrain, (*decide.Book).Drain)
-	route(ctx, srv, grants.CallUndrain, (*decide.Book).Undrain)
-	route(ctx, srv, grants.CallList, (*decide.Book).List) // last, because readiness asks it
+	route(ctx, srv, grants.CallDrain, (*decide.State).Drain)
+	route(ctx, srv, grants.CallUndrain, (*decide.State).Undrain)
+	route(ctx, srv, grants.CallList, (*decide.State).List) // last, because readiness asks it
 	if srv.err != nil {
 		srv.stop()
 	}
@@ -47,11 +47,11 @@ func (s *server) stop() {
 }
 
 // route answers a call with one of the book's methods.
-func route[Args, Reply any](ctx context.Context, s *server, call string, method func(*decide.Book, Args, time.Time) Reply) {
+func route[Args, Reply any](ctx context.Context, s *server, call string, method func(*decide.State, Args, time.Time) Reply) {
 	took := s.metrics.calls.WithLabelValues(call)
 	stop, err := bus.Serve(ctx, s.Bus, call, func(ctx context.Context, args Args) (Reply, error) {
 		began := time.Now()
-		reply, err := ledger.Decide(ctx, s.ledger, func(b *decide.Book, now time.Time) Reply { return method(b, args, now) })
+		reply, err := ledger.Decide(ctx, s.ledger, func(b *decide.State, now time.Time) Reply { return method(b, args, now) })
 		took.Observe(time.Since(began).Seconds())
 		if d, ok := any(reply).(grants.Decision); ok && d.Cause == decide.Busy {
 			err = errors.New(d.Reason)

@@ -11,97 +11,129 @@ import (
 )
 
 // Drain stops new grants on GPUs. Grants that they have stay.
-func (b *Book) Drain(r grants.DrainRequest, now time.Time) grants.DrainResult {
-	return b.onGPUs(r, now, func(n *node, gpuID string) {
-		if n.drain(gpuID) != nil {
+func (s *State) Drain(r grants.DrainRequest, now time.Time) grants.DrainResult {
+	return s.changeGPUs(r, now, func(n *node, gpuID string) {
+		if n.findDrain(gpuID) != nil {
 			return
 		}
-		b.edit(n, func() {
-			n.Drains = append(n.Drains, grants.Drain{GPUID: gpuID, Node: n.name, UserName: r.UserName, Reason: tidy(r.Reason), SinceUnixUS: now.UnixMicro()})
-			b.recordGPU(n, gpuID, events.GrantDrained, r, now)
+
+		s.edit(n, func() {
+			n.Drains = append(n.Drains, grants.Drain{
+				GPUID:       gpuID,
+				Node:        n.name,
+				UserName:    r.UserName,
+				Reason:      sanitize(r.Reason),
+				SinceUnixUS: now.UnixMicro(),
+			})
+			s.addDrainEvent(n, gpuID, events.GrantDrained, r, now)
 		})
 	})
 }
 
 // Undrain lets GPUs take grants again, after a drain or a fault.
-func (b *Book) Undrain(r grants.DrainRequest, now time.Time) grants.DrainResult {
-	return b.onGPUs(r, now, func(n *node, gpuID string) {
-		g := n.gpu(gpuID)
+func (s *State) Undrain(r grants.DrainRequest, now time.Time) grants.DrainResult {
+	return s.changeGPUs(r, now, func(n *node, gpuID string) {
+		g := n.findGPU(gpuID)
 		faulty := g != nil && (g.State == events.HealthFaulty || g.Fault != nil)
-		if n.drain(gpuID) == nil && !faulty {
+		if n.findDrain(gpuID) == nil && !faulty {
 			return
 		}
-		l := Lift{GPUID: gpuID, UnixUS: now.UnixMicro()}
-		b.edit(n, func() {
+
+		override := FaultOverride{GPUID: gpuID, UnixUS: now.UnixMicro()}
+		s.edit(n, func() {
 			n.Drains = slices.DeleteFunc(n.Drains, func(d grants.Drain) bool { return d.GPUID == gpuID })
-			n.Lifts = append(slices.DeleteFunc(n.Lifts, func(old Lift) bool { return old.GPUID == gpuID }), l)
-			b.recordGPU(n, gpuID, events.GrantUndrained, r, now)
+			n.FaultOverrides = slices.DeleteFunc(n.FaultOverrides, func(old FaultOverride) bool { return old.GPUID == gpuID })
+			n.FaultOverrides = append(n.FaultOverrides, override)
+			s.addDrainEvent(n, gpuID, events.GrantUndrained, r, now)
 		})
-		b.lift(n, l, now)
+		s.applyOverride(n, override, now)
 	})
 }
 
-// lift tells the fleet of an undrain.
-func (b *Book) lift(n *node, l Lift, now time.Time) {
-	e := &events.Grant{Envelope: events.Envelope{TimeUnixUS: l.UnixUS}, Node: n.name, Action: events.GrantUndrained, GPUIDs: []string{l.GPUID}}
-	if seen := b.fleet.Apply(e, now); seen != nil {
-		n.seen = seen
-		b.account(n)
+// applyOverride passes an override to the fleet's snapshot, as the undrain event that other services read.
+func (s *State) applyOverride(n *node, override FaultOverride, now time.Time) {
+	undrain := &events.Grant{
+		Envelope: events.Envelope{TimeUnixUS: override.UnixUS},
+		Node:     n.name,
+		Action:   events.GrantUndrained,
+		GPUIDs:   []string{override.GPUID},
+	}
+	if latest := s.fleet.Apply(undrain, now); latest != nil {
+		n.latest = latest
+		s.refreshGPUs(n)
 	}
 }
 
-func (b *Book) recordGPU(n *node, gpuID, action string, r grants.DrainRequest, now time.Time) {
-	b.record(n, &Claim{Grant: grants.Grant{Node: n.name, GPUCount: 1, UserName: r.UserName}, Named: []string{gpuID}}, action, tidy(r.Reason), now)
+// addDrainEvent adds an event that is about one GPU and no grant.
+func (s *State) addDrainEvent(n *node, gpuID, action string, r grants.DrainRequest, now time.Time) {
+	subject := &Claim{
+		Grant:     grants.Grant{Node: n.name, GPUCount: 1, UserName: r.UserName},
+		NamedGPUs: []string{gpuID},
+	}
+	s.addEvent(n, subject, action, sanitize(r.Reason), now)
 }
 
-func (b *Book) onGPUs(r grants.DrainRequest, now time.Time, change func(*node, string)) (result grants.DrainResult) {
-	n, ids, err := b.resolve(r.GPU)
-	if err = errors.Join(required("user_name", r.UserName), err); err != nil {
+// changeGPUs runs a change on each GPU that a request names, and describes the GPUs as they are afterwards.
+func (s *State) changeGPUs(r grants.DrainRequest, now time.Time, change func(n *node, gpuID string)) grants.DrainResult {
+	n, gpuIDs, resolveErr := s.resolveGPUs(r.GPU)
+	if err := errors.Join(checkRequired("user_name", r.UserName), resolveErr); err != nil {
 		return grants.DrainResult{Refusal: err.Error()}
 	}
 	if n.backlogged() {
 		return grants.DrainResult{Refusal: n.busy().Reason}
 	}
-	b.touch(n)
-	for _, id := range ids {
+
+	s.touch(n)
+	var result grants.DrainResult
+	for _, id := range gpuIDs {
 		change(n, id)
 		result.GPUs = append(result.GPUs, n.room(id, now))
 	}
 	return result
 }
 
-// resolve finds the GPUs that a person means.
-func (b *Book) resolve(name string) (found *node, ids []string, err error) {
-	for _, n := range b.sorted {
-		matches := n.matching(name)
-		if len(matches) > 0 && found != nil {
+// resolveGPUs finds the GPUs that a person means by a name. They must all be on one node.
+func (s *State) resolveGPUs(name string) (found *node, gpuIDs []string, err error) {
+	for _, n := range s.sorted {
+		matches := n.matchingGPUs(name)
+		if len(matches) == 0 {
+			continue
+		}
+		if found != nil {
 			return nil, nil, fmt.Errorf("both %s and %s have a GPU %q: write it as <node>/%s", found.name, n.name, name, name)
 		}
-		if len(matches) > 0 {
-			found, ids = n, matches
-		}
+		found = n
+		gpuIDs = matches
 	}
+
 	if found == nil {
-		return nil, nil, fmt.Errorf("no GPU or node is called %.300q: write <node>/<UUID>, <node>/<index>, a UUID or a node, as gpuyard queue --free lists them", name)
+		return nil, nil, fmt.Errorf("no GPU or node is called %.300q: "+
+			"write <node>/<UUID>, <node>/<index>, a UUID or a node, as gpuyard queue --free lists them", name)
 	}
-	return found, ids, nil
+	return found, gpuIDs, nil
 }
 
-func (n *node) matching(name string) (ids []string) {
+// matchingGPUs returns the ids of n's GPUs that go by a name. The node's own name means all of them but MIG slices.
+func (n *node) matchingGPUs(name string) []string {
+	var ids []string
 	for _, g := range n.gpus {
-		if n.calls(g.GPU, name) || name == g.DeviceIdentifier || name == n.name && g.ParentGPUID == nil {
+		if n.isNamed(g.GPU, name) || name == g.DeviceIdentifier || (name == n.name && g.ParentGPUID == nil) {
 			ids = append(ids, g.GPUID)
 		}
 	}
-	for _, d := range n.Drains { // a drained GPU may have been taken out, or its node switched off
-		if (name == d.GPUID || name == n.name || n.name+"/"+name == d.GPUID) && !slices.Contains(ids, d.GPUID) {
-			ids = append(ids, d.GPUID)
+
+	// A drained GPU may not be measured: it may have been taken out, or its node switched off.
+	for _, drain := range n.Drains {
+		matches := name == drain.GPUID || name == n.name || n.name+"/"+name == drain.GPUID
+		if matches && !slices.Contains(ids, drain.GPUID) {
+			ids = append(ids, drain.GPUID)
 		}
 	}
 	return ids
 }
 
-func (e *Entry) drain(gpuID string) *grants.Drain {
+// findDrain returns a GPU's drain, or nil.
+func (e *Entry) findDrain(gpuID string) *grants.Drain {
 	if i := slices.IndexFunc(e.Drains, func(d grants.Drain) bool { return d.GPUID == gpuID }); i >= 0 {
 		return &e.Drains[i]
 	}

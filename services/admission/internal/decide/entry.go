@@ -9,34 +9,40 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Entry is what the ledger stores for one node.
+const (
+	maxEndings     = 64               // how many ended requests one entry remembers
+	keepEndingsFor = 10 * time.Minute // counted from the latest of them
+)
+
+// Entry is what the ledger stores for one node. Keep its JSON keys, and those of its parts.
 type Entry struct {
 	// Measured tells a node that has fallen silent from one that never existed.
-	Measured bool           `json:"measured,omitempty"`
-	Grants   []*Claim       `json:"grants,omitempty"`
-	Waiters  []*Claim       `json:"waiters,omitempty"`
-	Endings  []Ending       `json:"endings,omitempty"`
-	Drains   []grants.Drain `json:"drains,omitempty"`
-	Lifts    []Lift         `json:"lifts,omitempty"`
-	// Unpublished are stored with the change that they tell of, and stay until the stream has them.
+	Measured       bool            `json:"measured,omitempty"`
+	Grants         []*Claim        `json:"grants,omitempty"`
+	Waiters        []*Claim        `json:"waiters,omitempty"`
+	Endings        []Ending        `json:"endings,omitempty"`
+	Drains         []grants.Drain  `json:"drains,omitempty"`
+	FaultOverrides []FaultOverride `json:"lifts,omitempty"`
+	// Unpublished holds events. Each is stored with the change that it reports, and stays until the stream has it.
 	Unpublished []*events.Grant `json:"unpublished,omitempty"`
 }
 
 // Claim is a request that holds memory or waits for it.
 type Claim struct {
 	grants.Grant
-	// Holder is the hash of the request id that renews and releases it.
+	// Holder is the hash of the request id that may renew and release it.
 	Holder string `json:"holder"`
-	// Named are the GPUs that the request insists on.
-	Named          []string `json:"named,omitempty"`
+	// NamedGPUs are the GPUs that the request insists on.
+	NamedGPUs      []string `json:"named,omitempty"`
 	AllowSimulated bool     `json:"allow_simulated,omitempty"`
 	// TurnUnixUS orders waiters. It starts as the time of asking, and moves when the user is served.
-	TurnUnixUS   int64 `json:"turn_unix_us,omitempty"`
+	TurnUnixUS int64 `json:"turn_unix_us,omitempty"`
+	// LapsedUnixUS is when its lease ran out, or 0 while the lease holds.
 	LapsedUnixUS int64 `json:"lapsed_unix_us,omitempty"`
 	// ExceededBytes is the use that the last exceeded event reported.
 	ExceededBytes int64 `json:"exceeded_bytes,omitempty"`
 
-	heard time.Time // the last renewal, or the last time that a waiter asked
+	lastHeard time.Time // the last renewal, or the last time that a waiter asked
 }
 
 func (c *Claim) totalBytes() int64 { return c.Bytes * int64(c.GPUCount) }
@@ -54,18 +60,22 @@ func (c *Claim) decision() grants.Decision {
 type Ending struct {
 	GrantID string       `json:"grant_id"`
 	Cause   grants.Cause `json:"cause"`
-	Held    bool         `json:"held,omitempty"`
-	By      string       `json:"by,omitempty"`
+	Held    bool         `json:"held,omitempty"` // it had been granted
+	By      string       `json:"by,omitempty"`   // the user who cancelled it
 	UnixUS  int64        `json:"unix_us"`
 }
 
-// final says whether asking again changes nothing. A request that only found no room may try again.
+// final reports whether asking again changes nothing. A request that only found no room may try again.
 func (e Ending) final() bool {
 	return e.Held || e.Cause == grants.Released || e.Cause == grants.Cancelled
 }
 
 func (e Ending) decision() grants.Decision {
-	d := grants.Decision{State: grants.Refused, Cause: e.Cause, Reason: "grant " + e.GrantID + " has ended: " + string(e.Cause)}
+	d := grants.Decision{
+		State:  grants.Refused,
+		Cause:  e.Cause,
+		Reason: "grant " + e.GrantID + " has ended: " + string(e.Cause),
+	}
 	if e.Held {
 		d.State = grants.Ended
 	}
@@ -75,13 +85,13 @@ func (e Ending) decision() grants.Decision {
 	return d
 }
 
-// Lift records the undrain of a faulty GPU, for as long as its measurements still carry that fault.
-type Lift struct {
+// FaultOverride records the undrain of a faulty GPU, for as long as its measurements still carry that fault.
+type FaultOverride struct {
 	GPUID  string `json:"gpu_id"`
 	UnixUS int64  `json:"unix_us"`
 }
 
-// While a request passes from one entry to another it can be in both. The higher rank is the later state.
+// While a request passes from one entry to another it can be in both. The one with the higher rank is the later.
 const (
 	rankRetryable = iota + 1
 	rankWaiting
@@ -89,33 +99,36 @@ const (
 	rankHeld
 )
 
-// ids yields each grant id in the entry with its rank.
-func (e *Entry) ids() iter.Seq2[string, int] {
+// rankedIDs yields each grant id in the entry with its rank.
+func (e *Entry) rankedIDs() iter.Seq2[string, int] {
 	return func(yield func(string, int) bool) {
 		for _, c := range e.Grants {
 			if !yield(c.GrantID, rankHeld) {
 				return
 			}
 		}
+
 		for _, c := range e.Waiters {
 			if !yield(c.GrantID, rankWaiting) {
 				return
 			}
 		}
-		for _, end := range e.Endings {
+
+		for _, ending := range e.Endings {
 			rank := rankRetryable
-			if end.final() {
+			if ending.final() {
 				rank = rankFinal
 			}
-			if !yield(end.GrantID, rank) {
+			if !yield(ending.GrantID, rank) {
 				return
 			}
 		}
 	}
 }
 
-func (e *Entry) rank(id string) int {
-	for other, rank := range e.ids() {
+// rankOf returns 0 for an id that the entry does not have.
+func (e *Entry) rankOf(id string) int {
+	for other, rank := range e.rankedIDs() {
 		if other == id {
 			return rank
 		}
@@ -123,8 +136,11 @@ func (e *Entry) rank(id string) int {
 	return 0
 }
 
-// find returns the grant or waiter with this id, or nil.
-func (e *Entry) find(id string) *Claim {
+// claims returns the grants and then the waiters in a new slice, so the entry may change during a loop over them.
+func (e *Entry) claims() []*Claim { return slices.Concat(e.Grants, e.Waiters) }
+
+// findClaim returns the grant or waiter with this id, or nil.
+func (e *Entry) findClaim(id string) *Claim {
 	for _, claims := range [][]*Claim{e.Grants, e.Waiters} {
 		if i := slices.IndexFunc(claims, func(c *Claim) bool { return c.GrantID == id }); i >= 0 {
 			return claims[i]
@@ -133,73 +149,68 @@ func (e *Entry) find(id string) *Claim {
 	return nil
 }
 
-// forget removes every trace of a request but its events.
-func (e *Entry) forget(id string) {
-	same := func(c *Claim) bool { return c.GrantID == id }
-	e.Grants = slices.DeleteFunc(e.Grants, same)
-	e.Waiters = slices.DeleteFunc(e.Waiters, same)
-	e.Endings = slices.DeleteFunc(e.Endings, func(end Ending) bool { return end.GrantID == id })
+// remove takes a request's claim or ending out of the entry. Its unpublished events stay.
+func (e *Entry) remove(id string) {
+	hasID := func(c *Claim) bool { return c.GrantID == id }
+	e.Grants = slices.DeleteFunc(e.Grants, hasID)
+	e.Waiters = slices.DeleteFunc(e.Waiters, hasID)
+	e.Endings = slices.DeleteFunc(e.Endings, func(ending Ending) bool { return ending.GrantID == id })
 }
 
-// lookup finds a request. It has a claim if it holds or waits, else an ending if that is remembered.
-func (b *Book) lookup(id string) (*node, *Claim, *Ending) {
-	n := b.homes[id]
+// addEnding drops the oldest endings if the entry would have more than maxEndings.
+func (e *Entry) addEnding(ending Ending) {
+	excess := max(0, len(e.Endings)+1-maxEndings)
+	e.Endings = append(e.Endings[excess:], ending)
+}
+
+func (e *Entry) lastEnding() Ending { return e.Endings[len(e.Endings)-1] }
+
+// lookup finds a request's node, and its claim if it holds or waits, or else its ending.
+// All three are nil if the request is unknown.
+func (s *State) lookup(id string) (*node, *Claim, *Ending) {
+	n := s.nodeOfGrant[id]
 	if n == nil {
 		return nil, nil, nil
 	}
-	b.touch(n)
-	if c := n.find(id); c != nil {
+
+	s.touch(n)
+	if c := n.findClaim(id); c != nil {
 		return n, c, nil
 	}
-	return n, nil, new(n.Endings[slices.IndexFunc(n.Endings, func(e Ending) bool { return e.GrantID == id })])
+	i := slices.IndexFunc(n.Endings, func(ending Ending) bool { return ending.GrantID == id })
+	return n, nil, new(n.Endings[i])
 }
 
-// end takes c out of n's entry, remembers how it ended, and returns the event that says so.
-func (b *Book) end(n *node, c *Claim, how Ending, reason string, now time.Time) (event *events.Grant) {
-	how.GrantID, how.UnixUS, how.Held = c.GrantID, now.UnixMicro(), c.GrantedUnixUS != nil
+// addGrant puts c among n's grants, in place of whatever the entry knew of the request.
+func (s *State) addGrant(n *node, c *Claim, reason string, now time.Time) {
+	s.edit(n, func() {
+		n.remove(c.GrantID)
+		n.Grants = append(n.Grants, c)
+		s.addEvent(n, c, events.GrantGranted, reason, now)
+	})
+}
+
+// end replaces c in n's entry with an ending, and returns the event that reports it.
+// The caller gives the ending's Cause and By.
+func (s *State) end(n *node, c *Claim, ending Ending, reason string, now time.Time) *events.Grant {
+	ending.GrantID = c.GrantID
+	ending.UnixUS = now.UnixMicro()
+	ending.Held = c.GrantedUnixUS != nil
+
 	action := events.GrantRefused
-	if how.Held {
-		n.lastEnd = now
-		if action = events.GrantReleased; how.Cause == grants.Expired {
+	if ending.Held {
+		n.lastGrantEnd = now
+		action = events.GrantReleased
+		if ending.Cause == grants.Expired {
 			action = events.GrantExpired
 		}
 	}
-	b.edit(n, func() {
-		n.forget(c.GrantID)
-		n.Endings = append(n.Endings[max(0, len(n.Endings)+1-maxEndings):], how)
-		event = b.record(n, c, action, reason, now)
+
+	var event *events.Grant
+	s.edit(n, func() {
+		n.remove(c.GrantID)
+		n.addEnding(ending)
+		event = s.addEvent(n, c, action, reason, now)
 	})
 	return event
-}
-
-// record adds an event about c to n's entry. It is called inside edit.
-func (b *Book) record(n *node, c *Claim, action, reason string, now time.Time) *events.Grant {
-	e := &events.Grant{
-		Envelope: b.source.Next(events.TypeGrant, b.eventTime(now)), Action: action, Reason: reason,
-		Node: c.Node, GrantID: c.GrantID, GPUIDs: append([]string{}, c.Named...), GPUCount: int64(c.GPUCount),
-		GrantBytes: c.Bytes, Whole: c.Whole, Workload: c.Workload, UserName: c.UserName, Movable: c.Movable,
-		GrantedUnixUS: c.GrantedUnixUS, PeakUsedBytes: c.PeakUsedBytes, Schedule: c.Schedule,
-	}
-	e.Simulated = c.Simulated || n.simulated()
-	if c.MigrationID != "" {
-		e.MigrationID = new(c.MigrationID)
-	}
-	if c.GrantedUnixUS != nil {
-		e.GPUIDs, e.WaitMS = c.GPUIDs(), new(max(0, *c.GrantedUnixUS-c.AskedUnixUS)/1000)
-	} else if action == events.GrantRefused {
-		e.WaitMS = new(max(0, now.UnixMicro()-c.AskedUnixUS) / 1000)
-	}
-	n.Unpublished = append(n.Unpublished, e)
-	return e
-}
-
-// eventTime gives each event a later time than the one before, so that time alone orders a grant's steps.
-func (b *Book) eventTime(now time.Time) time.Time {
-	b.lastEventUS = max(now.UnixMicro(), b.lastEventUS+1)
-	return time.UnixMicro(b.lastEventUS)
-}
-
-// Awaits says whether the event with this id is still to be published.
-func (e *Entry) Awaits(eventID string) bool {
-	return slices.ContainsFunc(e.Unpublished, func(g *events.Grant) bool { return g.ID == eventID })
 }

@@ -12,236 +12,211 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
+// How many GPUs, and how many holders of each, a decision lists in its fields and names in its reason.
 const (
-	shownGPUs    = 8 // in a decision
-	shownHolders = 8 // of one GPU
-	toldGPUs     = 4 // in a reason's text
-	toldHolders  = 3
+	maxListedGPUs    = 8
+	maxListedHolders = 8
+	maxReasonGPUs    = 4
+	maxReasonHolders = 3
 )
 
 func size(bytes int64) string { return units.FormatSize(bytes) }
 
-func where(name string) string {
+func describeNode(name string) string {
 	if name == AnyNode {
 		return "the fleet"
 	}
 	return "node " + name
 }
 
-func (c *Claim) wish() string {
+// describe says what c asks for, such as "2 whole GPUs" or "6 GiB".
+func (c *Claim) describe() string {
+	atLeast := ""
+	if c.Whole && c.Bytes != 0 {
+		atLeast = " of " + size(c.Bytes) + " or more"
+	}
+
 	switch {
 	case c.Whole && c.GPUCount == 1:
-		return "a whole GPU" + c.atLeast()
+		return "a whole GPU" + atLeast
 	case c.Whole:
-		return fmt.Sprintf("%d whole GPUs%s", c.GPUCount, c.atLeast())
+		return fmt.Sprintf("%d whole GPUs%s", c.GPUCount, atLeast)
 	case c.GPUCount == 1:
 		return size(c.Bytes)
 	}
 	return fmt.Sprintf("%s on each of %d GPUs", size(c.Bytes), c.GPUCount)
 }
 
-func (c *Claim) atLeast() string {
-	if c.Bytes == 0 {
-		return ""
-	}
-	return " of " + size(c.Bytes) + " or more"
-}
-
-// neverFits says why no amount of waiting would help c, or nothing if it might.
-func (b *Book) neverFits(c *Claim, now time.Time) string {
-	limit := b.settings.UserCapBytes
-	if c.MigrationID != "" {
-		limit = 0
-	}
-	if limit > 0 && c.totalBytes() > limit {
-		return fmt.Sprintf("%s is more than the cap of %s for one user: ask for less, or have the operator raise --user-cap", c.wish(), size(limit))
-	}
-	from, to := b.span(c.Node)
-	var s survey
-	for _, n := range b.sorted[from:to] {
-		if n.seen == nil && n.Measured || s.add(n, c, limit) >= c.GPUCount {
-			return ""
-		}
-	}
-	if (c.Node == AnyNode || !s.measured) && now.Sub(b.opened) < meetFleet {
-		return ""
-	}
-	return s.verdict(c, b.settings)
-}
-
-// survey sums up GPUs as they would be with no job on them.
-type survey struct {
-	measured, simulated, overCap bool
-	gpus                         int
-	largest                      int64
-}
-
-// add returns how many of n's GPUs might one day suit c.
-func (s *survey) add(n *node, c *Claim, limit int64) (suit int) {
-	s.measured = s.measured || n.seen != nil
-	s.simulated = s.simulated || n.simulated() && !c.AllowSimulated
-	for _, g := range n.gpus {
-		if !n.eligible(c, g.GPU) || g.HasSlices {
-			continue
-		}
-		s.gpus, s.largest = s.gpus+1, max(s.largest, g.capacity)
-		silent := g.MemoryTotalBytes == nil && !g.Healthy()
-		if c.Whole && limit > 0 && g.capacity*int64(c.GPUCount) > limit {
-			s.overCap = true
-		} else if silent || g.capacity >= max(c.Bytes, 1) {
-			suit++
-		}
-	}
-	return suit
-}
-
-func (s *survey) verdict(c *Claim, settings Settings) string {
-	place := where(c.Node)
+// explainShortage says why c cannot be granted now: how much is free where, and who holds the rest.
+// The caller fills in the decision's State.
+func (s *State) explainShortage(c *Claim, outcome queueOutcome, now time.Time) grants.Decision {
+	d := grants.Decision{GPUs: s.emptiestGPUs(c, now)}
 	switch {
-	case !s.measured:
-		return "no measurement has come from " + place + ": start gpuyard producer there, or give the name that it uses with --node"
-	case s.gpus == 0 && s.simulated:
-		return place + " has only simulated GPUs: pass --allow-simulated to use them"
-	case s.gpus < c.GPUCount && len(c.Named) > 0:
-		return fmt.Sprintf("%s has no usable GPU for some of %s: gpuyard queue --free lists its GPUs", place, strings.Join(c.Named, ", "))
-	case s.gpus == 0:
-		return place + " has no GPU that the job could use: gpuyard doctor on the node shows what its producer sees"
-	case s.overCap:
-		return fmt.Sprintf("%s is more than the cap of %s for one user: ask for less with --memory", c.wish(), size(settings.UserCapBytes))
-	case s.largest == 0:
-		return fmt.Sprintf("no GPU of %s reports more memory than the headroom of %s, and unknown memory is never granted", place, size(settings.HeadroomBytes))
-	}
-	return fmt.Sprintf("%s can never fit: %s has %d usable GPU(s), and the largest gives %s (%d bytes) after %s of headroom: ask for less",
-		c.wish(), place, s.gpus, size(s.largest), s.largest, size(settings.HeadroomBytes))
-}
-
-// shortage says why c cannot be granted now: how much is free where, and who holds the rest.
-func (b *Book) shortage(c *Claim, t turn, now time.Time) grants.Decision {
-	d := grants.Decision{GPUs: b.roomiest(c, now)}
-	switch {
-	case t.capped:
+	case outcome.overCap:
 		d.Reason = fmt.Sprintf("%s holds %s, and %s more, after that user's earlier requests, would pass the cap of %s",
-			c.UserName, size(b.held[c.UserName]), c.wish(), size(b.settings.UserCapBytes))
+			c.UserName, size(s.heldByUser[c.UserName]), c.describe(), size(s.settings.UserCapBytes))
 		return d
 	case len(d.GPUs) == 0:
-		d.Reason = "no measurement of a usable GPU has come from " + where(c.Node) + ": check that gpuyard producer runs there"
+		d.Reason = "no measurement of a usable GPU has come from " + describeNode(c.Node) +
+			": check that gpuyard producer runs there"
 		return d
-	case t.yields:
-		d.Reason = fmt.Sprintf("the room for %s is kept for the %d request(s) ahead in the queue", c.wish(), t.position-1)
+	case outcome.blockedByQueue:
+		d.Reason = fmt.Sprintf("the room for %s is kept for the %d request(s) ahead in the queue",
+			c.describe(), outcome.position-1)
 	default:
-		d.Reason = fmt.Sprintf("%s has no room for %s", where(c.Node), c.wish())
+		d.Reason = fmt.Sprintf("%s has no room for %s", describeNode(c.Node), c.describe())
 	}
-	for _, room := range d.GPUs[:min(len(d.GPUs), toldGPUs)] {
+
+	for _, room := range firstN(d.GPUs, maxReasonGPUs) {
 		d.Reason += "; " + describeRoom(room)
 	}
 	return d
 }
 
-// roomiest describes the GPUs with the most free memory among those that c could use.
-func (b *Book) roomiest(c *Claim, now time.Time) (rooms []grants.Room) {
-	type spot struct {
+// emptiestGPUs describes the GPUs with the most free memory among those that c could use. Closed ones come last.
+func (s *State) emptiestGPUs(c *Claim, now time.Time) []grants.Room {
+	type candidate struct {
 		node *node
 		gpu  *gpu
-		free int64
+		free int64 // -1 if the GPU is closed or stale
 	}
-	var top []spot
-	from, to := b.span(c.Node)
+
+	var top []candidate
+	from, to := s.nodeRange(c.Node)
 	for i := from; i < to; i++ {
-		if len(top) == shownGPUs && b.bounds[i].mostFree <= top[shownGPUs-1].free {
-			continue
+		if len(top) == maxListedGPUs && s.bounds[i].mostFree <= top[maxListedGPUs-1].free {
+			continue // None of this node's GPUs would make the list.
 		}
-		for n, j := b.sorted[i], 0; j < len(n.gpus); j++ {
-			s := spot{n, &n.gpus[j], n.gpus[j].free}
-			if s.gpu.closed != "" || !n.fresh(now) {
-				s.free = -1
+
+		n := s.sorted[i]
+		for j := range n.gpus {
+			g := &n.gpus[j]
+			if !n.eligible(c, g.GPU) {
+				continue
 			}
-			if n.eligible(c, s.gpu.GPU) {
-				top = append(top, s)
+			free := g.free
+			if !g.open() || !n.fresh(now) {
+				free = -1
 			}
+			top = append(top, candidate{node: n, gpu: g, free: free})
 		}
-		slices.SortStableFunc(top, func(a, b spot) int { return cmp.Compare(b.free, a.free) })
-		top = top[:min(len(top), shownGPUs)]
+		slices.SortStableFunc(top, func(a, b candidate) int { return cmp.Compare(b.free, a.free) })
+		top = firstN(top, maxListedGPUs)
 	}
-	for _, s := range top {
-		rooms = append(rooms, s.node.room(s.gpu.GPUID, now))
+
+	var rooms []grants.Room
+	for _, chosen := range top {
+		rooms = append(rooms, chosen.node.room(chosen.gpu.GPUID, now))
 	}
 	return rooms
 }
 
+// room describes a GPU for a client: what it has free or why it is closed, and who holds its memory.
 func (n *node) room(gpuID string, now time.Time) grants.Room {
 	room := grants.Room{GPUID: gpuID, Simulated: n.simulated(), Holders: []grants.Holder{}}
-	g := n.gpu(gpuID)
+	g := n.findGPU(gpuID)
 	if g == nil {
 		room.Closed = "not measured"
 		return room
 	}
-	room.TotalBytes, room.Closed, room.Holders = g.MemoryTotalBytes, g.closed, n.holders(g.GPU)
-	if room.Closed == "" && !n.fresh(now) {
-		room.Closed = fmt.Sprintf("last measured %v ago", now.Sub(n.seen.Measurement.Time()).Round(time.Second))
-	}
-	if room.Closed == "" {
+
+	room.TotalBytes = g.MemoryTotalBytes
+	room.Holders = n.holders(g.GPU)
+	switch {
+	case !g.open():
+		room.Closed = g.whyClosed
+	case !n.fresh(now):
+		room.Closed = fmt.Sprintf("last measured %v ago", now.Sub(n.latest.Measurement.Time()).Round(time.Second))
+	default:
 		room.FreeBytes = new(g.free)
 	}
 	return room
 }
 
-// holders lists a device's grants, then its other processes by workload, then use that no process accounts for.
-func (n *node) holders(d *fleet.GPU) []grants.Holder {
-	holders, granted := []grants.Holder{}, map[string]bool{}
+// holders lists the largest users of a device's memory: its grants, its other processes by workload,
+// and use that no process accounts for.
+func (n *node) holders(device *fleet.GPU) []grants.Holder {
+	holders := []grants.Holder{}
+	granted := map[string]bool{}
 	for _, c := range n.Grants {
-		if c.holds(d.GPUID) {
-			used, _ := use(d, c.GrantID)
-			holders, granted[c.GrantID] = append(holders, grants.Holder{GrantID: c.GrantID, UserName: c.UserName, Workload: c.Workload, Bytes: max(c.Bytes, used)}), true
+		if !c.holds(device.GPUID) {
+			continue
+		}
+		used, _ := usedByGrant(device, c.GrantID)
+		holders = append(holders, grants.Holder{
+			GrantID:  c.GrantID,
+			UserName: c.UserName,
+			Workload: c.Workload,
+			Bytes:    max(c.Bytes, used),
+		})
+		granted[c.GrantID] = true
+	}
+
+	var usedByProcesses int64
+	for _, p := range device.Processes {
+		usedByProcesses += memoryOf(p)
+		if !granted[sanitizeOptional(p.GrantID)] {
+			holders = addUngrantedUse(holders, grants.Holder{
+				UserName: sanitizeOptional(p.UserName),
+				Workload: sanitizeOptional(p.Workload),
+				Bytes:    memoryOf(p),
+			})
 		}
 	}
-	var listed int64
-	for _, p := range d.Processes {
-		if listed += memoryOf(p); !granted[text(p.GrantID)] {
-			holders = addUse(holders, grants.Holder{UserName: text(p.UserName), Workload: text(p.Workload), Bytes: memoryOf(p)})
-		}
+	if device.MemoryUsed != nil && int64(*device.MemoryUsed) > usedByProcesses {
+		holders = addUngrantedUse(holders, grants.Holder{Bytes: int64(*device.MemoryUsed) - usedByProcesses})
 	}
-	if d.MemoryUsed != nil && int64(*d.MemoryUsed) > listed {
-		holders = addUse(holders, grants.Holder{Bytes: int64(*d.MemoryUsed) - listed})
-	}
+
 	slices.SortStableFunc(holders, func(a, b grants.Holder) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	return holders[:min(len(holders), shownHolders)]
+	return firstN(holders, maxListedHolders)
 }
 
-func addUse(holders []grants.Holder, use grants.Holder) []grants.Holder {
+// addUngrantedUse adds use outside grants to the holder with the same workload and user, or to a new one.
+func addUngrantedUse(holders []grants.Holder, use grants.Holder) []grants.Holder {
 	for i, h := range holders {
 		if h.GrantID == "" && h.Workload == use.Workload && h.UserName == use.UserName {
 			holders[i].Bytes += use.Bytes
 			return holders
 		}
 	}
+
 	if use.Bytes == 0 {
 		return holders
 	}
 	return append(holders, use)
 }
 
-func text(s *string) string {
-	if s == nil {
+func sanitizeOptional(text *string) string {
+	if text == nil {
 		return ""
 	}
-	return tidy(*s)
+	return sanitize(*text)
 }
 
 func describeRoom(room grants.Room) string {
 	if room.Closed != "" {
-		return room.GPUID + " is closed: " + tidy(room.Closed)
+		return room.GPUID + " is closed: " + sanitize(room.Closed)
 	}
-	told := fmt.Sprintf("%s has %s free of %s", room.GPUID, size(*room.FreeBytes), size(*room.TotalBytes))
+
 	var holders []string
-	for _, h := range room.Holders[:min(len(room.Holders), toldHolders)] {
-		how := "uses %s outside any grant"
-		if h.GrantID != "" {
-			how = "holds %s"
-		}
-		holders = append(holders, cmp.Or(h.Workload, h.UserName, "an unknown owner")+" "+fmt.Sprintf(how, size(h.Bytes)))
+	for _, h := range firstN(room.Holders, maxReasonHolders) {
+		holders = append(holders, describeHolder(h))
 	}
+
+	text := fmt.Sprintf("%s has %s free of %s", room.GPUID, size(*room.FreeBytes), size(*room.TotalBytes))
 	if len(holders) > 0 {
-		told += " (" + strings.Join(holders, ", ") + ")"
+		text += " (" + strings.Join(holders, ", ") + ")"
 	}
-	return told
+	return text
 }
+
+func describeHolder(h grants.Holder) string {
+	owner := cmp.Or(h.Workload, h.UserName, "an unknown owner")
+	if h.GrantID != "" {
+		return fmt.Sprintf("%s holds %s", owner, size(h.Bytes))
+	}
+	return fmt.Sprintf("%s uses %s outside any grant", owner, size(h.Bytes))
+}
+
+// firstN returns the first n items, or all if there are fewer.
+func firstN[T any](items []T, n int) []T { return items[:min(len(items), n)] }

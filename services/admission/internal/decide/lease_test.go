@@ -51,7 +51,7 @@ func TestRenewalsAndOutagesKeepAGrant(t *testing.T) {
 	y := newYard(t, decide.Settings{})
 	y.add("a", 11)
 	y.get("a1", 6*gib)
-	for _, keep := range []func(){func() { y.renew("a1") }, y.restart, func() { y.Excuse(y.now) }} {
+	for _, keep := range []func(){func() { y.renew("a1") }, y.restart, func() { y.ExtendLeases(y.now) }} {
 		y.now = y.now.Add(lease)
 		keep()
 		y.pass(lease - time.Second)

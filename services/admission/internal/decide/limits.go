@@ -5,83 +5,129 @@ import (
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
-// A weight estimates, from above, the bytes that something takes as JSON. Together these limits
-// keep an entry within one NATS message of 1 MiB.
+// Together these limits keep an entry within one NATS message of 1 MiB.
+// The sizes are upper estimates of the bytes that things take as JSON.
 const (
 	maxGrantsPerNode  = 256
 	maxWaitersPerNode = 500
-	maxScheduleWeight = 64 << 10
-	maxClaimsWeight   = 640 << 10
-	maxEventsWeight   = 192 << 10
+
+	maxScheduleJSON = 64 << 10  // one schedule
+	maxClaimsJSON   = 640 << 10 // an entry's grants and waiters, with their schedules
+	maxEventsJSON   = 192 << 10 // an entry's unpublished events
 )
 
-// Busy is the cause of a refusal that only asks for patience. The service turns it into an error that callers retry.
+// What each thing takes as JSON, apart from its text of variable length.
+const (
+	eventBaseJSON      = 600
+	claimBaseJSON      = 500
+	gpuBaseJSON        = 200 // one GPU of a claim
+	scheduleBaseJSON   = 1024
+	occurrenceBaseJSON = 180 // one stage of a schedule
+)
+
+// Busy is the cause of a refusal that only means "try again". The service turns it into an error that callers retry.
 const Busy grants.Cause = "busy"
 
-// backlogged says that n's events must be published before it takes more.
+// backlogged reports whether n's events must be published before its entry takes more.
 func (n *node) backlogged() bool {
-	weight := 0
+	total := 0
 	for _, e := range n.Unpublished {
-		weight += 600 + textWeight(e.Reason, e.Workload, e.UserName, e.Node) + textWeight(e.GPUIDs...) + scheduleWeight(e.Schedule)
+		total += eventBaseJSON
+		total += textJSONSize(e.Reason, e.Workload, e.UserName, e.Node)
+		total += textJSONSize(e.GPUIDs...)
+		total += scheduleJSONSize(e.Schedule)
 	}
-	return weight > maxEventsWeight
+	return total > maxEventsJSON
 }
 
+// busy is the answer of a backlogged node.
 func (n *node) busy() grants.Decision {
-	return refusal(Busy, "%s has %d events that the stream has not taken yet", where(n.name), len(n.Unpublished))
+	return refusal(Busy, "%s has %d events that the stream has not taken yet", describeNode(n.name), len(n.Unpublished))
 }
 
-// admits refuses one more claim that n's entry has no room for, given how many of its kind it has and may have.
-func (n *node) admits(c *Claim, r *schedule.Record, have, limit int) *grants.Decision {
-	weight := n.claimsWeight()
-	if old := n.find(c.GrantID); old != nil {
-		weight -= old.weight() + scheduleWeight(old.Schedule)
+// checkGrantLimits returns a refusal if n's entry cannot take c as a grant with this schedule, and otherwise nil.
+func (n *node) checkGrantLimits(c *Claim, record *schedule.Record) *grants.Decision {
+	if len(n.Grants) >= maxGrantsPerNode {
+		return n.tooMany(len(n.Grants))
 	}
-	weight += c.weight() + scheduleWeight(r)
+	return n.checkEntrySize(c, record)
+}
+
+// checkWaiterLimits returns a refusal if n's entry cannot take c as a waiter, and otherwise nil.
+func (n *node) checkWaiterLimits(c *Claim) *grants.Decision {
+	if len(n.Waiters) >= maxWaitersPerNode {
+		return n.tooMany(len(n.Waiters))
+	}
+	return n.checkEntrySize(c, c.Schedule)
+}
+
+func (n *node) tooMany(count int) *grants.Decision {
+	return new(refusal(grants.OverLimit,
+		"%s already has %d such requests, which is the limit: try again when some have ended",
+		describeNode(n.name), count))
+}
+
+// checkEntrySize returns a refusal if n's entry has no room for c with this schedule, or for its event.
+// If the entry already has the request, c takes its place.
+func (n *node) checkEntrySize(c *Claim, record *schedule.Record) *grants.Decision {
+	total := n.claimsJSONSize() + c.jsonSize() + scheduleJSONSize(record)
+	if old := n.findClaim(c.GrantID); old != nil {
+		total -= old.jsonSize() + scheduleJSONSize(old.Schedule)
+	}
+
 	switch {
-	case have >= limit:
-		return new(refusal(grants.OverLimit, "%s already has %d such requests, which is the limit: try again when some have ended", where(n.name), have))
-	case weight > maxClaimsWeight:
-		return new(refusal(grants.OverLimit, "the requests for %s fill its ledger entry: try again when some have ended", where(n.name)))
+	case total > maxClaimsJSON:
+		return new(refusal(grants.OverLimit,
+			"the requests for %s fill its ledger entry: try again when some have ended", describeNode(n.name)))
 	case n.backlogged():
 		return new(n.busy())
 	}
 	return nil
 }
 
-func (n *node) claimsWeight() (weight int) {
+func (n *node) claimsJSONSize() int {
+	total := 0
 	for _, claims := range [][]*Claim{n.Grants, n.Waiters} {
 		for _, c := range claims {
-			weight += c.weight() + scheduleWeight(c.Schedule)
+			total += c.jsonSize() + scheduleJSONSize(c.Schedule)
 		}
 	}
-	return weight
+	return total
 }
 
-// weight counts a waiter's GPUs before it has them, so that a waiter can always be granted.
-func (c *Claim) weight() int {
-	return 500 + textWeight(c.UserName, c.Workload, c.MigrationID, c.Node) + textWeight(c.Named...) + c.GPUCount*(200+textWeight(c.Node))
+// jsonSize leaves out the schedule. It counts a waiter's GPUs before it has them, so that there is room to grant it.
+func (c *Claim) jsonSize() int {
+	text := textJSONSize(c.UserName, c.Workload, c.MigrationID, c.Node) + textJSONSize(c.NamedGPUs...)
+	gpus := c.GPUCount * (gpuBaseJSON + textJSONSize(c.Node))
+	return claimBaseJSON + text + gpus
 }
 
-func scheduleWeight(r *schedule.Record) (weight int) {
-	if r == nil {
+func scheduleJSONSize(record *schedule.Record) int {
+	if record == nil {
 		return 0
 	}
-	for _, o := range r.ProducerOccurrences {
-		weight += 180 + textWeight(o.OccurrenceID, o.ExecutionScopeFingerprint)
+
+	total := scheduleBaseJSON + textJSONSize(record.ConsumerScopeFingerprint)
+	for _, o := range record.ProducerOccurrences {
+		total += occurrenceBaseJSON + textJSONSize(o.OccurrenceID, o.ExecutionScopeFingerprint)
 	}
-	return weight + 1024 + textWeight(r.ConsumerScopeFingerprint)
+	return total
 }
 
-// textWeight allows six bytes for each one that JSON may escape.
-func textWeight(texts ...string) (weight int) {
+// textJSONSize counts each byte that JSON may escape as the longest escape.
+func textJSONSize(texts ...string) int {
+	const escaped = len(`\u0000`)
+
+	total := 0
 	for _, text := range texts {
 		for i := range len(text) {
-			switch weight++; text[i] {
+			switch text[i] {
 			case '"', '\\', '<', '>', '&', 0xe2: // 0xe2 begins U+2028 and U+2029
-				weight += 5
+				total += escaped
+			default:
+				total++
 			}
 		}
 	}
-	return weight
+	return total
 }

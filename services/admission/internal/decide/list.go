@@ -6,52 +6,70 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-// pageItems ends a page at the next node. With one full node on top, a page still fits in a NATS message.
-const pageItems = 200
+// A page ends before the next node once it has reached either limit.
+// Even if its last node has a full entry, it then still fits in a NATS message.
+const (
+	maxPageItems = 200
+	maxPageJSON  = maxEventsJSON
+)
 
 // List returns one page of the ledger, in the order of the nodes' names.
-func (b *Book) List(q grants.Query, now time.Time) grants.Listing {
-	l := grants.Listing{Grants: []grants.Grant{}, Waiters: []grants.Grant{}, Drains: []grants.Drain{}}
-	weight := 0
-	for _, n := range b.sorted[b.search(q.From):] {
+// A query for one node also gets the waiters that would take any node.
+func (s *State) List(q grants.Query, now time.Time) grants.Listing {
+	page := grants.Listing{Grants: []grants.Grant{}, Waiters: []grants.Grant{}, Drains: []grants.Drain{}}
+	pageJSON := 0
+
+	for _, n := range s.sorted[s.indexOf(q.From):] {
 		if q.Node != AnyNode && n.name != q.Node && n.name != AnyNode {
 			continue
 		}
-		if len(l.Grants)+len(l.Waiters)+len(l.Drains)+len(l.Rooms) >= pageItems || weight > maxEventsWeight {
-			l.Next = n.name
+		items := len(page.Grants) + len(page.Waiters) + len(page.Drains) + len(page.Rooms)
+		if items >= maxPageItems || pageJSON > maxPageJSON {
+			page.Next = n.name
 			break
 		}
-		weight += n.claimsWeight()
+
+		pageJSON += n.claimsJSONSize()
 		for _, c := range n.Grants {
-			l.Grants = append(l.Grants, c.listed(0))
+			page.Grants = append(page.Grants, c.listed(0))
 		}
-		l.Waiters = append(l.Waiters, b.waitersOf(n)...)
-		l.Drains = append(l.Drains, n.Drains...)
-		for i := 0; q.Rooms && i < len(n.gpus); i++ {
-			l.Rooms = append(l.Rooms, n.room(n.gpus[i].GPUID, now))
+		page.Waiters = append(page.Waiters, s.listWaiters(n)...)
+		page.Drains = append(page.Drains, n.Drains...)
+		if q.Rooms {
+			for i := range n.gpus {
+				page.Rooms = append(page.Rooms, n.room(n.gpus[i].GPUID, now))
+			}
 		}
 	}
-	return l
+	return page
 }
 
-func (b *Book) waitersOf(n *node) (waiters []grants.Grant) {
+// listWaiters returns the waiters in n's entry, in turn, each with its position among those that compete for n.
+func (s *State) listWaiters(n *node) []grants.Grant {
 	if len(n.Waiters) == 0 {
 		return nil
 	}
+
+	queue := s.competingWaiters(n.name)
+	sortByTurn(queue)
+
+	var waiters []grants.Grant
 	position := 0
-	for _, c := range inTurn(b.rivals(n.name)) {
-		if c.Node == n.name || c.Node == AnyNode || n.name == AnyNode {
+	for _, c := range queue {
+		if compete(c.Node, n.name) {
 			position++
 		}
-		if b.homes[c.GrantID] == n {
+		if s.nodeOfGrant[c.GrantID] == n {
 			waiters = append(waiters, c.listed(position))
 		}
 	}
 	return waiters
 }
 
+// listed is c as a listing shows it: without its schedule, and with its position in the queue, or 0 for a grant.
 func (c *Claim) listed(position int) grants.Grant {
 	g := c.Grant
-	g.Schedule, g.Position = nil, position
+	g.Schedule = nil
+	g.Position = position
 	return g
 }

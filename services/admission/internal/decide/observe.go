@@ -8,57 +8,71 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Observe takes in a measurement or a fault, under the fleet's rules for what is live.
-func (b *Book) Observe(e events.Event, now time.Time) {
-	seen := b.fleet.Apply(e, now)
-	if seen == nil || seen.Name == AnyNode || len(seen.Name) > maxNameBytes {
+// Observe takes in a measurement or a fault, under package fleet's rules for what is live.
+func (s *State) Observe(e events.Event, now time.Time) {
+	latest := s.fleet.Apply(e, now)
+	if latest == nil || latest.Name == AnyNode || len(latest.Name) > maxNameBytes {
 		return
 	}
-	n := b.node(seen.Name)
-	if n.seen == nil || n.seen.Measurement != seen.Measurement {
+
+	n := s.findOrAddNode(latest.Name)
+	if n.latest == nil || n.latest.Measurement != latest.Measurement {
 		n.arrived = now
 	}
-	n.seen = seen
-	b.account(n)
-	if spent := n.spentLift(); slices.ContainsFunc(n.Lifts, spent) {
-		b.edit(n, func() { n.Lifts = slices.DeleteFunc(n.Lifts, spent) })
+	n.latest = latest
+	s.refreshGPUs(n)
+
+	if slices.ContainsFunc(n.FaultOverrides, n.overrideEnded) {
+		s.edit(n, func() { n.FaultOverrides = slices.DeleteFunc(n.FaultOverrides, n.overrideEnded) })
 	}
 	for _, c := range n.Grants {
-		b.watchUse(n, c, now)
+		s.trackUse(n, c, now)
 	}
 }
 
-// spentLift tells a lift that must not outlive this replica: its GPU is well again, or has a new fault.
-func (n *node) spentLift() func(Lift) bool {
-	return func(l Lift) bool {
-		g := n.gpu(l.GPUID)
-		if g == nil {
-			return false
-		}
-		well := g.Health != nil && *g.Health == events.HealthOK && n.seen.Measurement.TimeUnixUS > l.UnixUS
-		return well || g.State == events.HealthFaulty && g.ParentGPUID == nil
+// overrideEnded reports whether an override's GPU is healthy again, or has a new fault.
+// Such an override must leave the entry, or the next leader would apply it to a fault that it was not meant for.
+func (n *node) overrideEnded(override FaultOverride) bool {
+	g := n.findGPU(override.GPUID)
+	if g == nil {
+		return false
 	}
+
+	recovered := g.Health != nil && *g.Health == events.HealthOK && n.latest.Measurement.TimeUnixUS > override.UnixUS
+	faultyAgain := g.State == events.HealthFaulty && g.ParentGPUID == nil // A MIG slice shows its parent's fault.
+	return recovered || faultyAgain
 }
 
-// watchUse keeps c's peak, and reports use above the grant: at first, and again each time that it grows by a quarter.
-func (b *Book) watchUse(n *node, c *Claim, now time.Time) {
-	var most int64
-	var on string
-	for _, g := range c.GPUs {
-		if d := n.gpu(g.GPUID); d != nil {
-			if used, _ := use(d.GPU, c.GrantID); used > most {
-				most, on = used, g.GPUID
-			}
-		}
-	}
-	if most > 0 && (c.PeakUsedBytes == nil || most > *c.PeakUsedBytes) {
-		c.PeakUsedBytes = &most
+// trackUse keeps c's peak use. It reports use above the grant at once, and again each time that it grows by a quarter.
+func (s *State) trackUse(n *node, c *Claim, now time.Time) {
+	used, gpuID := n.largestUse(c)
+	if used > 0 && (c.PeakUsedBytes == nil || used > *c.PeakUsedBytes) {
+		c.PeakUsedBytes = &used
 		n.version++
 	}
-	if most > c.Bytes && !c.Whole && most > c.ExceededBytes+c.ExceededBytes/4 && !n.backlogged() {
-		b.edit(n, func() {
-			c.ExceededBytes = most
-			b.record(n, c, events.GrantExceeded, fmt.Sprintf("it uses %s on %s, and was granted %s", size(most), on, size(c.Bytes)), now)
+
+	exceeds := used > c.Bytes && !c.Whole
+	hasGrown := used > c.ExceededBytes+c.ExceededBytes/4
+	if exceeds && hasGrown && !n.backlogged() {
+		reason := fmt.Sprintf("it uses %s on %s, and was granted %s", size(used), gpuID, size(c.Bytes))
+		s.edit(n, func() {
+			c.ExceededBytes = used
+			s.addEvent(n, c, events.GrantExceeded, reason, now)
 		})
 	}
+}
+
+// largestUse returns the most that c's processes hold on any one of its GPUs, and that GPU.
+func (n *node) largestUse(c *Claim) (bytes int64, gpuID string) {
+	for _, granted := range c.GPUs {
+		g := n.findGPU(granted.GPUID)
+		if g == nil {
+			continue
+		}
+		if used, _ := usedByGrant(g.GPU, c.GrantID); used > bytes {
+			bytes = used
+			gpuID = granted.GPUID
+		}
+	}
+	return bytes, gpuID
 }

@@ -9,129 +9,173 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// placement is a set of one node's GPUs. Of two, the one with the lower score is the better.
+// placement is a set of one node's GPUs for a request.
 type placement struct {
 	node  *node
 	gpus  []*gpu
-	score score
+	score score // the mean of its GPUs' scores
 }
 
-type score struct{ first, second float64 }
-
-func (s score) compare(o score) int {
-	return cmp.Or(cmp.Compare(s.first, o.first), cmp.Compare(s.second, o.second))
+// score ranks GPUs and placements. Lower is better.
+type score struct {
+	primary  float64
+	tieBreak float64
 }
 
-// goal is what a search looks for.
-type goal struct {
-	promising func(*bound) bool // false only if no GPU within the bound suits
-	suits     func(*gpu) bool
-	score     func(free int64, load float64) score
-	bestCase  func(*bound) score // no GPU within the bound scores lower
+func (s score) compare(other score) int {
+	return cmp.Or(cmp.Compare(s.primary, other.primary), cmp.Compare(s.tieBreak, other.tieBreak))
 }
 
-// fit looks for GPUs that can take c now: the least busy, and among equals the emptiest, or else the best fit.
-func (b *Book) fit(c *Claim, now time.Time) *placement {
-	need := max(c.Bytes, 1)
-	g := goal{
-		promising: func(bd *bound) bool { return bd.mostFree >= need },
-		suits:     func(g *gpu) bool { return g.free >= need && (g.unshared || !c.Whole) },
-		score:     func(free int64, load float64) score { return score{load, -float64(free)} },
-		bestCase:  func(bd *bound) score { return score{bd.leastLoad, -float64(bd.mostFree)} },
+// spreadScore prefers the least busy GPU, and among equals the emptiest.
+func spreadScore(free int64, load float64) score {
+	return score{primary: load, tieBreak: -float64(free)}
+}
+
+// packScore prefers the fullest GPU, and among equals the least busy.
+func packScore(free int64, load float64) score { return score{primary: float64(free), tieBreak: load} }
+
+// emptiestScore prefers the GPU with the most free memory, whatever its load.
+func emptiestScore(free int64, _ float64) score { return score{primary: -float64(free)} }
+
+// criteria say what a search looks for. The two functions of a bound let it skip a node without opening it.
+type criteria struct {
+	suits    func(*gpu) bool
+	score    func(free int64, load float64) score
+	maySuit  func(*nodeBound) bool  // false only if no GPU of the node suits
+	bestCase func(*nodeBound) score // no GPU of the node that suits scores lower
+}
+
+// minBytes is what c needs free on each GPU. A request for whole GPUs may give no size, but a full GPU never suits.
+func (c *Claim) minBytes() int64 { return max(c.Bytes, 1) }
+
+// findFit returns the best GPUs that can take c now, or nil.
+func (s *State) findFit(c *Claim, now time.Time) *placement {
+	need := c.minBytes()
+	want := criteria{
+		suits:    func(g *gpu) bool { return g.free >= need && (g.unused || !c.Whole) },
+		score:    spreadScore,
+		maySuit:  func(b *nodeBound) bool { return b.mostFree >= need },
+		bestCase: func(b *nodeBound) score { return spreadScore(b.mostFree, b.leastLoad) },
 	}
-	if b.settings.Pack {
-		g.score = func(free int64, load float64) score { return score{float64(free), load} }
-		g.bestCase = func(bd *bound) score { return score{float64(max(bd.leastFree, need)), bd.leastLoad} }
+	if s.settings.Pack {
+		want.score = packScore
+		want.bestCase = func(b *nodeBound) score { return packScore(max(b.leastFree, need), b.leastLoad) }
 	}
-	return b.seek(c, g, now)
+	return s.search(c, want, now)
 }
 
-// nearest looks for the GPUs that are closest to taking c, among those that will once their grants end.
-func (b *Book) nearest(c *Claim, now time.Time) *placement {
-	need := max(c.Bytes, 1)
-	return b.seek(c, goal{
-		promising: func(bd *bound) bool { return bd.mostReachable >= need },
-		suits:     func(g *gpu) bool { return g.reachable >= need && (!c.Whole || g.capacity-g.reachable <= idleBytes) },
-		score:     func(free int64, _ float64) score { return score{first: -float64(free)} },
-		bestCase:  func(bd *bound) score { return score{first: -float64(bd.mostFree)} },
-	}, now)
+// findNearestFit returns the GPUs that are closest to taking c, among those that will once their grants end, or nil.
+func (s *State) findNearestFit(c *Claim, now time.Time) *placement {
+	need := c.minBytes()
+	want := criteria{
+		suits: func(g *gpu) bool {
+			lastingUse := g.capacity - g.attainable
+			return g.attainable >= need && (!c.Whole || lastingUse <= idleBytes)
+		},
+		score:    emptiestScore,
+		maySuit:  func(b *nodeBound) bool { return b.mostAttainable >= need },
+		bestCase: func(b *nodeBound) score { return emptiestScore(b.mostFree, b.leastLoad) },
+	}
+	return s.search(c, want, now)
 }
 
-// seek finds the best placement. It opens a node only if the node's bound could beat the best so far.
-func (b *Book) seek(c *Claim, g goal, now time.Time) (best *placement) {
-	from, to := b.span(c.Node)
+// search returns the best placement on a freshly measured node, or nil. Of equals, the first by name wins.
+func (s *State) search(c *Claim, want criteria, now time.Time) *placement {
+	var best *placement
+	var chosen []*gpu // reused from node to node
 	nowUS := now.UnixMicro()
-	var scratch []*gpu
+
+	from, to := s.nodeRange(c.Node)
 	for i := from; i < to; i++ {
-		bd := &b.bounds[i]
-		if bd.staleAtUS <= nowUS || !g.promising(bd) || best != nil && g.bestCase(bd).compare(best.score) >= 0 {
+		bound := &s.bounds[i]
+		if bound.staleAtUS <= nowUS || !want.maySuit(bound) {
 			continue
 		}
-		n := b.sorted[i]
-		if scratch = n.choose(c, g, scratch[:0]); len(scratch) < c.GPUCount {
+		if best != nil && want.bestCase(bound).compare(best.score) >= 0 {
 			continue
 		}
-		if s := g.mean(scratch); best == nil || s.compare(best.score) < 0 {
-			best = &placement{n, slices.Clone(scratch), s}
+
+		n := s.sorted[i]
+		chosen = n.chooseGPUs(c, want, chosen[:0])
+		if len(chosen) < c.GPUCount {
+			continue
+		}
+		if mean := want.meanScore(chosen); best == nil || mean.compare(best.score) < 0 {
+			best = &placement{node: n, gpus: slices.Clone(chosen), score: mean}
 		}
 	}
 	return best
 }
 
-// span returns the positions in b.sorted that a request for this node, or for any, may use.
-func (b *Book) span(name string) (from, to int) {
+// nodeRange returns the positions in s.sorted that a request for this node, or for any, may use.
+func (s *State) nodeRange(name string) (from, to int) {
 	if name == AnyNode {
-		return 0, len(b.sorted)
+		return 0, len(s.sorted)
 	}
-	if b.nodes[name] == nil {
+	if s.nodes[name] == nil {
 		return 0, 0
 	}
-	at := b.search(name)
+	at := s.indexOf(name)
 	return at, at + 1
 }
 
-// choose appends n's best GPUs for c to into: as many as c wants, or fewer if n has too few.
-func (n *node) choose(c *Claim, goal goal, into []*gpu) []*gpu {
+// chooseGPUs fills an empty slice with n's best GPUs for c: as many as c wants, or fewer if n has too few.
+func (n *node) chooseGPUs(c *Claim, want criteria, chosen []*gpu) []*gpu {
 	for i := range n.gpus {
-		if g := &n.gpus[i]; g.closed == "" && !g.heldBack && goal.suits(g) && n.eligible(c, g.GPU) {
-			into = append(into, g)
+		if g := &n.gpus[i]; g.open() && !g.heldBack && want.suits(g) && n.eligible(c, g.GPU) {
+			chosen = append(chosen, g)
 		}
 	}
-	slices.SortStableFunc(into, func(a, b *gpu) int { return goal.score(a.free, a.load).compare(goal.score(b.free, b.load)) })
+
+	slices.SortStableFunc(chosen, func(a, b *gpu) int {
+		return want.score(a.free, a.load).compare(want.score(b.free, b.load))
+	})
 	if c.GPUCount > 1 {
-		into = oneVendor(into, c.GPUCount)
+		chosen = keepOneVendor(chosen, c.GPUCount)
 	}
-	return into[:min(len(into), c.GPUCount)]
+	return firstN(chosen, c.GPUCount)
 }
 
-// oneVendor keeps the GPUs of the first vendor that has enough, since one job drives one kind.
-func oneVendor(gpus []*gpu, want int) []*gpu {
+// keepOneVendor keeps the GPUs of the first vendor that has enough, since one job drives one vendor's GPUs.
+func keepOneVendor(gpus []*gpu, enough int) []*gpu {
 	counts := map[events.Vendor]int{}
 	for _, g := range gpus {
 		vendor := g.Vendor
-		if counts[vendor]++; counts[vendor] == want {
-			return slices.DeleteFunc(gpus, func(g *gpu) bool { return g.Vendor != vendor })
+		counts[vendor]++
+		if counts[vendor] == enough {
+			return slices.DeleteFunc(gpus, func(other *gpu) bool { return other.Vendor != vendor })
 		}
 	}
 	return gpus[:0]
 }
 
-// eligible says whether c could ever use the device. A process reaches only one MIG slice.
-func (n *node) eligible(c *Claim, d *fleet.GPU) bool {
-	return (c.AllowSimulated || !n.simulated()) &&
-		(len(c.Named) == 0 || slices.ContainsFunc(c.Named, func(name string) bool { return n.calls(d, name) })) &&
-		(c.GPUCount == 1 || d.ParentGPUID == nil)
-}
-
-func (g goal) mean(gpus []*gpu) (sum score) {
-	for _, gpu := range gpus {
-		s := g.score(gpu.free, gpu.load)
-		sum.first, sum.second = sum.first+s.first, sum.second+s.second
+// eligible reports whether c could ever use the device.
+func (n *node) eligible(c *Claim, device *fleet.GPU) bool {
+	if n.simulated() && !c.AllowSimulated {
+		return false
 	}
-	return score{sum.first / float64(len(gpus)), sum.second / float64(len(gpus))}
+	if c.GPUCount != 1 && device.ParentGPUID != nil {
+		return false // A process can reach only one MIG slice.
+	}
+	if len(c.NamedGPUs) == 0 {
+		return true
+	}
+	return slices.ContainsFunc(c.NamedGPUs, func(name string) bool { return n.isNamed(device, name) })
 }
 
-// bytesFor is what c gets on each GPU of p. A whole GPU gives all that it has.
+func (want criteria) meanScore(gpus []*gpu) score {
+	var sum score
+	for _, g := range gpus {
+		each := want.score(g.free, g.load)
+		sum.primary += each.primary
+		sum.tieBreak += each.tieBreak
+	}
+
+	count := float64(len(gpus))
+	return score{primary: sum.primary / count, tieBreak: sum.tieBreak / count}
+}
+
+// bytesFor is what c gets on each GPU of p. A request for whole GPUs gets all that the smallest of them has free.
 func (p *placement) bytesFor(c *Claim) int64 {
 	if !c.Whole {
 		return c.Bytes

@@ -7,155 +7,204 @@ import (
 )
 
 const (
-	// A waiter asks again within slowestPoll. One that does not stops holding others up, and later loses its place.
-	quickestPoll  = 100 * time.Millisecond
-	slowestPoll   = 2 * time.Second
-	waiterAbsent  = 3 * slowestPoll
-	waiterGivenUp = time.Minute
+	// A waiter is told to ask again after a time between these two.
+	fastestPoll = 100 * time.Millisecond
+	slowestPoll = 2 * time.Second
+
+	// A waiter that does not ask again first stops holding others up, and later loses its place.
+	skipWaiterAfter = 3 * slowestPoll
+	dropWaiterAfter = time.Minute
 )
 
-// rivals returns the waiters that compete with a request for this node. One waiter for any node ties
-// all queues together, because two waiters must agree on which of them goes first.
-func (b *Book) rivals(name string) (waiters []*Claim) {
+// pollAfter has the front of the queue ask often, and the back seldom.
+func pollAfter(position int) time.Duration {
+	return min(fastestPoll*time.Duration(position), slowestPoll)
+}
+
+// compete reports whether requests for these two nodes could want the same GPU.
+func compete(nodeA, nodeB string) bool { return nodeA == nodeB || nodeA == AnyNode || nodeB == AnyNode }
+
+// competingWaiters returns the waiters that bear on a request for this node, in no order. One waiter for any node
+// ties all queues together, because two waiters must agree on which of them goes first.
+func (s *State) competingWaiters(nodeName string) []*Claim {
+	var waiters []*Claim
 	collect := func(n *node) {
 		for _, c := range n.Waiters {
-			if b.homes[c.GrantID] == n { // else it was granted elsewhere, and this copy is left over
+			// A waiter that belongs to another entry was granted there, and this copy is left over.
+			if s.nodeOfGrant[c.GrantID] == n {
 				waiters = append(waiters, c)
 			}
 		}
 	}
-	if n := b.nodes[name]; n != nil && name != AnyNode && !b.waiting[b.nodes[AnyNode]] {
+
+	queuesAreTied := nodeName == AnyNode || s.hasWaiters[s.nodes[AnyNode]]
+	if n := s.nodes[nodeName]; n != nil && !queuesAreTied {
 		collect(n)
 		return waiters
 	}
-	for n := range b.waiting {
+	for n := range s.hasWaiters {
 		collect(n)
 	}
 	return waiters
 }
 
-// inTurn sorts waiters: every user's first request, then every user's second, and so on.
+// sortByTurn orders waiters in rounds: every user's first request, then every user's second, and so on.
 // Within a round, whoever has gone longest without being served is first.
-func inTurn(waiters []*Claim) []*Claim {
+func sortByTurn(waiters []*Claim) {
 	slices.SortFunc(waiters, func(a, b *Claim) int {
 		return cmp.Or(cmp.Compare(a.AskedUnixUS, b.AskedUnixUS), cmp.Compare(a.GrantID, b.GrantID))
 	})
-	type ticket struct {
-		round int
+
+	type rankedWaiter struct {
 		*Claim
+		round int // how many earlier requests of its user wait
 	}
-	tickets, rounds := make([]ticket, len(waiters)), map[string]int{}
+	ranked := make([]rankedWaiter, len(waiters))
+	countByUser := map[string]int{}
 	for i, c := range waiters {
-		tickets[i] = ticket{rounds[c.UserName], c}
-		rounds[c.UserName]++
+		ranked[i] = rankedWaiter{Claim: c, round: countByUser[c.UserName]}
+		countByUser[c.UserName]++
 	}
-	slices.SortStableFunc(tickets, func(a, b ticket) int {
+
+	slices.SortStableFunc(ranked, func(a, b rankedWaiter) int {
 		return cmp.Or(cmp.Compare(a.round, b.round), cmp.Compare(a.TurnUnixUS, b.TurnUnixUS))
 	})
-	for i, t := range tickets {
-		waiters[i] = t.Claim
+	for i, waiter := range ranked {
+		waiters[i] = waiter.Claim
 	}
-	return waiters
 }
 
-// served sends the later requests of c's user behind other users' requests. Earlier ones keep their
-// turn, so that a user's small jobs never push back the large one that they pass.
-func (b *Book) served(c *Claim, now time.Time) {
-	for _, w := range b.rivals(c.Node) {
-		if w.UserName == c.UserName && w.AskedUnixUS >= c.AskedUnixUS {
-			w.TurnUnixUS = now.UnixMicro()
-			b.homes[w.GrantID].version++
+// endTurn is called when c is granted. It sends the later requests of c's user behind other users' requests.
+// Earlier ones keep their turn, so that a user's small jobs never push back the large one that they pass.
+func (s *State) endTurn(c *Claim, now time.Time) {
+	for _, waiter := range s.competingWaiters(c.Node) {
+		if waiter.UserName == c.UserName && waiter.AskedUnixUS >= c.AskedUnixUS {
+			waiter.TurnUnixUS = now.UnixMicro()
+			s.nodeOfGrant[waiter.GrantID].version++
 		}
 	}
 }
 
-// turn is what the queue holds for one request.
-type turn struct {
-	position  int
-	placement *placement // nil unless it can be granted now
-	capped    bool
-	yields    bool // it would fit but for those ahead of it
+// queueOutcome is what a request can get once the waiters ahead of it have had their turns.
+type queueOutcome struct {
+	position       int        // in the queue, from 1
+	placement      *placement // nil unless it can be granted now
+	overCap        bool       // it would take its user over the cap
+	blockedByQueue bool       // it would fit but for those ahead of it
 }
 
-// rehearse plays the queue up to c. A waiter ahead that fits takes its memory. One that does not
-// holds back the GPUs that it is nearest to getting, which is why a large job is not starved.
-func (b *Book) rehearse(c *Claim, now time.Time) turn {
-	order := b.rivals(c.Node)
-	if !slices.Contains(order, c) {
-		order = append(order, c)
+// simulateQueue serves the waiters ahead of c in a trial run, sees what is left for c, and undoes the trial.
+// Nothing is granted to those waiters: each gets its grant when it next asks.
+func (s *State) simulateQueue(c *Claim, now time.Time) queueOutcome {
+	queue := s.competingWaiters(c.Node)
+	if !slices.Contains(queue, c) {
+		queue = append(queue, c)
 	}
-	ahead := order[:slices.Index(inTurn(order), c)]
-	r := rehearsal{book: b, now: now, before: map[*gpu]offer{}, taken: map[string]int64{}}
-	t := turn{position: 1}
-	for _, w := range ahead {
-		if w.Node == c.Node || w.Node == AnyNode || c.Node == AnyNode {
-			t.position++
+	sortByTurn(queue)
+	ahead := queue[:slices.Index(queue, c)]
+
+	simulation := queueSimulation{
+		state:       s,
+		now:         now,
+		saved:       map[*gpu]availability{},
+		takenByUser: map[string]int64{},
+	}
+	outcome := queueOutcome{position: 1}
+	for _, waiter := range ahead {
+		if compete(waiter.Node, c.Node) {
+			outcome.position++
 		}
-		if now.Sub(w.heard) < waiterAbsent {
-			r.play(w)
+		if now.Sub(waiter.lastHeard) < skipWaiterAfter {
+			simulation.serve(waiter)
 		}
 	}
-	t.placement, t.capped = r.place(c)
-	r.undo()
-	t.yields = t.placement == nil && !t.capped && len(ahead) > 0 && b.fit(c, now) != nil
-	return t
+	outcome.placement, outcome.overCap = simulation.place(c)
+	simulation.undo()
+
+	if outcome.placement == nil && !outcome.overCap && len(ahead) > 0 {
+		outcome.blockedByQueue = s.findFit(c, now) != nil
+	}
+	return outcome
 }
 
-type rehearsal struct {
-	book   *Book
-	now    time.Time
-	before map[*gpu]offer
-	taken  map[string]int64 // bytes by user
+// queueSimulation changes the availability of the State's own GPUs, and keeps what undo needs to put them back.
+type queueSimulation struct {
+	state       *State
+	now         time.Time
+	saved       map[*gpu]availability
+	takenByUser map[string]int64 // bytes
 }
 
-func (r *rehearsal) place(c *Claim) (p *placement, capped bool) {
-	if r.overCap(c, max(c.Bytes, 1)) {
+// serve gives a waiter its turn. One that fits takes its memory. One that does not fit holds back the GPUs
+// that it is nearest to getting, which is why a large job is not starved.
+func (q *queueSimulation) serve(waiter *Claim) {
+	fit, overCap := q.place(waiter)
+	if overCap {
+		return // It waits for its own user's jobs, and holds up nobody else.
+	}
+
+	if fit == nil {
+		if nearest := q.state.findNearestFit(waiter, q.now); nearest != nil {
+			for _, g := range nearest.gpus {
+				q.save(g)
+				g.heldBack = true
+			}
+		}
+		return
+	}
+
+	bytes := fit.bytesFor(waiter)
+	q.takenByUser[waiter.UserName] += bytes * int64(waiter.GPUCount)
+	for _, g := range fit.gpus {
+		q.save(g)
+		g.free -= bytes
+		g.load += assumedLoad
+		g.unused = false
+		g.heldBack = waiter.Whole
+	}
+}
+
+// place finds GPUs that can take c at this point of the simulation, within its user's cap.
+func (q *queueSimulation) place(c *Claim) (p *placement, overCap bool) {
+	if q.exceedsCap(c, c.minBytes()) {
 		return nil, true
 	}
-	if p = r.book.fit(c, r.now); p != nil && r.overCap(c, p.bytesFor(c)) {
+
+	// The size of a whole GPU is known only once it is chosen.
+	p = q.state.findFit(c, q.now)
+	if p != nil && q.exceedsCap(c, p.bytesFor(c)) {
 		return nil, true
 	}
 	return p, false
 }
 
-func (r *rehearsal) overCap(c *Claim, each int64) bool {
-	limit := r.book.settings.UserCapBytes
-	return limit > 0 && c.MigrationID == "" && r.book.held[c.UserName]+r.taken[c.UserName]+each*int64(c.GPUCount) > limit
+func (q *queueSimulation) exceedsCap(c *Claim, bytesPerGPU int64) bool {
+	userCap := q.state.userCapFor(c)
+	if userCap <= 0 {
+		return false
+	}
+	held := q.state.heldByUser[c.UserName] + q.takenByUser[c.UserName]
+	return held+bytesPerGPU*int64(c.GPUCount) > userCap
 }
 
-func (r *rehearsal) play(w *Claim) {
-	p, capped := r.place(w)
-	switch {
-	case capped: // it waits for its own user's jobs, and holds up nobody else
-	case p != nil:
-		bytes := p.bytesFor(w)
-		r.taken[w.UserName] += bytes * int64(w.GPUCount)
-		r.change(p, func(g *gpu) {
-			g.offer = offer{free: g.free - bytes, load: g.load + startingLoad, heldBack: w.Whole}
-		})
-	default:
-		if p = r.book.nearest(w, r.now); p != nil {
-			r.change(p, func(g *gpu) { g.heldBack = true })
-		}
+// save remembers a GPU's availability before the simulation first changes it.
+func (q *queueSimulation) save(g *gpu) {
+	if _, saved := q.saved[g]; !saved {
+		q.saved[g] = g.availability
 	}
 }
 
-func (r *rehearsal) change(p *placement, change func(*gpu)) {
-	for _, g := range p.gpus {
-		if _, saved := r.before[g]; !saved {
-			r.before[g] = g.offer
-		}
-		change(g)
+func (q *queueSimulation) undo() {
+	for g, original := range q.saved {
+		g.availability = original
 	}
 }
 
-func (r *rehearsal) undo() {
-	for g, offer := range r.before {
-		g.offer = offer
+// userCapFor returns the cap that applies to c, or 0 for none.
+// A move's reservation is exempt, because the job holds its old grant too while it moves.
+func (s *State) userCapFor(c *Claim) int64 {
+	if c.MigrationID != "" {
+		return 0
 	}
-}
-
-// pollAfter has the front of the queue ask often, and the back seldom.
-func pollAfter(position int) time.Duration {
-	return min(quickestPoll*time.Duration(position), slowestPoll)
+	return s.settings.UserCapBytes
 }

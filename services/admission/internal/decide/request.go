@@ -14,11 +14,12 @@ import (
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
+// The limits of a request.
 const (
 	maxNameBytes   = 256
 	maxReasonBytes = 512
 	maxGPUCount    = 64
-	maxStages      = 100
+	maxStages      = 100 // producers in its schedule
 )
 
 // The limits of a lease.
@@ -28,33 +29,54 @@ const (
 )
 
 // newClaim checks a request and fills in its defaults.
-func (b *Book) newClaim(r grants.Request, now time.Time) (*Claim, error) {
+func (s *State) newClaim(r grants.Request, now time.Time) (*Claim, error) {
 	id := grants.ID(r.RequestID)
 	c := &Claim{
 		Grant: grants.Grant{
-			GrantID: id, State: grants.Queued, Node: r.Node, GPUs: []grants.GPU{}, GPUCount: cmp.Or(r.GPUCount, len(r.GPUIDs), 1),
-			Bytes: r.Bytes, Whole: r.Whole, UserName: r.UserName, Workload: r.Workload, Movable: r.Movable,
-			MigrationID: r.MigrationID, LeaseMS: cmp.Or(r.LeaseMS, b.settings.Lease.Milliseconds()),
-			AskedUnixUS: now.UnixMicro(), Schedule: r.Schedule,
+			GrantID:     id,
+			State:       grants.Queued,
+			Node:        r.Node,
+			GPUs:        []grants.GPU{},
+			GPUCount:    cmp.Or(r.GPUCount, len(r.GPUIDs), 1),
+			Bytes:       r.Bytes,
+			Whole:       r.Whole,
+			UserName:    r.UserName,
+			Workload:    r.Workload,
+			Movable:     r.Movable,
+			MigrationID: r.MigrationID,
+			LeaseMS:     cmp.Or(r.LeaseMS, s.settings.Lease.Milliseconds()),
+			AskedUnixUS: now.UnixMicro(),
+			Schedule:    r.Schedule,
 		},
-		Holder: id, Named: r.GPUIDs, AllowSimulated: r.AllowSimulated, TurnUnixUS: now.UnixMicro(), heard: now,
+		Holder:         id,
+		NamedGPUs:      r.GPUIDs,
+		AllowSimulated: r.AllowSimulated,
+		TurnUnixUS:     now.UnixMicro(),
+		lastHeard:      now,
 	}
+
 	if c.Workload == "" {
 		c.Workload = "run:" + c.UserName + "/" + id
 	}
 	if c.Schedule != nil && c.Bytes == 0 {
 		c.Bytes = c.Schedule.CompletePeakBytes
 	}
+
 	return c, errors.Join(
-		required("request_id", r.RequestID), required("user_name", r.UserName), checkText("workload", r.Workload, maxNameBytes),
-		checkText("node", r.Node, maxNameBytes), checkText("migration_id", r.MigrationID, maxNameBytes),
-		c.checkSizes(), c.checkNamed(), checkSchedule(c.Schedule, c.Bytes),
+		checkRequired("request_id", r.RequestID),
+		checkRequired("user_name", r.UserName),
+		checkName("workload", r.Workload),
+		checkName("node", r.Node),
+		checkName("migration_id", r.MigrationID),
+		c.checkSizes(),
+		c.checkNamedGPUs(),
+		checkSchedule(c.Schedule, c.Bytes),
 	)
 }
 
 func (c *Claim) checkSizes() error {
 	switch {
-	case c.Bytes < 0 || c.Bytes > maxDeviceBytes || c.Bytes == 0 && !c.Whole:
+	case c.Bytes < 0 || c.Bytes > maxDeviceBytes || (c.Bytes == 0 && !c.Whole):
 		return fmt.Errorf("bytes is %d: ask for 1 byte to %s on each GPU, or for whole GPUs", c.Bytes, size(maxDeviceBytes))
 	case c.GPUCount < 1 || c.GPUCount > maxGPUCount:
 		return fmt.Errorf("gpu_count is %d: ask for 1 to %d GPUs", c.GPUCount, maxGPUCount)
@@ -64,87 +86,107 @@ func (c *Claim) checkSizes() error {
 	return nil
 }
 
-// checkNamed also takes the node from the named GPUs.
-func (c *Claim) checkNamed() error {
-	if len(c.Named) > 0 && len(c.Named) != c.GPUCount || len(c.Named) > maxGPUCount {
-		return fmt.Errorf("gpu_ids names %d GPUs and gpu_count is %d: make them agree, at %d or fewer", len(c.Named), c.GPUCount, maxGPUCount)
+// checkNamedGPUs checks the GPUs that a request names. If it names no node, this also sets c.Node to theirs.
+func (c *Claim) checkNamedGPUs() error {
+	named := len(c.NamedGPUs)
+	if (named > 0 && named != c.GPUCount) || named > maxGPUCount {
+		return fmt.Errorf("gpu_ids names %d GPUs and gpu_count is %d: make them agree, at %d or fewer",
+			named, c.GPUCount, maxGPUCount)
 	}
-	for i, id := range c.Named {
-		if err := checkText("gpu_ids", id, maxNameBytes); err != nil {
+
+	for i, id := range c.NamedGPUs {
+		if err := checkName("gpu_ids", id); err != nil {
 			return err
 		}
-		name, _, ok := strings.Cut(id, "/")
-		c.Node = cmp.Or(c.Node, name)
+
+		nodeName, _, hasSlash := strings.Cut(id, "/")
+		c.Node = cmp.Or(c.Node, nodeName)
 		switch {
-		case !ok || name == "":
+		case !hasSlash || nodeName == "":
 			return fmt.Errorf("gpu_ids has %q: write a GPU as <node>/<UUID>", id)
 		case !strings.HasPrefix(id, c.Node+"/"):
 			return fmt.Errorf("gpu_ids has %q, which is not on node %q: a grant covers one node", id, c.Node)
-		case slices.Contains(c.Named[:i], id):
+		case slices.Contains(c.NamedGPUs[:i], id):
 			return fmt.Errorf("gpu_ids names %q twice", id)
 		}
 	}
 	return nil
 }
 
-func checkSchedule(r *schedule.Record, bytes int64) error {
-	if r == nil {
+// checkSchedule checks that a schedule, if there is one, is small enough to store, is sound and unbound,
+// and peaks within a grant of so many bytes.
+func checkSchedule(record *schedule.Record, bytes int64) error {
+	if record == nil {
 		return nil
 	}
-	if n := len(r.ProducerOccurrences); n > maxStages {
-		return fmt.Errorf("the schedule has %d producers, and a grant takes at most %d: merge small stages", n, maxStages)
+
+	if stages := len(record.ProducerOccurrences); stages > maxStages {
+		return fmt.Errorf("the schedule has %d producers, and a grant takes at most %d: merge small stages", stages, maxStages)
 	}
-	if weight := scheduleWeight(r); weight > maxScheduleWeight {
-		return fmt.Errorf("the schedule takes about %s as JSON, and a grant takes at most %s: shorten its ids and scopes", size(int64(weight)), size(maxScheduleWeight))
+	if estimate := scheduleJSONSize(record); estimate > maxScheduleJSON {
+		return fmt.Errorf("the schedule takes about %s as JSON, and a grant takes at most %s: shorten its ids and scopes",
+			size(int64(estimate)), size(maxScheduleJSON))
 	}
-	p, err := schedule.Verify(*r)
+
+	projection, err := schedule.Verify(*record)
 	switch {
 	case err != nil:
 		return fmt.Errorf("schedule: %w", err)
-	case r.GrantID != nil:
-		return fmt.Errorf("the schedule is bound to grant %q, and cannot change its grant or device: compose it again", *r.GrantID)
-	case p.PeakBytes() > bytes:
-		return fmt.Errorf("the schedule peaks at %d bytes, above the %d of the grant: ask for the peak or more", p.PeakBytes(), bytes)
+	case record.GrantID != nil:
+		return fmt.Errorf("the schedule is bound to grant %q, and cannot change its grant or device: compose it again",
+			*record.GrantID)
+	case projection.PeakBytes() > bytes:
+		return fmt.Errorf("the schedule peaks at %d bytes, above the %d of the grant: ask for the peak or more",
+			projection.PeakBytes(), bytes)
 	}
 	return nil
 }
 
-// bind ties c's schedule, which has passed checkSchedule, to its grant and first GPU.
-func (c *Claim) bind(unbound *schedule.Record) {
+// bindSchedule gives c a copy of a schedule that has passed checkSchedule, tied to c's grant and first GPU.
+func (c *Claim) bindSchedule(unbound *schedule.Record) {
 	if unbound == nil {
 		return
 	}
-	first, r := c.GPUs[0], *unbound
+
+	first := c.GPUs[0]
 	ordinal := first.VendorIndex
 	if first.DeviceIndex != nil {
 		ordinal = max(0, *first.DeviceIndex)
 	}
-	attempt := c.Workload[strings.LastIndex(c.Workload, "/")+1:]
-	r.AttemptID, r.DeviceOrdinal, r.GrantID, r.GrantBytes = &attempt, &ordinal, new(c.GrantID), new(c.Bytes)
-	c.Schedule = &r
+	jobID := c.Workload[strings.LastIndex(c.Workload, "/")+1:]
+
+	bound := *unbound
+	bound.AttemptID = &jobID
+	bound.DeviceOrdinal = &ordinal
+	bound.GrantID = new(c.GrantID)
+	bound.GrantBytes = new(c.Bytes)
+	c.Schedule = &bound
 }
 
-func required(key, s string) error {
-	if s == "" {
+// checkRequired is checkName for a value that cannot be empty.
+func checkRequired(key, value string) error {
+	if value == "" {
 		return fmt.Errorf("%s is missing", key)
 	}
-	return checkText(key, s, maxNameBytes)
+	return checkName(key, value)
 }
 
-func checkText(key, s string, limit int) error {
+// checkName refuses a name or id that is too long to store, or unsafe to print.
+func checkName(key, value string) error {
 	switch {
-	case len(s) > limit:
-		return fmt.Errorf("%s is %d bytes long, and the limit is %d", key, len(s), limit)
-	case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
-		return fmt.Errorf("%s is %q: use UTF-8 text with no control characters", key, s)
+	case len(value) > maxNameBytes:
+		return fmt.Errorf("%s is %d bytes long, and the limit is %d", key, len(value), maxNameBytes)
+	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
+		return fmt.Errorf("%s is %q: use UTF-8 text with no control characters", key, value)
 	}
 	return nil
 }
 
-// tidy makes a free-text reason fit to store. A release must not fail over its wording.
-func tidy(reason string) string {
-	reason = strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
-	return strings.Join(strings.FieldsFunc(reason, unicode.IsControl), " ")
+// sanitize makes free text fit to store and print. It is not refused, as a release must not fail over its wording.
+func sanitize(text string) string {
+	text = text[:min(len(text), maxReasonBytes)]
+	text = strings.ToValidUTF8(text, "")
+	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }
 
 func refusal(cause grants.Cause, format string, args ...any) grants.Decision {

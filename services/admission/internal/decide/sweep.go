@@ -2,62 +2,86 @@ package decide
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Sweep does what the passing of time calls for: it lapses and expires leases, and drops silent waiters.
-func (b *Book) Sweep(now time.Time) {
-	for _, n := range b.sorted {
-		for _, c := range slices.Concat(n.Grants, n.Waiters) {
+// Sweep lapses and expires leases, drops silent waiters, and forgets old endings. Call it several times a second.
+func (s *State) Sweep(now time.Time) {
+	for _, n := range s.sorted {
+		for _, c := range n.claims() {
 			if n.backlogged() {
 				break
 			}
-			b.age(n, c, now)
+			s.sweepClaim(n, c, now)
 		}
-		if len(n.Endings) > 0 && now.Sub(time.UnixMicro(n.Endings[len(n.Endings)-1].UnixUS)) > endingsLast {
-			b.edit(n, func() { n.Endings = nil })
+
+		if len(n.Endings) > 0 && now.Sub(time.UnixMicro(n.lastEnding().UnixUS)) > keepEndingsFor {
+			s.edit(n, func() { n.Endings = nil })
 		}
 	}
 }
 
-func (b *Book) age(n *node, c *Claim, now time.Time) {
-	silence := now.Sub(c.heard)
+// sweepClaim acts on a claim whose owner has fallen silent. A grant lapses first, and keeps its memory.
+// It expires only when its node shows that the job is gone.
+func (s *State) sweepClaim(n *node, c *Claim, now time.Time) {
+	silence := now.Sub(c.lastHeard)
 	switch {
-	case c.State == grants.Queued && b.homes[c.GrantID] != n:
-		b.edit(n, func() { n.forget(c.GrantID) })
-	case c.State == grants.Queued && silence > waiterGivenUp:
-		b.end(n, c, Ending{Cause: grants.Expired}, fmt.Sprintf("the waiter did not ask again for %v", waiterGivenUp), now)
+	case c.State == grants.Queued && s.nodeOfGrant[c.GrantID] != n:
+		// The request has gone on to another entry, and this copy is left over.
+		s.edit(n, func() { n.remove(c.GrantID) })
+
+	case c.State == grants.Queued && silence > dropWaiterAfter:
+		reason := fmt.Sprintf("the waiter did not ask again for %v", dropWaiterAfter)
+		s.end(n, c, Ending{Cause: grants.Expired}, reason, now)
+
 	case c.State == grants.Granted && silence.Milliseconds() > c.LeaseMS:
-		b.edit(n, func() {
-			c.State, c.LapsedUnixUS = grants.Lapsed, now.UnixMicro()
-			b.record(n, c, events.GrantLapsed, fmt.Sprintf("no renewal for %v", time.Duration(c.LeaseMS)*time.Millisecond), now)
+		reason := fmt.Sprintf("no renewal for %v", time.Duration(c.LeaseMS)*time.Millisecond)
+		s.edit(n, func() {
+			c.State = grants.Lapsed
+			c.LapsedUnixUS = now.UnixMicro()
+			s.addEvent(n, c, events.GrantLapsed, reason, now)
 		})
-	case c.State == grants.Lapsed && n.fresh(now) && min(n.seen.Measurement.TimeUnixUS, n.arrived.UnixMicro()) > c.LapsedUnixUS && !n.mayRun(c):
-		b.end(n, c, Ending{Cause: grants.Expired}, "its lease lapsed, and its node shows no process of it", now)
+
+	case c.State == grants.Lapsed && n.fresh(now) && n.measuredAfter(c.LapsedUnixUS) && !n.mayStillRun(c):
+		s.end(n, c, Ending{Cause: grants.Expired}, "its lease lapsed, and its node shows no process of it", now)
 	}
 }
 
-// mayRun says whether the node's measurement shows a process of c, or cannot rule one out.
-func (n *node) mayRun(c *Claim) bool {
-	m := n.seen.Measurement
-	if slices.ContainsFunc(m.Processes, func(p events.Process) bool { return p.GrantID != nil && *p.GrantID == c.GrantID }) {
-		return true
-	}
-	return slices.ContainsFunc(c.GPUs, func(g grants.GPU) bool {
-		d := n.gpu(g.GPUID)
-		return d != nil && (d.MemoryUsed == nil || m.Processes == nil && *d.MemoryUsed > idleBytes)
-	})
+// measuredAfter reports whether n's latest measurement is later than a time, both by the node's clock and by ours.
+func (n *node) measuredAfter(unixUS int64) bool {
+	return min(n.latest.Measurement.TimeUnixUS, n.arrived.UnixMicro()) > unixUS
 }
 
-// Excuse restarts every lease and every waiter's time. It is for when the service could not hear them.
-func (b *Book) Excuse(now time.Time) {
-	for _, n := range b.sorted {
-		for _, c := range slices.Concat(n.Grants, n.Waiters) {
-			c.heard = now
+// mayStillRun reports whether n's latest measurement shows a process of c, or cannot rule one out.
+func (n *node) mayStillRun(c *Claim) bool {
+	processes := n.latest.Measurement.Processes
+	for i := range processes {
+		if id := processes[i].GrantID; id != nil && *id == c.GrantID {
+			return true
+		}
+	}
+
+	// Where processes are unknown, only a GPU that is known to be unused rules the job out.
+	for _, granted := range c.GPUs {
+		g := n.findGPU(granted.GPUID)
+		if g == nil {
+			continue
+		}
+		if g.MemoryUsed == nil || (processes == nil && *g.MemoryUsed > idleBytes) {
+			return true
+		}
+	}
+	return false
+}
+
+// ExtendLeases counts every grant and waiter as heard from now. It is for when the service could not hear them.
+func (s *State) ExtendLeases(now time.Time) {
+	for _, n := range s.sorted {
+		for _, c := range n.claims() {
+			c.lastHeard = now
 		}
 	}
 }

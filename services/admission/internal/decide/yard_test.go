@@ -18,7 +18,7 @@ const (
 
 // yard is a book with a clock, and with nodes whose measurements a test can change.
 type yard struct {
-	*decide.Book
+	*decide.State
 	t        require.TestingT
 	settings decide.Settings
 	now      time.Time
@@ -28,7 +28,7 @@ type yard struct {
 func newYard(t require.TestingT, settings decide.Settings) *yard {
 	settings.Lease = lease
 	y := &yard{t: t, settings: settings, now: time.Unix(1_800_000_000, 0), nodes: map[string]*events.Measurement{}}
-	y.Book = decide.NewBook(settings, events.NewSource("test"), y.now.Add(-time.Hour))
+	y.State = decide.NewState(settings, events.NewSource("test"), y.now.Add(-time.Hour))
 	return y
 }
 
@@ -76,8 +76,8 @@ func (y *yard) pass(d time.Duration) {
 
 // restart begins a new book from the entries, as a new leader does.
 func (y *yard) restart() {
-	old := y.Book
-	y.Book = decide.NewBook(y.settings, events.NewSource("test"), y.now)
+	old := y.State
+	y.State = decide.NewState(y.settings, events.NewSource("test"), y.now)
 	for _, name := range old.Nodes() {
 		entry, _ := old.Entry(name)
 		y.Load(name, *entry, y.now)

@@ -156,14 +156,14 @@ func (w *world) measure(l *ledger.Ledger) {
 			}
 			m.Devices = append(m.Devices, d)
 		}
-		l.Note(func(b *decide.Book, now time.Time) { b.Observe(m, now) })
+		l.Note(func(b *decide.State, now time.Time) { b.Observe(m, now) })
 	}
 }
 
 // tick is a replica's upkeep. Its errors are the losses that the test causes.
 func (w *world) tick(l *ledger.Ledger) {
 	w.measure(l)
-	l.Note((*decide.Book).Sweep)
+	l.Note((*decide.State).Sweep)
 	_ = l.Tidy(w.t.Context())
 	_, _ = l.Flush(w.t.Context())
 }
@@ -197,7 +197,7 @@ func (w *world) advance(j *job, l *ledger.Ledger) {
 	case j.grant == nil && roll == 0:
 		done = w.rand.IntN(3) == 0 // killed while it waits, perhaps with a grant that it never heard of
 	case j.grant == nil:
-		if d, ok := call(w, l, (*decide.Book).Acquire, j.Request); ok && d.Grant != nil {
+		if d, ok := call(w, l, (*decide.State).Acquire, j.Request); ok && d.Grant != nil {
 			j.grant, w.told[d.Grant.GrantID] = d.Grant, true
 			w.counts["grants"]++
 		} else if ok {
@@ -206,13 +206,13 @@ func (w *world) advance(j *job, l *ledger.Ledger) {
 	case j.orphaned:
 		done = roll < 3
 	case j.exited:
-		_, done = call(w, l, (*decide.Book).Release, grants.Release{RequestID: j.RequestID})
+		_, done = call(w, l, (*decide.State).Release, grants.Release{RequestID: j.RequestID})
 	case roll == 0:
 		j.orphaned = true
 	case roll < 6:
 		j.exited = true
 	default:
-		call(w, l, (*decide.Book).Renew, grants.Renewal{RequestID: j.RequestID, Resume: j.grant})
+		call(w, l, (*decide.State).Renew, grants.Renewal{RequestID: j.RequestID, Resume: j.grant})
 	}
 	if done {
 		w.jobs = slices.DeleteFunc(w.jobs, func(other *job) bool { return other == j })
@@ -220,8 +220,8 @@ func (w *world) advance(j *job, l *ledger.Ledger) {
 }
 
 // call reports whether the answer reached the caller.
-func call[Args any](w *world, l *ledger.Ledger, method func(*decide.Book, Args, time.Time) grants.Decision, args Args) (grants.Decision, bool) {
-	d, err := ledger.Decide(w.t.Context(), l, func(b *decide.Book, now time.Time) grants.Decision { return method(b, args, now) })
+func call[Args any](w *world, l *ledger.Ledger, method func(*decide.State, Args, time.Time) grants.Decision, args Args) (grants.Decision, bool) {
+	d, err := ledger.Decide(w.t.Context(), l, func(b *decide.State, now time.Time) grants.Decision { return method(b, args, now) })
 	if errors.Is(err, ledger.ErrConflict) {
 		w.counts["conflicts"]++
 	}

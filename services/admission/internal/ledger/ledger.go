@@ -1,4 +1,4 @@
-// Package ledger keeps a decide.Book and its stored entries in step.
+// Package ledger keeps a decide.State and its stored entries in step.
 //
 // A decision is made in memory, under one lock, and is passed on only when the entries that it rests
 // on have been stored by compare-and-set. Decisions that pile up behind one write share the next.
@@ -58,7 +58,7 @@ type Ledger struct {
 	wake chan struct{} // there is something to publish
 
 	mu     sync.Mutex
-	book   *decide.Book
+	book   *decide.State
 	slots  map[string]*slot
 	outbox map[string][]*events.Grant // stored and not yet published, by node
 	cursor int                        // the next node to check against the store
@@ -86,7 +86,7 @@ func Open(ctx context.Context, c Config) (*Ledger, error) {
 		return nil, err
 	}
 	l := &Ledger{
-		Config: c, book: decide.NewBook(c.Settings, c.Source, c.Now()),
+		Config: c, book: decide.NewState(c.Settings, c.Source, c.Now()),
 		wake: make(chan struct{}, 1), slots: map[string]*slot{}, outbox: map[string][]*events.Grant{},
 	}
 	for _, s := range all {
@@ -98,7 +98,7 @@ func Open(ctx context.Context, c Config) (*Ledger, error) {
 }
 
 // Decide runs one of the book's methods, and returns its answer once that is safely stored.
-func Decide[T any](ctx context.Context, l *Ledger, method func(*decide.Book, time.Time) T) (T, error) {
+func Decide[T any](ctx context.Context, l *Ledger, method func(*decide.State, time.Time) T) (T, error) {
 	l.mu.Lock()
 	answer := method(l.book, l.Now())
 	needs := l.unstored(l.book.Touched())
@@ -113,7 +113,7 @@ func Decide[T any](ctx context.Context, l *Ledger, method func(*decide.Book, tim
 }
 
 // Note runs a method that nobody waits on. Tidy stores what it changes.
-func (l *Ledger) Note(method func(*decide.Book, time.Time)) {
+func (l *Ledger) Note(method func(*decide.State, time.Time)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	method(l.book, l.Now())

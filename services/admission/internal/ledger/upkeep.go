@@ -36,7 +36,7 @@ func (l *Ledger) Flush(ctx context.Context) ([]events.Event, error) {
 	l.mu.Lock()
 	for node, posted := range l.outbox {
 		for _, e := range posted {
-			if entry, _ := l.book.Entry(node); entry.Awaits(e.ID) { // else an earlier flush overtook the write
+			if entry, _ := l.book.Entry(node); entry.HasUnpublished(e.ID) { // else an earlier flush overtook the write
 				batch, ids[node] = append(batch, e), append(ids[node], e.ID)
 			}
 		}
