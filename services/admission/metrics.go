@@ -14,6 +14,7 @@ import (
 
 const metricPrefix = "gpuyard_admission_"
 
+// metrics are those that a replica counts itself. ledgerCollector adds the rest.
 type metrics struct {
 	calls  *prometheus.HistogramVec
 	events *prometheus.CounterVec
@@ -21,19 +22,28 @@ type metrics struct {
 }
 
 func newMetrics(registry *prometheus.Registry, leading *atomic.Pointer[ledger.Ledger]) *metrics {
-	registry.MustRegister(totals{leading})
+	registry.MustRegister(ledgerCollector{leading: leading})
+
 	auto := promauto.With(registry)
 	return &metrics{
 		calls: auto.NewHistogramVec(prometheus.HistogramOpts{
-			Name: metricPrefix + "call_seconds", Help: "Time to decide and store an answer.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
+			Name:    metricPrefix + "call_seconds",
+			Help:    "Time to decide and store an answer.",
+			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
 		}, []string{"call"}),
-		events: auto.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "events_total", Help: "Grant events published."}, []string{"action"}),
+		events: auto.NewCounterVec(prometheus.CounterOpts{
+			Name: metricPrefix + "events_total",
+			Help: "Grant events published.",
+		}, []string{"action"}),
 		waits: auto.NewHistogram(prometheus.HistogramOpts{
-			Name: metricPrefix + "wait_seconds", Help: "Time from asking to a grant.", Buckets: prometheus.ExponentialBuckets(0.25, 4, 10),
+			Name:    metricPrefix + "wait_seconds",
+			Help:    "Time from asking to a grant.",
+			Buckets: prometheus.ExponentialBuckets(0.25, 4, 10),
 		}),
 	}
 }
 
+// count takes in an event that has been published.
 func (m *metrics) count(e *events.Grant) {
 	m.events.WithLabelValues(e.Action).Inc()
 	if e.Action == events.GrantGranted && e.WaitMS != nil {
@@ -41,29 +51,33 @@ func (m *metrics) count(e *events.Grant) {
 	}
 }
 
-// totals reports the ledger's figures from the leader alone: a standby does not know them.
-type totals struct {
+// ledgerCollector reports the ledger's totals. Only the leader does so, as a standby does not know them.
+type ledgerCollector struct {
 	leading *atomic.Pointer[ledger.Ledger]
 }
 
-func (totals) Describe(chan<- *prometheus.Desc) {}
+// Describe announces nothing, because the set of metrics depends on whether the replica leads.
+func (ledgerCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c totals) Collect(out chan<- prometheus.Metric) {
+func (c ledgerCollector) Collect(out chan<- prometheus.Metric) {
 	gauge := func(name, help string, value float64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), prometheus.GaugeValue, value)
+		desc := prometheus.NewDesc(metricPrefix+name, help, nil, nil)
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value)
 	}
+
 	const leaderHelp = "1 on the replica that answers, and 0 on a standby."
 	l := c.leading.Load()
 	if l == nil {
 		gauge("leader", leaderHelp, 0)
 		return
 	}
-	var t decide.Totals
-	l.Note(func(b *decide.State, now time.Time) { t = b.Totals(now) })
+
+	var totals decide.Totals
+	l.Apply(func(state *decide.State, now time.Time) { totals = state.Totals(now) })
 	gauge("leader", leaderHelp, 1)
-	gauge("grants", "Grants that hold memory.", float64(t.Grants))
-	gauge("granted_bytes", "Memory that grants hold.", float64(t.GrantedBytes))
-	gauge("waiters", "Requests in the queue.", float64(t.Waiters))
-	gauge("open_gpus", "GPUs that are healthy, freshly measured and not drained.", float64(t.OpenGPUs))
-	gauge("unpublished_events", "Events that the ledger keeps until the stream has them.", float64(t.Unpublished))
+	gauge("grants", "Grants that hold memory.", float64(totals.Grants))
+	gauge("granted_bytes", "Memory that grants hold.", float64(totals.GrantedBytes))
+	gauge("waiters", "Requests in the queue.", float64(totals.Waiters))
+	gauge("open_gpus", "GPUs that are healthy, freshly measured and not drained.", float64(totals.OpenGPUs))
+	gauge("unpublished_events", "Events that the ledger keeps until the stream has them.", float64(totals.Unpublished))
 }

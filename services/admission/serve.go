@@ -16,24 +16,30 @@ import (
 type server struct {
 	*service
 	ledger *ledger.Ledger
-	stops  []func()
-	err    error
+	stops  []func() // one for each call that is being served
+	err    error    // why some call could not be served
 }
 
+// serve starts to answer every call, or none if it fails.
 func (s *service) serve(ctx context.Context, l *ledger.Ledger) (stop func(), err error) {
-	srv := &server{service: s, ledger: l}
-	cancel := func(force bool) func(*decide.State, grants.Cancel, time.Time) grants.Decision {
-		return func(b *decide.State, c grants.Cancel, now time.Time) grants.Decision { return b.Cancel(c, force, now) }
+	cancel := func(state *decide.State, c grants.Cancel, now time.Time) grants.Decision {
+		return state.Cancel(c, false, now)
 	}
+	forceCancel := func(state *decide.State, c grants.Cancel, now time.Time) grants.Decision {
+		return state.Cancel(c, true, now)
+	}
+
+	srv := &server{service: s, ledger: l}
 	route(ctx, srv, grants.CallAcquire, (*decide.State).Acquire)
 	route(ctx, srv, grants.CallRenew, (*decide.State).Renew)
 	route(ctx, srv, grants.CallAdopt, (*decide.State).Adopt)
 	route(ctx, srv, grants.CallRelease, (*decide.State).Release)
-	route(ctx, srv, grants.CallCancel, cancel(false))
-	route(ctx, srv, grants.CallForceCancel, cancel(true))
+	route(ctx, srv, grants.CallCancel, cancel)
+	route(ctx, srv, grants.CallForceCancel, forceCancel)
 	route(ctx, srv, grants.CallDrain, (*decide.State).Drain)
 	route(ctx, srv, grants.CallUndrain, (*decide.State).Undrain)
-	route(ctx, srv, grants.CallList, (*decide.State).List) // last, because readiness asks it
+	route(ctx, srv, grants.CallList, (*decide.State).List) // It comes last, because the readiness check calls it.
+
 	if srv.err != nil {
 		srv.stop()
 	}
@@ -46,13 +52,17 @@ func (s *server) stop() {
 	}
 }
 
-// route answers a call with one of the book's methods.
+// route answers a call with a method of the state. A failure to subscribe is added to s.err.
 func route[Args, Reply any](ctx context.Context, s *server, call string, method func(*decide.State, Args, time.Time) Reply) {
-	took := s.metrics.calls.WithLabelValues(call)
-	stop, err := bus.Serve(ctx, s.Bus, call, func(ctx context.Context, args Args) (Reply, error) {
+	latency := s.metrics.calls.WithLabelValues(call)
+	handle := func(ctx context.Context, args Args) (Reply, error) {
 		began := time.Now()
-		reply, err := ledger.Decide(ctx, s.ledger, func(b *decide.State, now time.Time) Reply { return method(b, args, now) })
-		took.Observe(time.Since(began).Seconds())
+		reply, err := ledger.Decide(ctx, s.ledger, func(state *decide.State, now time.Time) Reply {
+			return method(state, args, now)
+		})
+		latency.Observe(time.Since(began).Seconds())
+
+		// A backlog of events, like a failure to store, passes. Callers retry on this error.
 		if d, ok := any(reply).(grants.Decision); ok && d.Cause == decide.Busy {
 			err = errors.New(d.Reason)
 		}
@@ -60,19 +70,28 @@ func route[Args, Reply any](ctx context.Context, s *server, call string, method 
 			return reply, &bus.Error{Code: bus.CodeBusy, Message: err.Error() + "; send the same request again"}
 		}
 		return reply, nil
-	})
-	if s.err = errors.Join(s.err, err); err == nil {
-		s.stops = append(s.stops, stop)
 	}
+
+	stop, err := bus.Serve(ctx, s.Bus, call, handle)
+	if err != nil {
+		s.err = errors.Join(s.err, err)
+		return
+	}
+	s.stops = append(s.stops, stop)
 }
 
-// answered is the readiness check: this replica answers, or it stands by while another does.
-func (s *service) answered(ctx context.Context) error {
-	if err := s.Bus.Ready(ctx); err != nil || s.leading.Load() != nil {
+// checkAnswered is the readiness check. It passes if this replica answers, or stands by while another does.
+func (s *service) checkAnswered(ctx context.Context) error {
+	if err := s.Bus.Ready(ctx); err != nil {
 		return err
 	}
-	// The page after the last node is empty.
-	_, err := bus.Request[grants.Listing](ctx, s.Bus, grants.CallList, grants.Query{From: "\U0010FFFF"})
+	if s.leading.Load() != nil {
+		return nil
+	}
+
+	// The page after the last node is empty, so it costs the leader nothing.
+	const afterEveryName = "\U0010FFFF"
+	_, err := bus.Request[grants.Listing](ctx, s.Bus, grants.CallList, grants.Query{From: afterEveryName})
 	if err != nil {
 		return fmt.Errorf("no replica answers yet: %w", err)
 	}
