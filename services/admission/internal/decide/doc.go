@@ -10,5 +10,5 @@
 // so time in which the service was away never counts against a job.
 //
 // An entry has limits, so that it fits in one NATS message. A request that would exceed them is refused.
-// While an entry holds too many unpublished events, calls that would add one are answered with [Busy].
+// While an entry holds too many unpublished events, calls about grants are answered with [Busy], and drains are refused.
 package decide

@@ -13,151 +13,187 @@ import (
 )
 
 func TestRepeatedCallsChangeNothing(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 24)
-	y.add("b", 24)
-	assert.Equal(t, y.get("a1", 20*gib, anywhere), y.get("a1", 20*gib, anywhere))
-	assert.Equal(t, y.ask("b1", 20*gib), y.ask("b1", 20*gib))
-	assert.Equal(t, y.release("a1"), y.release("a1"))
-	assert.Equal(t, grants.Ended, y.ask("a1", 20*gib, anywhere).State, "a late copy of the request")
-	assert.Equal(t, []string{"granted", "refused", "released"}, y.actions("a"))
-	assert.Empty(t, y.actions("b"))
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 24)
+	s.addNode("b", 24)
+
+	assert.Equal(t, s.get("a1", 20*gib, anywhere), s.get("a1", 20*gib, anywhere))
+	assert.Equal(t, s.ask("b1", 20*gib), s.ask("b1", 20*gib))
+	assert.Equal(t, s.release("a1"), s.release("a1"))
+	assert.Equal(t, grants.Ended, s.ask("a1", 20*gib, anywhere).State, "a late copy of the request")
+
+	assert.Equal(t, []string{"granted", "refused", "released"}, s.takeActions("a"))
+	assert.Empty(t, s.takeActions("b"))
 }
 
 func TestALapsedGrantStaysWhileItsProcessesMayLive(t *testing.T) {
-	for name, hide := range map[string]func(*yard, *events.Measurement){
-		"a process is measured": func(y *yard, _ *events.Measurement) { y.use("a", "a1", gib) },
-		"the node is silent":    func(y *yard, _ *events.Measurement) { delete(y.nodes, "a") },
-		"the GPU is lost":       func(_ *yard, m *events.Measurement) { m.Devices[0].MemoryUsed = nil },
-		"processes are unknown": func(_ *yard, m *events.Measurement) {
-			m.Processes, m.Devices[0].MemoryUsed = nil, new(events.Bytes(5*gib))
+	for name, hide := range map[string]func(*scenario, *events.Measurement){
+		"a process is measured": func(s *scenario, _ *events.Measurement) { s.addProcess("a", "a1", gib) },
+		"the node is silent":    func(s *scenario, _ *events.Measurement) { delete(s.nodes, "a") },
+		"the GPU is lost":       func(_ *scenario, m *events.Measurement) { m.Devices[0].MemoryUsed = nil },
+		"processes are unknown": func(_ *scenario, m *events.Measurement) {
+			m.Processes = nil
+			m.Devices[0].MemoryUsed = new(events.Bytes(5 * gib))
 		},
 	} {
-		y := newYard(t, decide.Settings{})
-		m := y.add("a", 11)
-		y.get("a1", 6*gib)
-		hide(y, m)
-		y.pass(lease + time.Second)
-		y.pass(time.Hour)
-		assert.Equal(t, []string{"granted", "lapsed"}, y.actions("a"), name)
-		y.nodes["a"] = m
-		y.vacate("a")
-		assert.Equal(t, []string{"expired"}, y.actions("a"), name)
-		assert.Equal(t, 11*gib, y.free(), name)
+		s := newScenario(t, decide.Settings{})
+		m := s.addNode("a", 11)
+		s.get("a1", 6*gib)
+
+		hide(s, m)
+		s.advance(lease + time.Second)
+		s.advance(time.Hour)
+		assert.Equal(t, []string{"granted", "lapsed"}, s.takeActions("a"), name)
+
+		s.nodes["a"] = m
+		s.endProcesses("a")
+		assert.Equal(t, []string{"expired"}, s.takeActions("a"), name)
+		assert.Equal(t, 11*gib, s.free(), name)
 	}
 }
 
 func TestRenewalsAndOutagesKeepAGrant(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 11)
-	y.get("a1", 6*gib)
-	for _, keep := range []func(){func() { y.renew("a1") }, y.restart, func() { y.ExtendLeases(y.now) }} {
-		y.now = y.now.Add(lease)
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 11)
+	s.get("a1", 6*gib)
+
+	for _, keep := range []func(){
+		func() { s.renew("a1") },
+		s.restart,
+		func() { s.ExtendLeases(s.now) },
+	} {
+		s.now = s.now.Add(lease)
 		keep()
-		y.pass(lease - time.Second)
+		s.advance(lease - time.Second)
 	}
-	assert.Equal(t, []string{"granted"}, y.actions("a"))
-	y.pass(2 * time.Second)
-	assert.Equal(t, grants.Granted, y.renew("a1").State)
-	assert.Equal(t, []string{"lapsed", "renewed"}, y.actions("a"))
+	assert.Equal(t, []string{"granted"}, s.takeActions("a"))
+
+	s.advance(2 * time.Second)
+	assert.Equal(t, grants.Granted, s.renew("a1").State)
+	assert.Equal(t, []string{"lapsed", "renewed"}, s.takeActions("a"))
 }
 
 func TestARunningJobResumesAnExpiredGrantOnlyIfItFits(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 11)
-	resume := grants.Renewal{RequestID: "a1", Resume: y.get("a1", 6*gib)}
-	y.pass(lease + time.Second)
-	y.pass(time.Second)
-	require.Equal(t, grants.Expired, y.renew("a1").Cause)
-	y.get("b1", 6*gib)
-	assert.Equal(t, grants.NoRoom, y.Renew(resume, y.now).Cause)
-	y.release("b1")
-	y.use("a", "a1", 6*gib)
-	assert.Equal(t, grants.Granted, y.Renew(resume, y.now).State, "its own use is no obstacle")
-	assert.Equal(t, 5*gib, y.free())
-	y.release("a1")
-	assert.Equal(t, grants.Released, y.Renew(resume, y.now).Cause)
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 11)
+	resume := grants.Renewal{RequestID: "a1", Resume: s.get("a1", 6*gib)}
+	s.advance(lease + time.Second)
+	s.advance(time.Second)
+	require.Equal(t, grants.Expired, s.renew("a1").Cause)
+
+	s.get("b1", 6*gib)
+	assert.Equal(t, grants.NoRoom, s.Renew(resume, s.now).Cause)
+
+	s.release("b1")
+	s.addProcess("a", "a1", 6*gib)
+	assert.Equal(t, grants.Granted, s.Renew(resume, s.now).State, "its own use is no obstacle")
+	assert.Equal(t, 5*gib, s.free())
+
+	s.release("a1")
+	assert.Equal(t, grants.Released, s.Renew(resume, s.now).Cause)
 }
 
 func TestUseAboveAGrantIsReportedAsItGrows(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 80)
-	y.get("a1", 8*gib)
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 80)
+	s.get("a1", 8*gib)
 	for _, more := range []int64{8, 1, 1, 4} {
-		y.use("a", "a1", more*gib)
+		s.addProcess("a", "a1", more*gib)
 	}
-	y.vacate("a")
-	y.release("a1")
-	told := y.told("a")
-	require.Len(t, told, 4)
-	assert.Nil(t, told[0].PeakUsedBytes)
-	assert.Equal(t, events.GrantExceeded, told[1].Action)
-	assert.Equal(t, "it uses 9 GiB on a/GPU-0, and was granted 8 GiB", told[1].Reason)
-	assert.Equal(t, events.GrantExceeded, told[2].Action)
-	assert.Equal(t, 14*gib, *told[3].PeakUsedBytes)
+	s.endProcesses("a")
+	s.release("a1")
+
+	recorded := s.takeEvents("a")
+	require.Len(t, recorded, 4)
+	assert.Nil(t, recorded[0].PeakUsedBytes)
+	assert.Equal(t, events.GrantExceeded, recorded[1].Action)
+	assert.Equal(t, "it uses 9 GiB on a/GPU-0, and was granted 8 GiB", recorded[1].Reason)
+	assert.Equal(t, events.GrantExceeded, recorded[2].Action)
+	assert.Equal(t, 14*gib, *recorded[3].PeakUsedBytes)
 }
 
 func TestAReservationPassesToItsFirstAdopter(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 24, 24)
-	id := y.get("p1", 6*gib, func(r *grants.Request) {
-		r.GPUIDs, r.MigrationID, r.LeaseMS = []string{"a/1"}, "m", time.Hour.Milliseconds()
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 24, 24)
+	id := s.get("p1", 6*gib, func(r *grants.Request) {
+		r.GPUIDs = []string{"a/1"}
+		r.MigrationID = "m"
+		r.LeaseMS = time.Hour.Milliseconds()
 	}).GrantID
 	adopt := func(requestID, grantID string) grants.Decision {
-		return y.Adopt(grants.Adoption{RequestID: requestID, GrantID: grantID}, y.now)
+		return s.Adopt(grants.Adoption{RequestID: requestID, GrantID: grantID}, s.now)
 	}
+	release := func(requestID string) grants.Decision {
+		return s.Release(grants.Release{RequestID: requestID, GrantID: id}, s.now)
+	}
+
 	adopted := adopt("job", id)
 	assert.Equal(t, []string{"a/GPU-1"}, adopted.Grant.GPUIDs())
 	assert.Equal(t, lease.Milliseconds(), adopted.Grant.LeaseMS)
 	assert.Equal(t, adopted, adopt("job", id))
+
 	assert.Equal(t, grants.NotHolder, adopt("rival", id).Cause)
-	assert.Equal(t, grants.NotHolder, adopt("rival", y.get("b1", gib).GrantID).Cause, "an ordinary grant")
-	assert.Equal(t, grants.NotHolder, y.release("p1").Cause)
-	assert.Equal(t, grants.NotHolder, y.Release(grants.Release{RequestID: id, GrantID: id}, y.now).Cause, "the public id proves nothing")
-	assert.Equal(t, grants.Released, y.Release(grants.Release{RequestID: "job", GrantID: id}, y.now).Cause)
+	assert.Equal(t, grants.NotHolder, adopt("rival", s.get("b1", gib).GrantID).Cause, "an ordinary grant")
+
+	assert.Equal(t, grants.NotHolder, s.release("p1").Cause)
+	assert.Equal(t, grants.NotHolder, release(id).Cause, "the public id proves nothing")
+	assert.Equal(t, grants.Released, release("job").Cause)
 }
 
 func TestDrainOutlastsARestart(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	y.add("a", 24)
-	y.add("b", 24)
-	steer := func(gpu string) grants.DrainRequest {
+	s := newScenario(t, decide.Settings{})
+	s.addNode("a", 24)
+	s.addNode("b", 24)
+	byOps := func(gpu string) grants.DrainRequest {
 		return grants.DrainRequest{GPU: gpu, UserName: "ops", Reason: "fan"}
 	}
-	assert.Contains(t, y.Drain(steer("GPU-0"), y.now).Refusal, "both a and b")
-	assert.Contains(t, y.Drain(steer("a/7"), y.now).Refusal, "no GPU or node")
+
+	assert.Contains(t, s.Drain(byOps("GPU-0"), s.now).Refusal, "both a and b")
+	assert.Contains(t, s.Drain(byOps("a/7"), s.now).Refusal, "no GPU or node")
 	for _, name := range []string{"a/GPU-0", "a/0", "a"} {
-		assert.Equal(t, "drained by ops (fan)", y.Drain(steer(name), y.now).GPUs[0].Closed)
+		assert.Equal(t, "drained by ops (fan)", s.Drain(byOps(name), s.now).GPUs[0].Closed)
 	}
-	y.restart()
-	y.pass(time.Second)
-	assert.Equal(t, "b", y.get("a1", gib, anywhere).Node)
-	y.Undrain(steer("a"), y.now)
-	y.Undrain(steer("a"), y.now)
-	y.get("a2", gib)
-	assert.Equal(t, []string{"drained", "undrained", "granted"}, y.actions("a"))
+
+	s.restart()
+	s.advance(time.Second)
+	assert.Equal(t, "b", s.get("a1", gib, anywhere).Node)
+
+	s.Undrain(byOps("a"), s.now)
+	s.Undrain(byOps("a"), s.now)
+	s.get("a2", gib)
+	assert.Equal(t, []string{"drained", "undrained", "granted"}, s.takeActions("a"))
 }
 
-func TestUndrainLiftsAFaultUntilTheNext(t *testing.T) {
-	y := newYard(t, decide.Settings{})
-	m := y.add("a", 24)
+func TestUndrainOverridesAFaultUntilTheNext(t *testing.T) {
+	s := newScenario(t, decide.Settings{})
+	m := s.addNode("a", 24)
 	fault := func() {
-		y.pass(time.Second)
-		y.Observe(&events.Fault{
-			Envelope: events.Envelope{TimeUnixUS: y.now.UnixMicro()},
-			Node:     "a", GPUID: new("a/GPU-0"), Kind: events.FaultXID, Class: events.ClassHardware, Code: new(int64(48)),
-		}, y.now)
+		s.advance(time.Second)
+		s.Observe(&events.Fault{
+			Envelope: events.Envelope{TimeUnixUS: s.now.UnixMicro()},
+			Node:     "a",
+			GPUID:    new("a/GPU-0"),
+			Kind:     events.FaultXID,
+			Class:    events.ClassHardware,
+			Code:     new(int64(48)),
+		}, s.now)
 		m.Devices[0].Health = new(events.HealthFaulty)
 	}
-	restart := func() { y.restart(); y.pass(time.Second) }
+	restart := func() {
+		s.restart()
+		s.advance(time.Second)
+	}
+
 	fault()
-	assert.Equal(t, "faulty (xid 48)", y.room().Closed, "before any measurement says so")
-	y.pass(time.Second)
-	assert.Empty(t, y.Undrain(grants.DrainRequest{GPU: "a/0", UserName: "ops"}, y.now).GPUs[0].Closed)
+	assert.Equal(t, "faulty (xid 48)", s.room().Closed, "before any measurement says so")
+
+	s.advance(time.Second)
+	assert.Empty(t, s.Undrain(grants.DrainRequest{GPU: "a/0", UserName: "ops"}, s.now).GPUs[0].Closed)
 	restart()
-	assert.Empty(t, y.room().Closed, "the producer still reports the fault that was lifted")
+	assert.Empty(t, s.room().Closed, "the producer still reports the fault that was overridden")
+
 	fault()
-	assert.NotEmpty(t, y.room().Closed)
+	assert.NotEmpty(t, s.room().Closed)
 	restart()
-	assert.NotEmpty(t, y.room().Closed, "the old undrain does not cover the new fault")
+	assert.NotEmpty(t, s.room().Closed, "the old undrain does not cover the new fault")
 }
