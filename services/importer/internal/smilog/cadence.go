@@ -9,95 +9,119 @@ import (
 const (
 	// maxInterval bounds the time that one row can stand for.
 	maxInterval = time.Hour
-	// processSkew is how far apart the rows of one GPU's processes lie within a tick.
+	// processSkew is how far apart the rows of one GPU's processes may lie within a tick.
 	processSkew = 50 * time.Millisecond
+	// recentGaps is how many gaps between a GPU's ticks decide its current cadence.
+	recentGaps = 9
+	// maxProcessesInTick bounds the PIDs that are remembered to find repeated rows.
+	maxProcessesInTick = 4096
 )
+
+var errRepeated = errors.New("an earlier row has the same GPU and time")
 
 // cadence gives each row the span that it stands for: the time since its GPU's
 // previous row or, after a break in the log, the usual time between rows.
 type cadence struct {
-	// usual is the cadence of the log's head, or the stated one.
-	usual  time.Duration
+	// usual is the time between ticks that the head of the log shows, or that the user has stated.
+	usual time.Duration
+	// stated is set if the user gave usual, which then holds for the whole log.
 	stated bool
-	gpus   map[pulseKey]*pulse
+	series map[seriesKey]*series
 }
 
-type pulseKey struct {
+// seriesKey names a series of rows. A GPU's own rows and those of its processes are two series.
+type seriesKey struct {
 	gpu       string
 	processes bool
 }
 
-// pulse is one GPU's latest tick, and the gaps before it.
-type pulse struct {
-	time      time.Time
-	interval  time.Duration
-	gaps      []time.Duration
+// series holds the latest tick of a series of rows, and the gaps before it.
+type series struct {
+	time     time.Time
+	interval time.Duration
+	gaps     []time.Duration
+	// processes lists the PIDs seen in the latest tick.
 	processes []int64
 }
 
-var errRepeated = errors.New("an earlier row has the same GPU and time")
-
+// newCadence takes the stated time between ticks or, if that is 0, the median gap in the head of the log.
 func newCadence(head []entry, stated time.Duration) *cadence {
-	c := &cadence{usual: stated, stated: stated > 0, gpus: map[pulseKey]*pulse{}}
+	c := &cadence{usual: stated, stated: stated > 0, series: map[seriesKey]*series{}}
 	if c.stated {
 		return c
 	}
+
 	var gaps []time.Duration
-	latest := map[pulseKey]time.Time{}
+	latest := map[seriesKey]time.Time{}
 	for _, e := range head {
 		if e.err != nil {
 			continue
 		}
-		if before, ok := latest[keyOf(&e.Row)]; ok && !sameTick(&e.Row, before) {
+		key := seriesOf(&e.Row)
+		if before, ok := latest[key]; ok && !sameTick(&e.Row, before) {
 			gaps = append(gaps, e.Time.Sub(before).Abs())
 		}
-		latest[keyOf(&e.Row)] = e.Time
+		latest[key] = e.Time
 	}
+
 	c.usual = median(gaps)
 	return c
 }
 
-func keyOf(r *Row) pulseKey { return pulseKey{gpu: r.Identifier(), processes: r.ProcessID != nil} }
-
-func sameTick(r *Row, other time.Time) bool {
-	return r.Time.Equal(other) || r.ProcessID != nil && r.Time.Sub(other).Abs() < processSkew
+func seriesOf(row *Row) seriesKey {
+	return seriesKey{gpu: row.Identifier(), processes: row.ProcessID != nil}
 }
 
-// assign sets the row's interval.
-func (c *cadence) assign(r *Row) error {
-	p := c.gpus[keyOf(r)]
+// sameTick reports whether a row belongs to the tick of another row of its series, given that row's time.
+func sameTick(row *Row, other time.Time) bool {
+	if row.ProcessID != nil {
+		return row.Time.Sub(other).Abs() < processSkew
+	}
+	return row.Time.Equal(other)
+}
+
+// assign sets the row's interval. It refuses a row that repeats one of its tick.
+func (c *cadence) assign(row *Row) error {
+	key := seriesOf(row)
+	s := c.series[key]
 	switch {
-	case p == nil && len(c.gpus) >= MaxGPUs:
+	case s == nil && len(c.series) >= MaxGPUs:
 		return ambiguous("the log names more than %d GPUs: import each node's log on its own", MaxGPUs)
-	case p == nil:
-		p = &pulse{time: r.Time, interval: c.usual, gaps: slices.Repeat([]time.Duration{c.usual}, 9)}
-		c.gpus[keyOf(r)] = p
-	case !sameTick(r, p.time):
-		c.advance(p, r.Time)
-	case r.ProcessID != nil && !slices.Contains(p.processes, *r.ProcessID):
-	case r.wholeMinute:
-		return ambiguous("timestamps repeat because they have lost their seconds, as in a spreadsheet: import the original, or save the column as yyyy-mm-dd hh:mm:ss.000")
+	case s == nil:
+		s = &series{time: row.Time, interval: c.usual, gaps: slices.Repeat([]time.Duration{c.usual}, recentGaps)}
+		c.series[key] = s
+	case !sameTick(row, s.time):
+		c.advance(s, row.Time)
+	case row.ProcessID != nil && !slices.Contains(s.processes, *row.ProcessID):
+		// This is another process of the same tick.
+	case row.lacksSeconds:
+		return ambiguous("timestamps repeat because they have lost their seconds, as in a spreadsheet: " + spreadsheetAdvice)
 	default:
 		return errRepeated
 	}
-	if r.ProcessID != nil && len(p.processes) < 4096 {
-		p.processes = append(p.processes, *r.ProcessID)
+
+	if row.ProcessID != nil && len(s.processes) < maxProcessesInTick {
+		s.processes = append(s.processes, *row.ProcessID)
 	}
-	r.Interval = min(p.interval, maxInterval)
+	row.Interval = min(s.interval, maxInterval)
 	return nil
 }
 
-// advance follows a change of cadence once most of the last nine gaps show it.
-func (c *cadence) advance(p *pulse, to time.Time) {
-	gap := to.Sub(p.time).Abs()
+// advance begins the next tick of a series. It follows a change of cadence once most of the recent gaps show it.
+func (c *cadence) advance(s *series, to time.Time) {
+	gap := to.Sub(s.time).Abs()
 	usual := c.usual
 	if !c.stated {
-		p.gaps = append(p.gaps[1:], gap)
-		usual = median(p.gaps)
+		s.gaps = append(s.gaps[1:], gap)
+		usual = median(s.gaps)
 	}
-	p.time, p.interval, p.processes = to, gap, p.processes[:0]
+
+	s.time = to
+	s.processes = s.processes[:0]
+	s.interval = gap
+	// A gap far longer than usual is a break in the log, which the row does not stand for.
 	if gap > usual+usual*3/4 {
-		p.interval = usual
+		s.interval = usual
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"unicode"
 )
 
-// field is what a column means to us.
+// field is the meaning of a column. The order matters: the fields from utilization to processID are readings, and
+// those from reasonIdle to reasonPowerBrake are the single clock reasons.
 type field int
 
 const (
@@ -44,44 +45,85 @@ const (
 // fieldNames maps a column's name, reduced to letters and digits, to its field.
 // It holds the short and the long names that nvidia-smi accepts.
 var fieldNames = map[string]field{
-	"timestamp": timestamp, "time": timestamp, "datetime": timestamp, "date": timestamp,
-	"epoch": timestamp, "ts": timestamp, "unixtime": timestamp,
-	"index": index, "gpuindex": index, "gpu": index,
-	"uuid": uuid, "gpuuuid": uuid, "pcibusid": busID, "gpubusid": busID,
-	"name": model, "gpuname": model,
-	"utilizationgpu": utilization, "gpuutilization": utilization, "gpuutil": utilization,
-	"utilizationmemory": copyUtilization, "memoryutilization": copyUtilization,
-	"memoryused": memoryUsed, "memoryfree": memoryFree, "memoryreserved": memoryReserved, "memorytotal": memoryTotal,
-	"powerdraw": power, "powerdrawaverage": powerAverage, "powerdrawinstant": powerInstant,
-	"temperaturegpu": temperature, "gputemperature": temperature,
-	"clockssm": smClock, "clockscurrentsm": smClock, "clocksmem": memoryClock, "clockscurrentmemory": memoryClock,
-	"clockseventreasonsactive": reasons, "clockseventreasonsgpuidle": reasonIdle,
-	"clockseventreasonsswpowercap": reasonPowerCap, "clockseventreasonshwslowdown": reasonSlowdown,
-	"clockseventreasonsswthermalslowdown": reasonSoftThermal, "clockseventreasonshwthermalslowdown": reasonHardThermal,
+	"timestamp": timestamp,
+	"time":      timestamp,
+	"datetime":  timestamp,
+	"date":      timestamp,
+	"epoch":     timestamp,
+	"ts":        timestamp,
+	"unixtime":  timestamp,
+
+	"index":    index,
+	"gpuindex": index,
+	"gpu":      index,
+	"uuid":     uuid,
+	"gpuuuid":  uuid,
+	"pcibusid": busID,
+	"gpubusid": busID,
+	"name":     model,
+	"gpuname":  model,
+
+	"utilizationgpu":    utilization,
+	"gpuutilization":    utilization,
+	"gpuutil":           utilization,
+	"utilizationmemory": copyUtilization,
+	"memoryutilization": copyUtilization,
+
+	"memoryused":     memoryUsed,
+	"memoryfree":     memoryFree,
+	"memoryreserved": memoryReserved,
+	"memorytotal":    memoryTotal,
+
+	"powerdraw":        power,
+	"powerdrawaverage": powerAverage,
+	"powerdrawinstant": powerInstant,
+	"temperaturegpu":   temperature,
+	"gputemperature":   temperature,
+
+	"clockssm":            smClock,
+	"clockscurrentsm":     smClock,
+	"clocksmem":           memoryClock,
+	"clockscurrentmemory": memoryClock,
+
+	"clockseventreasonsactive":               reasons,
+	"clockseventreasonsgpuidle":              reasonIdle,
+	"clockseventreasonsswpowercap":           reasonPowerCap,
+	"clockseventreasonshwslowdown":           reasonSlowdown,
+	"clockseventreasonsswthermalslowdown":    reasonSoftThermal,
+	"clockseventreasonshwthermalslowdown":    reasonHardThermal,
 	"clockseventreasonshwpowerbrakeslowdown": reasonPowerBrake,
-	"pid":                                    processID, "processname": processName, "usedgpumemory": processMemory, "usedmemory": processMemory,
+
+	"pid":           processID,
+	"processname":   processName,
+	"usedgpumemory": processMemory,
+	"usedmemory":    processMemory,
 }
 
 // column is a field's place in a row.
 type column struct {
-	name     string
-	unit     string // from the header, lower case
+	name string
+	// unit is the unit that the header gives, in lower case.
+	unit     string
 	position int
 }
 
 // layout says where each field stands in a row.
 type layout struct {
+	// columns is nil at each field that the log lacks.
 	columns [fieldCount]*column
-	width   int
-	known   int
+	// width counts all the columns, and known those that have a field.
+	width int
+	known int
+	// unknown names the other columns.
 	unknown []string
 }
 
 // newLayout reads a header, or the names given in its place. Of two columns
-// with one meaning the first counts.
+// with one meaning, the first counts.
 func newLayout(names []string) *layout {
 	names = withoutEmptyTail(names)
 	l := &layout{width: len(names)}
+
 	for position, text := range names {
 		name, unit := splitUnit(text)
 		f := fieldNames[reduceName(name)]
@@ -92,27 +134,37 @@ func newLayout(names []string) *layout {
 		l.columns[f] = &column{name: name, unit: unit, position: position}
 		l.known++
 	}
+
+	// In a log of processes, these two names describe the process and not its GPU.
 	if l.has(processID) {
-		l.alias(model, "name", processName)
-		l.alias(memoryUsed, "memoryused", processMemory)
+		l.reassign(model, "name", processName)
+		l.reassign(memoryUsed, "memoryused", processMemory)
 	}
 	return l
 }
 
-// alias gives a column the meaning that its name has in a log of processes.
-func (l *layout) alias(from field, name string, to field) {
+// reassign gives a field's column to another field, if the column has the given name and the other field has none.
+func (l *layout) reassign(from field, name string, to field) {
 	if l.has(from) && !l.has(to) && reduceName(l.columns[from].name) == name {
-		l.columns[to], l.columns[from] = l.columns[from], nil
+		l.columns[to] = l.columns[from]
+		l.columns[from] = nil
 	}
 }
 
 func (l *layout) has(f field) bool { return l.columns[f] != nil }
 
+// namesGPU reports whether a column says which GPU a row belongs to.
 func (l *layout) namesGPU() bool { return l.has(index) || l.has(uuid) || l.has(busID) }
 
-// isHeader tells a header from a title or a row that happens to hold one of our words.
+// isHeader tells a header from a title, or from a row that happens to hold the name of a column.
 func (l *layout) isHeader() bool {
-	return l.known >= 2 || l.known == 1 && (l.has(timestamp) && l.width > 1 && !startsWithDigit(l.unknown[0]) || l.hasReading())
+	if l.known != 1 {
+		return l.known > 1
+	}
+	if l.has(timestamp) {
+		return l.width > 1 && !startsWithDigit(l.unknown[0])
+	}
+	return l.hasReading()
 }
 
 func (l *layout) hasReading() bool {
@@ -124,10 +176,10 @@ func (l *layout) hasReading() bool {
 	return false
 }
 
-// lastField is the field of the final column, which a cut line damages.
+// lastField returns the field of the final column, which is the one that a line cut short damages.
 func (l *layout) lastField() field {
-	for f, c := range l.columns {
-		if c != nil && c.position == l.width-1 {
+	for f, col := range l.columns {
+		if col != nil && col.position == l.width-1 {
 			return field(f)
 		}
 	}
@@ -147,15 +199,16 @@ func (l *layout) check() error {
 
 // agrees reports whether every field that both layouts know stands in the same place.
 func (l *layout) agrees(other *layout) bool {
-	for f, c := range l.columns {
-		if o := other.columns[f]; c != nil && o != nil && c.position != o.position {
+	for f, ours := range l.columns {
+		theirs := other.columns[f]
+		if ours != nil && theirs != nil && ours.position != theirs.position {
 			return false
 		}
 	}
 	return true
 }
 
-// splitUnit parts "memory.used [MiB]" into its name and unit.
+// splitUnit splits "memory.used [MiB]" into its name and unit.
 func splitUnit(text string) (name, unit string) {
 	text = strings.TrimSpace(text)
 	if open := strings.IndexAny(text, "[("); open > 0 {
@@ -164,8 +217,10 @@ func splitUnit(text string) (name, unit string) {
 	return text, ""
 }
 
+// respellings maps the names of older drivers, and the British spelling, to those in fieldNames.
 var respellings = strings.NewReplacer("throttlereasons", "eventreasons", "utilisation", "utilization")
 
+// reduceName turns a column's name into the form of the keys of fieldNames.
 func reduceName(name string) string {
 	reduced := strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) {

@@ -7,32 +7,40 @@ import (
 	"time"
 )
 
+// separators are the characters that may stand between cells, in the order in which they are tried.
+const separators = ",;\t|"
+
 // dialect is how one log is written.
 type dialect struct {
 	separator rune
 	layout    *layout
 	// headerLine is the first header's line, or 0 if there is none.
 	headerLine int
-	decimal    byte
-	order      DateOrder
+	// decimal is the decimal mark, or 0 if nothing has shown it.
+	decimal byte
+	// order is the order of dates, or "" if nothing has shown it.
+	order DateOrder
 }
 
 // learnDialect works out the dialect from the head of a log.
-func learnDialect(head []line, o Options) (dialect, error) {
+func learnDialect(head []line, options Options) (dialect, error) {
 	d := findHeader(head)
-	if len(o.Columns) > 0 {
-		if err := d.useColumns(head, o.Columns); err != nil {
+	if len(options.Columns) > 0 {
+		if err := d.useColumns(head, options.Columns); err != nil {
 			return d, err
 		}
 	}
 	if d.layout == nil {
-		return d, fmt.Errorf("found no header of nvidia-smi --format=csv, and line %d reads %s: name the columns, as in --columns timestamp,index,utilization.gpu,memory.used",
+		return d, fmt.Errorf("found no header of nvidia-smi --format=csv, and line %d reads %s: "+
+			"name the columns, as in --columns timestamp,index,utilization.gpu,memory.used",
 			head[0].number, quote(head[0].text))
 	}
 	if err := d.layout.check(); err != nil {
 		return d, err
 	}
-	d.decimal, d.order = o.Decimal, o.DateOrder
+
+	d.decimal = options.Decimal
+	d.order = options.DateOrder
 	for _, l := range head {
 		d.learnSpelling(splitCells(l.text, d.separator))
 	}
@@ -42,41 +50,51 @@ func learnDialect(head []line, o Options) (dialect, error) {
 	return d, nil
 }
 
-const separators = ",;\t|"
-
-// findHeader returns the first header, split by the separator that shows the most known columns.
+// findHeader returns the first usable header, split by the separator that shows the most known columns.
+// If none is usable, it returns the last line that looks like one, so that the error can say what that lacks.
 func findHeader(head []line) dialect {
-	var d dialect
+	var best dialect
 	for _, l := range head {
 		for _, separator := range separators {
-			if h := parseHeader(splitCells(l.text, separator)); h != nil && (d.layout == nil || d.layout.check() != nil || d.headerLine == l.number && h.known > d.layout.known) {
-				d = dialect{separator: separator, layout: h, headerLine: l.number}
+			header := parseHeader(splitCells(l.text, separator))
+			if header == nil {
+				continue
+			}
+			if !best.hasUsableLayout() || header.known > best.layout.known {
+				best = dialect{separator: separator, layout: header, headerLine: l.number}
 			}
 		}
-		if d.layout != nil && d.layout.check() == nil {
+
+		if best.hasUsableLayout() {
 			break
 		}
 	}
-	return d
+	return best
 }
+
+func (d *dialect) hasUsableLayout() bool { return d.layout != nil && d.layout.check() == nil }
 
 // parseHeader returns the layout that cells name, or nil if they are no header.
 func parseHeader(cells []string) *layout {
 	// A shell loop that puts the time before every line puts it before the header too.
 	if len(cells) > 1 && isTimestamp(cells[0]) {
-		if l := newLayout(append([]string{"timestamp"}, cells[1:]...)); l.hasReading() && !startsWithDigit(cells[1]) {
-			return l
+		header := newLayout(append([]string{"timestamp"}, cells[1:]...))
+		if header.hasReading() && !startsWithDigit(cells[1]) {
+			return header
 		}
 		return nil
 	}
-	if l := newLayout(cells); l.isHeader() && !startsWithDigit(cells[0]) {
-		return l
+
+	header := newLayout(cells)
+	if header.isHeader() && !startsWithDigit(cells[0]) {
+		return header
 	}
 	return nil
 }
 
 func isTimestamp(cell string) bool {
-	_, err := (&timeReader{zone: time.UTC}).read(cell)
+	reader := timeReader{zone: time.UTC}
+	_, err := reader.read(cell)
 	return err == nil || isAmbiguous(err)
 }
 
@@ -86,37 +104,49 @@ func (d *dialect) useColumns(head []line, names []string) error {
 	if d.layout != nil && !d.layout.agrees(given) {
 		return fmt.Errorf("--columns contradicts the header on line %d: leave the flag out", d.headerLine)
 	}
-	if d.layout != nil && d.layout.width == given.width && d.layout.known >= given.known && d.layout.check() == nil {
-		return nil // the header says as much, and has units
+	if d.hasUsableLayout() && d.layout.width == given.width && d.layout.known >= given.known {
+		return nil // The header says as much as the names do, and has units too.
 	}
 	if !given.has(timestamp) {
 		return errors.New("--columns names no timestamp, and a sample needs one: log with --query-gpu=timestamp,…")
 	}
+
+	// A process's name may hold the separator, so such rows can be wider than their columns.
 	separator, width := commonWidth(head, given.width)
 	if width != given.width && !given.has(processName) {
-		return fmt.Errorf("--columns names %d columns, and the log's rows have %d: name each, with any word for one to leave out", given.width, width)
+		return fmt.Errorf("--columns names %d columns, and the log's rows have %d: "+
+			"name each, with any word for one to leave out", given.width, width)
 	}
-	d.separator, d.layout = separator, given
+
+	d.separator = separator
+	d.layout = given
 	return nil
 }
 
-// commonWidth returns the separator that cuts the most lines into want cells.
-// If none does, it returns the usual number of cells instead.
+// commonWidth returns the first separator that cuts at least a tenth of the lines into want cells.
+// If none does, it returns the most common separator and number of cells instead.
 func commonWidth(head []line, want int) (separator rune, width int) {
-	separator, width = ',', 1
-	most := 0
+	separator = ','
+	width = 1
+	mostLines := 0
+
 	for _, candidate := range separators {
-		lines := map[int]int{}
+		linesByWidth := map[int]int{}
 		for _, l := range head {
 			cells := splitCells(l.text, candidate)
-			lines[max(len(withoutEmptyTail(cells)), min(len(cells), want))]++
+			// Empty cells at the end count only as far as they are wanted.
+			lineWidth := max(len(withoutEmptyTail(cells)), min(len(cells), want))
+			linesByWidth[lineWidth]++
 		}
-		if lines[want]*10 >= len(head) {
+		if linesByWidth[want]*10 >= len(head) {
 			return candidate, want
 		}
-		for cells, n := range lines {
-			if cells > 1 && n > most {
-				separator, width, most = candidate, cells, n
+
+		for lineWidth, lines := range linesByWidth {
+			if lineWidth > 1 && lines > mostLines {
+				separator = candidate
+				width = lineWidth
+				mostLines = lines
 			}
 		}
 	}
@@ -125,17 +155,22 @@ func commonWidth(head []line, want int) (separator rune, width int) {
 
 // learnSpelling notes the first decimal mark and date order that a row proves.
 func (d *dialect) learnSpelling(cells []string) {
-	for f, c := range d.layout.columns {
-		if c == nil || c.position >= len(cells) {
+	for f, col := range d.layout.columns {
+		if col == nil || col.position >= len(cells) {
 			continue
 		}
+		cell := cells[col.position]
+
+		// In a row with too many cells, the columns may have shifted.
 		if quantities[f] != nil && d.decimal == 0 && len(withoutEmptyTail(cells)) <= d.layout.width {
-			digits, _ := splitNumber(cells[c.position])
+			digits, _ := splitNumber(cell)
 			d.decimal = decimalShown(digits)
 		}
+
 		if field(f) == timestamp && d.order == "" {
-			if m := dateAndClock.FindStringSubmatch(cells[c.position]); m != nil {
-				d.order = orderShown(strings.TrimSpace(m[1]))
+			parts, _ := splitTimestamp(cell) // The date is empty for a timestamp of another form.
+			if date, ok := splitNumericDate(strings.TrimSpace(parts.date)); ok {
+				d.order = date.orderShown()
 			}
 		}
 	}

@@ -8,42 +8,72 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// troubleReasons are NVML's clock reasons for heat and power brakes. The power cap is ordinary under load.
-const troubleReasons = 0x8 | 0x20 | 0x40 | 0x80
+// troubleReasons are the clock reasons for heat and power brakes. The power cap is ordinary under load.
+const troubleReasons = bitSlowdown | bitSoftThermal | bitHardThermal | bitPowerBrake
 
-// Event returns the row as an imported measurement of the node. Run names the import, and stays out of the id.
+// Event returns the row as an imported measurement of the node. The run names the import, and is no part of the id.
 func (r *Row) Event(node, run string) *events.Measurement {
-	m := &events.Measurement{Node: node, Envelope: events.Envelope{
-		Type: events.TypeMeasurement, TimeUnixUS: r.Time.UnixMicro(), Source: "import/" + node, SourceRun: run, Imported: true,
-	}}
-	identity := []string{"import", node, r.Identifier(), strconv.FormatInt(m.TimeUnixUS, 10)}
+	measurement := &events.Measurement{
+		Envelope: events.Envelope{
+			Type:       events.TypeMeasurement,
+			TimeUnixUS: r.Time.UnixMicro(),
+			Source:     "import/" + node,
+			SourceRun:  run,
+			Imported:   true,
+		},
+		Node: node,
+	}
+	identity := []string{"import", node, r.Identifier(), strconv.FormatInt(measurement.TimeUnixUS, 10)}
+
 	if r.ProcessID == nil {
-		m.Devices = []events.Device{r.device(node)}
+		measurement.Devices = []events.Device{r.device(node)}
 	} else {
-		m.Processes = []events.Process{r.process(node)}
-		m.Workloads = []events.Workload{{Workload: *m.Processes[0].Workload}}
+		process := r.process(node)
+		measurement.Processes = []events.Process{process}
+		measurement.Workloads = []events.Workload{{Workload: *process.Workload}}
 		identity = append(identity, strconv.FormatInt(*r.ProcessID, 10))
 	}
-	m.ID = events.ContentID(identity...)
-	return m
+
+	measurement.ID = events.ContentID(identity...)
+	return measurement
 }
+
+// GPUID returns the fleet-wide id of the row's GPU, given the node that the log comes from.
+func (r *Row) GPUID(node string) string { return node + "/" + r.Identifier() }
 
 func (r *Row) device(node string) events.Device {
 	return events.Device{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: r.GPUID(node),
-		Name: optional(r.Model), PCIAddress: optional(r.BusID), IntervalMS: r.IntervalMS(), Health: r.health(),
-		ComputeUtilization: (*events.Percent)(r.UtilizationPercent), MemoryCopyPercent: r.MemoryCopyPercent,
-		MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), MemoryTotalBytes: r.MemoryTotalBytes,
-		PowerWatts: r.PowerWatts, TemperatureCelsius: r.TemperatureCelsius, SMClockMHz: r.SMClockMHz, MemoryClockMHz: r.MemoryClockMHz,
+		Vendor:             events.VendorNVIDIA,
+		DeviceIdentifier:   r.Identifier(),
+		DeviceIndex:        r.Index,
+		GPUID:              r.GPUID(node),
+		Name:               optional(r.Model),
+		PCIAddress:         optional(r.BusID),
+		IntervalMS:         r.IntervalMS(),
+		Health:             r.health(),
+		ComputeUtilization: (*events.Percent)(r.UtilizationPercent),
+		MemoryCopyPercent:  r.MemoryCopyPercent,
+		MemoryUsed:         (*events.Bytes)(r.MemoryUsedBytes),
+		MemoryTotalBytes:   r.MemoryTotalBytes,
+		PowerWatts:         r.PowerWatts,
+		TemperatureCelsius: r.TemperatureCelsius,
+		SMClockMHz:         r.SMClockMHz,
+		MemoryClockMHz:     r.MemoryClockMHz,
 	}
 }
 
 // process names the workload after the node, program and PID, since a log knows no user or job.
 func (r *Row) process(node string) events.Process {
 	return events.Process{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: r.Identifier(), DeviceIndex: r.Index, GPUID: r.GPUID(node),
-		ProcessID: *r.ProcessID, MemoryUsed: (*events.Bytes)(r.MemoryUsedBytes), IntervalMS: r.IntervalMS(), Program: optional(r.Program),
-		Workload: new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
+		Vendor:           events.VendorNVIDIA,
+		DeviceIdentifier: r.Identifier(),
+		DeviceIndex:      r.Index,
+		GPUID:            r.GPUID(node),
+		ProcessID:        *r.ProcessID,
+		MemoryUsed:       (*events.Bytes)(r.MemoryUsedBytes),
+		IntervalMS:       r.IntervalMS(),
+		Program:          optional(r.Program),
+		Workload:         new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
 	}
 }
 
@@ -52,7 +82,8 @@ func (r *Row) IntervalMS() *int64 {
 	if r.Interval == 0 {
 		return nil
 	}
-	return new(max(1, (r.Interval.Microseconds()+500)/1000))
+	rounded := (r.Interval.Microseconds() + 500) / 1000
+	return new(max(1, rounded))
 }
 
 // health is known only where the log has clock reasons.
@@ -66,12 +97,10 @@ func (r *Row) health() *events.Health {
 	return new(events.HealthOK)
 }
 
+// optional returns nil for empty text.
 func optional(text string) *string {
 	if text == "" {
 		return nil
 	}
 	return &text
 }
-
-// GPUID returns the fleet-wide id of the row's GPU, given the node that the log comes from.
-func (r *Row) GPUID(node string) string { return node + "/" + r.Identifier() }

@@ -28,8 +28,10 @@ type line struct {
 type lineReader struct {
 	scanner *bufio.Scanner
 	number  int
-	// unended is set by a last line with no line end, and ended once next has returned io.EOF.
-	unended, ended bool
+	// unended is set by a last line with no line end.
+	unended bool
+	// exhausted is set once next has returned io.EOF.
+	exhausted bool
 }
 
 func newLineReader(r io.Reader) *lineReader {
@@ -39,17 +41,21 @@ func newLineReader(r io.Reader) *lineReader {
 	return l
 }
 
+// split is a bufio.SplitFunc for the three kinds of line end.
 func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
 	// A crash leaves runs of NUL of any length where the file system lost writes.
-	if zeros := len(data) - len(bytes.TrimLeft(data, "\x00")); zeros > 0 && !atEOF {
+	zeros := len(data) - len(bytes.TrimLeft(data, "\x00"))
+	if zeros > 0 && !atEOF {
 		return zeros, nil, nil
 	}
+
 	end := bytes.IndexAny(data, "\r\n")
 	switch {
 	case end < 0 && atEOF && len(data) > 0:
 		l.unended = true
 		return len(data), data, nil
 	case end < 0, data[end] == '\r' && end+1 == len(data) && !atEOF:
+		// More data is needed. A CR at the very end may be the first half of a CRLF.
 		return 0, nil, nil
 	case bytes.HasPrefix(data[end:], []byte("\r\n")):
 		return end + 2, data[:end], nil
@@ -61,30 +67,37 @@ func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
 func (l *lineReader) next() (line, error) {
 	for l.scanner.Scan() {
 		l.number++
-		if text := clean(l.scanner.Text()); strings.Trim(text, " \t,;|\"") != "" {
+		text := clean(l.scanner.Text())
+		if strings.Trim(text, " \t,;|\"") != "" {
 			return line{number: l.number, text: text, unended: l.unended}, nil
 		}
 	}
+
 	err := l.scanner.Err()
 	if errors.Is(err, bufio.ErrTooLong) {
 		return line{}, fmt.Errorf("line %d is longer than 1 MiB, so this is no nvidia-smi log", l.number+1)
 	}
-	if err == nil {
-		l.ended, err = true, io.EOF
+	if err != nil {
+		return line{}, err
 	}
-	return line{}, err
+	l.exhausted = true
+	return line{}, io.EOF
 }
 
 var (
+	// colourCodes matches a terminal's escape sequences.
 	colourCodes = regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]")
-	invisibles  = strings.NewReplacer("\x00", "", "\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ")
+	// invisibles drops NULs, byte order marks and zero-width spaces, and makes no-break spaces ordinary.
+	invisibles = strings.NewReplacer("\x00", "", "\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ")
 )
 
 // clean removes what terminals, web pages and concatenated files leave in a line.
 func clean(text string) string {
-	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == 0 || r == 0x1b }) {
+	const escape = 0x1b
+	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == 0 || r == escape }) {
 		return text
 	}
+
 	text = colourCodes.ReplaceAllString(strings.ToValidUTF8(text, "\ufffd"), "")
 	return norm.NFC.String(invisibles.Replace(text))
 }
@@ -102,13 +115,18 @@ func splitCells(text string, separator rune) []string {
 	return cells
 }
 
+// splitQuoted splits a line that holds quotes. It returns the fallback for one that is not CSV.
 func splitQuoted(text string, separator rune, fallback []string) []string {
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.LazyQuotes, reader.TrimLeadingSpace = separator, true, separator != '\t'
+	reader.Comma = separator
+	reader.LazyQuotes = true
+	reader.TrimLeadingSpace = separator != '\t'
+
 	cells, err := reader.Read()
 	if err != nil {
 		return fallback
 	}
+
 	// A spreadsheet that did not split the log keeps each line whole in its first column.
 	if len(withoutEmptyTail(cells)) == 1 && strings.ContainsRune(cells[0], separator) {
 		return strings.Split(cells[0], string(separator))
@@ -116,6 +134,7 @@ func splitQuoted(text string, separator rune, fallback []string) []string {
 	return cells
 }
 
+// withoutEmptyTail drops the empty cells at the end of a row, which spreadsheets add.
 func withoutEmptyTail(cells []string) []string {
 	for len(cells) > 0 && cells[len(cells)-1] == "" {
 		cells = cells[:len(cells)-1]

@@ -1,24 +1,20 @@
 package smilog
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 )
 
-// ambiguity is a value that can be read in two ways. It stops the read, where
-// any other error in a row only skips that row.
-type ambiguity struct{ error }
-
-func ambiguous(format string, args ...any) error { return ambiguity{fmt.Errorf(format, args...)} }
-
-func isAmbiguous(err error) bool { return errors.As(err, &ambiguity{}) }
+// thousandsSeparators are the characters that may stand between groups of three digits.
+const thousandsSeparators = ".,' "
 
 // quantity is a kind of reading: its units, and the range that a GPU can report.
 type quantity struct {
-	units    map[string]float64 // factor to the stored unit; "" is nvidia-smi's own
-	min, max float64
+	// units maps each unit to the factor that gives the stored one. A number with no unit is in nvidia-smi's own.
+	units map[string]float64
+	min   float64
+	max   float64
 }
 
 var (
@@ -33,11 +29,23 @@ var (
 	}}
 )
 
+// quantities gives the quantity of each numeric field, and nil for the others.
 var quantities = [fieldCount]*quantity{
-	index: &ordinal, processID: &count, utilization: &percent, copyUtilization: &percent,
-	memoryUsed: &size, memoryFree: &size, memoryReserved: &size, memoryTotal: &size, processMemory: &size,
-	power: &watts, powerAverage: &watts, powerInstant: &watts,
-	temperature: &celsius, smClock: &clock, memoryClock: &clock,
+	index:           &ordinal,
+	processID:       &count,
+	utilization:     &percent,
+	copyUtilization: &percent,
+	memoryUsed:      &size,
+	memoryFree:      &size,
+	memoryReserved:  &size,
+	memoryTotal:     &size,
+	processMemory:   &size,
+	power:           &watts,
+	powerAverage:    &watts,
+	powerInstant:    &watts,
+	temperature:     &celsius,
+	smClock:         &clock,
+	memoryClock:     &clock,
 }
 
 // isNull reports whether a cell is one of the ways to say that there is no value.
@@ -45,9 +53,11 @@ func isNull(cell string) bool {
 	if startsWithDigit(cell) {
 		return false
 	}
+	// nvidia-smi puts its reasons in brackets, as in [N/A] and [Not Supported].
 	if strings.HasPrefix(cell, "[") && strings.HasSuffix(cell, "]") {
 		return true
 	}
+
 	switch strings.ToLower(cell) {
 	case "", "-", "n/a", "na", "#n/a", "nan", "null", "none", "not supported", "err!", "unknown error":
 		return true
@@ -55,7 +65,7 @@ func isNull(cell string) bool {
 	return false
 }
 
-// parse reads a cell such as "433,78 W". A unit in the cell beats the header's.
+// parse reads a cell such as "433,78 W". A unit in the cell overrides the header's.
 func (q *quantity) parse(cell, headerUnit string, decimal byte) (float64, error) {
 	digits, unit := splitNumber(cell)
 	if unit == "" {
@@ -65,16 +75,19 @@ func (q *quantity) parse(cell, headerUnit string, decimal byte) (float64, error)
 	if !ok || digits == "" {
 		return 0, fmt.Errorf("%s is not a number in a known unit", quote(cell))
 	}
+
 	value, err := parseDecimal(digits, decimal)
 	if err != nil {
 		return 0, err
 	}
-	if value *= factor; value < q.min || value > q.max {
+	value *= factor
+	if value < q.min || value > q.max {
 		return 0, fmt.Errorf("%s is out of range", quote(cell))
 	}
 	return value, nil
 }
 
+// splitNumber splits a cell into its number and its unit, which it returns in lower case.
 func splitNumber(cell string) (digits, unit string) {
 	end := strings.IndexFunc(cell, func(r rune) bool { return !strings.ContainsRune("0123456789.,+-' ", r) })
 	if end < 0 {
@@ -89,15 +102,18 @@ func parseDecimal(digits string, decimal byte) (float64, error) {
 	if shown := decimalShown(digits); shown != 0 {
 		decimal = shown
 	} else if decimal == 0 && strings.ContainsAny(digits, ".,") {
-		return 0, ambiguous("%s may hold a decimal mark or a thousands separator: say which with --decimal point or --decimal comma", quote(digits))
+		return 0, ambiguous("%s may hold a decimal mark or a thousands separator: "+
+			"say which with --decimal point or --decimal comma", quote(digits))
 	}
+
 	whole, fraction, hasFraction := strings.Cut(digits, string(rune(decimal)))
-	whole, ok := ungroup(whole)
+	plain, wellGrouped := ungroup(whole)
 	if hasFraction {
-		whole += "." + fraction
+		plain += "." + fraction
 	}
-	value, err := strconv.ParseFloat(whole, 64)
-	if err != nil || !ok {
+
+	value, err := strconv.ParseFloat(plain, 64)
+	if err != nil || !wellGrouped {
 		return 0, fmt.Errorf("%s is not a number", quote(digits))
 	}
 	return value, nil
@@ -105,10 +121,11 @@ func parseDecimal(digits string, decimal byte) (float64, error) {
 
 // ungroup removes thousands separators, which must stand before groups of three.
 func ungroup(whole string) (string, bool) {
-	if !strings.ContainsAny(whole, ".,' ") {
+	if !strings.ContainsAny(whole, thousandsSeparators) {
 		return whole, true
 	}
-	groups := strings.FieldsFunc(whole, func(r rune) bool { return strings.ContainsRune(".,' ", r) })
+
+	groups := strings.FieldsFunc(whole, func(r rune) bool { return strings.ContainsRune(thousandsSeparators, r) })
 	for i, group := range groups {
 		if i > 0 && len(group) != 3 {
 			return "", false
@@ -117,24 +134,34 @@ func ungroup(whole string) (string, bool) {
 	return strings.Join(groups, ""), true
 }
 
-// decimalShown returns the decimal mark that a number proves, or 0: 1.234 proves none.
+// decimalShown returns the decimal mark that a number proves, or 0 if it proves none, as 1.234 does not.
 func decimalShown(digits string) byte {
-	first, last := strings.IndexAny(digits, ".,"), strings.LastIndexAny(digits, ".,")
-	switch {
-	case last < 0:
+	first := strings.IndexAny(digits, ".,")
+	last := strings.LastIndexAny(digits, ".,")
+	if last < 0 {
 		return 0
-	case first != last && digits[first] == digits[last]:
-		return '.' + ',' - digits[last]
-	case first != last, len(digits)-last != 4, first > 3, first == 0, digits[0] == '0':
-		return digits[last]
 	}
-	return 0
+	mark := digits[last]
+
+	// Of several marks, the last is the decimal one, unless it repeats the first: then they separate thousands.
+	if first != last {
+		if digits[first] == mark {
+			return otherMark(mark)
+		}
+		return mark
+	}
+
+	// A single mark may separate thousands only between one to three digits, with no leading 0, and exactly three.
+	digitsAfter := len(digits) - last - 1
+	if first >= 1 && first <= 3 && digits[0] != '0' && digitsAfter == 3 {
+		return 0
+	}
+	return mark
 }
 
-// quote shows a piece of the log in a message, shortened and with no control characters.
-func quote(text string) string {
-	if runes := []rune(text); len(runes) > 48 {
-		text = string(runes[:48]) + "…"
+func otherMark(mark byte) byte {
+	if mark == '.' {
+		return ','
 	}
-	return strconv.Quote(text)
+	return '.'
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The head of a log, which is held while its dialect and cadence are learnt.
+// These bound the head of a log: the first lines, which are held while the dialect and the cadence are learnt.
 const (
 	headLines = 4096
 	headBytes = 8 << 20
@@ -20,7 +20,7 @@ type Options struct {
 	Columns []string
 	// GPUs is the number of rows in each tick of a log that has no index, UUID or PCI address.
 	GPUs int
-	// Zone is that of timestamps that carry none.
+	// Zone is the time zone of timestamps that carry none.
 	Zone *time.Location
 	// DateOrder settles dates such as 01/02/2025.
 	DateOrder DateOrder
@@ -38,11 +38,15 @@ type Skip struct {
 
 // Summary describes what Read has read.
 type Summary struct {
-	Rows, Skipped int
+	// Rows counts the rows that were passed on.
+	Rows int
+	// Skipped counts the lines that were left out.
+	Skipped int
 	// GPUs counts the distinct GPUs.
 	GPUs int
 	// First and Last are the earliest and the latest row's times.
-	First, Last time.Time
+	First time.Time
+	Last  time.Time
 	// Cadence is the usual time between ticks, and 0 if the log shows none.
 	Cadence time.Duration
 	// UsedZone says that timestamps had no zone of their own, and were read in Options.Zone.
@@ -52,102 +56,132 @@ type Summary struct {
 }
 
 // Read calls onRow for each row of a UTF-8 log, and onSkip for each line that it leaves out.
-// It stops at the first error of onRow. The summary holds even with an error.
-func Read(r io.Reader, o Options, onRow func(*Row) error, onSkip func(Skip)) (Summary, error) {
-	if o.GPUs < 0 || o.GPUs > MaxGPUs {
-		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", o.GPUs, MaxGPUs)
+// It stops at the first error of onRow. The summary is valid even with an error.
+func Read(log io.Reader, options Options, onRow func(*Row) error, onSkip func(Skip)) (Summary, error) {
+	if options.GPUs < 0 || options.GPUs > MaxGPUs {
+		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", options.GPUs, MaxGPUs)
 	}
-	log := &reading{lines: newLineReader(r), onRow: onRow, onSkip: onSkip}
-	err := log.run(o)
-	log.UsedZone = log.parser.times.local
-	if err == nil && log.Rows == 0 && log.firstSkip != nil && !errors.Is(log.firstSkip, errCutShort) {
-		err = fmt.Errorf("no row could be read; %w", log.firstSkip)
-		if len(o.Columns) > 0 {
+
+	r := &logReader{lines: newLineReader(log), onRow: onRow, onSkip: onSkip}
+	err := r.run(options)
+	r.UsedZone = r.parser.times.usedZone
+
+	// A log in which every line is damaged is an error. One whose first row is still being written is not.
+	if err == nil && r.Rows == 0 && r.firstSkip != nil && !errors.Is(r.firstSkip, errCutShort) {
+		err = fmt.Errorf("no row could be read; %w", r.firstSkip)
+		if len(options.Columns) > 0 {
 			err = fmt.Errorf("%w; check that --columns is in the log's order", err)
 		}
 	}
-	return log.Summary, err
+	return r.Summary, err
 }
 
-// reading is one pass over a log: lines, then entries, then numbered entries, then rows.
-type reading struct {
+// logReader is one pass over a log. Each line goes through three stages: the parser makes an entry of it, the
+// numberer gives it a GPU if the log names none, and the cadence gives it an interval.
+type logReader struct {
 	Summary
-	lines     *lineReader
-	parser    parser
-	numberer  *numberer
-	cadence   *cadence
+	lines    *lineReader
+	parser   parser
+	numberer *numberer
+	cadence  *cadence
+
+	onRow  func(*Row) error
+	onSkip func(Skip)
+	// firstSkip is the cause to report if no row can be read.
 	firstSkip error
-	onRow     func(*Row) error
-	onSkip    func(Skip)
 }
 
-func (r *reading) run(o Options) error {
+func (r *logReader) run(options Options) error {
 	head, err := r.readHead()
 	if err != nil || len(head) == 0 {
 		return err
 	}
-	d, err := learnDialect(head, o)
+	dialect, err := learnDialect(head, options)
 	if err != nil {
 		return err
 	}
-	r.parser = parser{dialect: d, fixed: len(o.Columns) > 0, times: timeReader{zone: cmp.Or(o.Zone, time.Local), order: d.order}}
-	r.Ignored = d.layout.unknown
-	if err := r.startWith(head, o); err != nil {
+
+	r.parser = parser{
+		dialect:     dialect,
+		fixedLayout: len(options.Columns) > 0,
+		times:       timeReader{zone: cmp.Or(options.Zone, time.Local), order: dialect.order},
+	}
+	r.Ignored = dialect.layout.unknown
+
+	if err := r.processHead(head, options); err != nil {
 		return err
 	}
+	return r.processRest()
+}
+
+func (r *logReader) readHead() ([]line, error) {
+	var head []line
+	size := 0
+
+	for len(head) < headLines && size < headBytes {
+		l, err := r.lines.next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+
+		head = append(head, l)
+		size += len(l.text)
+	}
+	return head, nil
+}
+
+// processHead takes the whole head through one stage at a time, since each stage is set up from the results of the
+// one before.
+func (r *logReader) processHead(head []line, options Options) (err error) {
+	var parsed []entry
+	for _, l := range head {
+		if err := r.parse(l, appendTo(&parsed)); err != nil {
+			return err
+		}
+	}
+
+	var numbered []entry
+	r.numberer, err = newNumberer(parsed, options.GPUs, appendTo(&numbered))
+	if err != nil {
+		return err
+	}
+	if err := forEach(parsed, r.numberer.add); err != nil {
+		return err
+	}
+	if r.lines.exhausted {
+		if err := r.numberer.flush(); err != nil {
+			return err
+		}
+	}
+
+	r.cadence = newCadence(numbered, options.Interval)
+	r.Cadence = r.cadence.usual
+	r.numberer.emit = r.deliver
+	return forEach(numbered, r.deliver)
+}
+
+// processRest takes each line after the head through all the stages.
+func (r *logReader) processRest() error {
 	for {
 		l, err := r.lines.next()
 		if errors.Is(err, io.EOF) {
 			return r.numberer.flush()
 		}
-		if err == nil {
-			err = r.parse(l, r.numberer.add)
-		}
 		if err != nil {
 			return err
 		}
-	}
-}
 
-func (r *reading) readHead() ([]line, error) {
-	var head []line
-	for size := 0; len(head) < headLines && size < headBytes; {
-		l, err := r.lines.next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		head, size = append(head, l), size+len(l.text)
-	}
-	return head, nil
-}
-
-// startWith takes the head through each stage in turn, since each learns from the one before.
-func (r *reading) startWith(head []line, o Options) (err error) {
-	var parsed, numbered []entry
-	for _, l := range head {
-		if err := r.parse(l, collect(&parsed)); err != nil {
+		if err := r.parse(l, r.numberer.add); err != nil {
 			return err
 		}
 	}
-	if r.numberer, err = newNumberer(parsed, o.GPUs, collect(&numbered)); err != nil {
-		return err
-	}
-	if err := each(parsed, r.numberer.add); err != nil {
-		return err
-	}
-	if r.lines.ended {
-		if err := r.numberer.flush(); err != nil {
-			return err
-		}
-	}
-	r.cadence, r.numberer.emit = newCadence(numbered, o.Interval), r.deliver
-	r.Cadence = r.cadence.usual
-	return each(numbered, r.deliver)
 }
 
-func (r *reading) parse(l line, next func(entry) error) error {
+// parse gives a line's entry to next. A header or a title has none.
+func (r *logReader) parse(l line, next func(entry) error) error {
 	row, err := r.parser.parse(l)
 	switch {
 	case errors.Is(err, errNoRow):
@@ -158,7 +192,8 @@ func (r *reading) parse(l line, next func(entry) error) error {
 	return next(entry{Row: row, err: err})
 }
 
-func (r *reading) deliver(e entry) error {
+// deliver is the last stage. It hands an entry to the caller, as a row or as a skipped line.
+func (r *logReader) deliver(e entry) error {
 	if e.err == nil {
 		e.err = r.cadence.assign(&e.Row)
 	}
@@ -169,10 +204,13 @@ func (r *reading) deliver(e entry) error {
 		r.skip(e)
 		return nil
 	}
+
 	if err := r.onRow(&e.Row); err != nil {
 		return err
 	}
-	r.Rows, r.GPUs = r.Rows+1, len(r.cadence.gpus)
+
+	r.Rows++
+	r.GPUs = len(r.cadence.series)
 	if r.First.IsZero() || e.Time.Before(r.First) {
 		r.First = e.Time
 	}
@@ -182,23 +220,26 @@ func (r *reading) deliver(e entry) error {
 	return nil
 }
 
-func (r *reading) skip(e entry) {
-	if r.Skipped++; r.firstSkip == nil {
+func (r *logReader) skip(e entry) {
+	r.Skipped++
+	if r.firstSkip == nil {
 		r.firstSkip = fmt.Errorf("line %d: %w", e.Line, e.err)
 	}
 	r.onSkip(Skip{Line: e.Line, Reason: e.err.Error()})
 }
 
-func collect(into *[]entry) func(entry) error {
+// appendTo returns a stage that only collects its entries.
+func appendTo(entries *[]entry) func(entry) error {
 	return func(e entry) error {
-		*into = append(*into, e)
+		*entries = append(*entries, e)
 		return nil
 	}
 }
 
-func each(entries []entry, do func(entry) error) error {
+// forEach gives entries to a stage, and stops at its first error.
+func forEach(entries []entry, stage func(entry) error) error {
 	for _, e := range entries {
-		if err := do(e); err != nil {
+		if err := stage(e); err != nil {
 			return err
 		}
 	}

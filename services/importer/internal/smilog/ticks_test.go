@@ -16,10 +16,10 @@ import (
 var logStart = time.Date(2025, 6, 13, 14, 0, 0, 0, time.UTC)
 
 // ticks writes a log with no GPU column, in which each GPU's utilisation is its index.
-func ticks(gpus, n int) string {
+func ticks(gpus, count int) string {
 	var log strings.Builder
 	log.WriteString("timestamp, utilization.gpu [%], memory.used [MiB]\n")
-	for tick := range n {
+	for tick := range count {
 		for gpu := range gpus {
 			at := logStart.Add(time.Duration(tick*1003+gpu) * time.Millisecond)
 			fmt.Fprintf(&log, "%s, %d, %d\n", at.Format(nativeLayout), gpu, 9+tick*tick*37%20000)
@@ -38,7 +38,9 @@ func TestALostLineNeverShiftsRowsToAnotherGPU(t *testing.T) {
 		} else {
 			lines = slices.Delete(lines, at, at+1)
 		}
+
 		got := read(strings.Join(lines, ""), Options{GPUs: gpus})
+
 		require.NoError(t, got.err)
 		assert.GreaterOrEqual(t, len(got.rows), gpus*11)
 		for _, row := range got.rows {
@@ -55,7 +57,9 @@ func TestASlowGPUDoesNotSplitItsTick(t *testing.T) {
 }
 
 func TestATickMayStraddleASecond(t *testing.T) {
-	got := read(regexp.MustCompile(`\.\d{3},`).ReplaceAllString(ticks(4, 400), ","), Options{GPUs: 4})
+	inWholeSeconds := regexp.MustCompile(`\.\d{3},`).ReplaceAllString(ticks(4, 400), ",")
+	got := read(inWholeSeconds, Options{GPUs: 4})
+
 	require.Equal(t, 1600, got.Rows, got.skips)
 	for _, row := range got.rows {
 		require.EqualValues(t, *row.UtilizationPercent, *row.Index, "line %d", row.Line)
@@ -64,7 +68,7 @@ func TestATickMayStraddleASecond(t *testing.T) {
 
 // However a log is cut, each row read from the piece is the row of the whole log.
 func TestACutLogNeverGivesAWrongRow(t *testing.T) {
-	for log, o := range map[string]Options{
+	for log, options := range map[string]Options{
 		ticks(3, 8):             {GPUs: 3},
 		header + first + second: {},
 		"timestamp, temperature.gpu, index\n2025/06/13 14:00:00.000, 9, 1\n2025/06/13 14:00:00.000, 100, 10\n":  {},
@@ -74,13 +78,14 @@ func TestACutLogNeverGivesAWrongRow(t *testing.T) {
 		"timestamp, index, memory.used, name\n1749823200, 0, 1, A10\n1749823200, 1, 1, A100\n":                  {},
 	} {
 		whole := map[int]Row{}
-		for _, row := range read(log, o).rows {
+		for _, row := range read(log, options).rows {
 			row.Interval = 0
 			whole[row.Line] = row
 		}
 		require.Len(t, whole, strings.Count(log, "\n")-1, log)
+
 		for cut := range len(log) {
-			for _, row := range read(log[:cut], o).rows {
+			for _, row := range read(log[:cut], options).rows {
 				row.Interval = 0
 				require.Equal(t, whole[row.Line], row, "%q", log[:cut])
 			}
@@ -95,6 +100,7 @@ func TestOverlappingPiecesGiveTheSameIDs(t *testing.T) {
 		ids[row.Event("n", "a").ID] = true
 	}
 	require.Len(t, ids, 4800)
+
 	rapid.Check(t, func(t *rapid.T) {
 		from := rapid.IntRange(1, 4700).Draw(t, "from")
 		got := read(lines[0]+strings.Join(lines[from:from+50], ""), Options{GPUs: 4})
@@ -109,6 +115,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(header+first+second, 0)
 	f.Add(ticks(2, 3), 2)
 	f.Add("timestamp;pid;name\n13.06.2025 14:00;7;\"a;b\"\n", 1)
+
 	f.Fuzz(func(t *testing.T, log string, gpus int) {
 		got := read(log, Options{GPUs: gpus})
 		require.Len(t, got.rows, got.Rows)
