@@ -10,34 +10,46 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client"
 )
 
-// lookEvery is how often a stopping job is checked for processes that are left.
-const lookEvery = 25 * time.Millisecond
+const (
+	// pollEvery is how often a stopping job is checked for processes that are left.
+	pollEvery = 25 * time.Millisecond
+	// emptyPollsNeeded is how many polls in a row must find no process. One that forks and exits can slip past one.
+	emptyPollsNeeded = 2
+)
 
 // child is one start of the command.
 type child struct {
 	process *os.Process
 	exited  chan struct{}
-	status  int // set once exited is closed
+	// status is the exit status. It is set before exited is closed.
+	status int
 }
 
+// start starts the command on the GPUs of a lease.
 func (j *job) start(lease *client.Lease) (*child, error) {
 	args, env := prepare(j.Command, os.Environ(), j.id, lease.Grant())
 	cmd := exec.Command(args[0], args[1:]...)
-	if errors.Is(cmd.Err, exec.ErrDot) { // the user's PATH has the current folder, and their shell would run it
+	if errors.Is(cmd.Err, exec.ErrDot) {
+		// The user's PATH has the current folder, and their shell would run the program from there.
 		cmd.Err = nil
 	}
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
-	wait, err := j.family.start(cmd, false)
+	cmd.Env = env
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+
+	wait, err := j.processes.start(cmd, roleCommand)
 	if err != nil {
 		return nil, err
 	}
-	c := &child{process: cmd.Process, exited: make(chan struct{})}
+
+	started := &child{process: cmd.Process, exited: make(chan struct{})}
 	go func() {
 		wait()
-		c.status = statusOf(cmd.ProcessState)
-		close(c.exited)
+		started.status = statusOf(cmd.ProcessState)
+		close(started.exited)
 	}()
-	return c, nil
+	return started, nil
 }
 
 // statusOf gives the status that a shell would: 128 plus the number, for an end by signal.
@@ -60,25 +72,30 @@ func (c *child) running() bool {
 	}
 }
 
-// halt ends the command and all that it started: SIGTERM, the grace period, and then SIGKILL.
-// It returns only when none is left, however long that takes.
-func (j *job) halt() (killed bool) {
+// terminate ends the command and all that it started: SIGTERM, the grace period, and then SIGKILL.
+// It returns only when no process is left, however long that takes, and reports whether it sent SIGKILL.
+func (j *job) terminate() (killed bool) {
 	j.signalAll(syscall.SIGTERM)
 	deadline := time.Now().Add(j.Grace)
-	look := time.NewTicker(lookEvery)
-	defer look.Stop()
-	// A process that forks and exits can slip past one look, so it takes two in a row that find nothing.
-	for empty := 0; empty < 2; {
+	poll := time.NewTicker(pollEvery)
+	defer poll.Stop()
+
+	emptyPolls := 0
+	for emptyPolls < emptyPollsNeeded {
 		select {
-		case s := <-j.signals.caught:
-			j.pass(s)
+		case sig := <-j.signals.caught:
+			j.forward(sig)
 			continue
-		case <-look.C:
+		case <-poll.C:
 		}
-		if empty++; j.child.running() || len(j.family.living()) > 0 {
-			empty = 0
+
+		if !j.child.running() && len(j.processes.running()) == 0 {
+			emptyPolls++
+			continue
 		}
-		if empty == 0 && time.Now().After(deadline) {
+		emptyPolls = 0
+
+		if time.Now().After(deadline) {
 			if !killed {
 				j.note("the job is still running %v after SIGTERM; killing it", j.Grace)
 			}
@@ -89,17 +106,18 @@ func (j *job) halt() (killed bool) {
 	return killed
 }
 
-// signalAll reaches every process of the job. Signalling one that has just ended fails, harmlessly.
-func (j *job) signalAll(s os.Signal) {
-	others := j.family.living()
-	_ = j.child.process.Signal(s)
-	for _, pid := range others {
+// signalAll sends a signal to every process of the job. Signalling one that has just ended fails, harmlessly.
+func (j *job) signalAll(sig os.Signal) {
+	pids := j.processes.running()
+	_ = j.child.process.Signal(sig)
+
+	for _, pid := range pids {
 		if pid == j.child.process.Pid {
 			continue
 		}
-		if p, err := os.FindProcess(pid); err == nil {
-			_ = p.Signal(s)
-			_ = p.Release()
+		if process, err := os.FindProcess(pid); err == nil {
+			_ = process.Signal(sig)
+			_ = process.Release()
 		}
 	}
 }

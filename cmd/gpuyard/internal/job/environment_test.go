@@ -10,26 +10,61 @@ import (
 )
 
 func TestEachVendorGetsItsOwnVariable(t *testing.T) {
+	command := []string{"x", "device={gpus}", "{grant}/{job}", "{other}"}
+	inherited := []string{"HOME=/h", "CUDA_VISIBLE_DEVICES=7", "HIP_VISIBLE_DEVICES=7", "GPUYARD_MIGRATION_ID=outer"}
+
 	for _, c := range []struct {
 		vendor      events.Vendor
 		identifiers []string
 		list        string
 		variables   []string
 	}{
-		{events.VendorNVIDIA, []string{"GPU-a", "GPU-b"}, "GPU-a,GPU-b", []string{"CUDA_VISIBLE_DEVICES=GPU-a,GPU-b"}},
-		{events.VendorNVIDIA, []string{"MIG-a"}, "MIG-a", []string{"CUDA_VISIBLE_DEVICES=MIG-a"}},
-		{events.VendorNVIDIA, []string{"GPU-a", "0000:3b:00.0"}, "2,3", []string{"CUDA_VISIBLE_DEVICES=2,3", "CUDA_DEVICE_ORDER=PCI_BUS_ID"}},
-		{events.VendorAMD, []string{"GPU-0123456789abcdef"}, "GPU-0123456789abcdef", []string{"ROCR_VISIBLE_DEVICES=GPU-0123456789abcdef"}},
-		{events.VendorAMD, []string{"0000:03:00.0"}, "2", []string{"ROCR_VISIBLE_DEVICES=2"}},
-		{events.VendorIntel, []string{"0000:03:00.0"}, "2", []string{"ZE_AFFINITY_MASK=2", "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"}},
+		{
+			vendor:      events.VendorNVIDIA,
+			identifiers: []string{"GPU-a", "GPU-b"},
+			list:        "GPU-a,GPU-b",
+			variables:   []string{"CUDA_VISIBLE_DEVICES=GPU-a,GPU-b"},
+		},
+		{
+			vendor:      events.VendorNVIDIA,
+			identifiers: []string{"MIG-a"},
+			list:        "MIG-a",
+			variables:   []string{"CUDA_VISIBLE_DEVICES=MIG-a"},
+		},
+		{
+			vendor:      events.VendorNVIDIA,
+			identifiers: []string{"GPU-a", "0000:3b:00.0"},
+			list:        "2,3",
+			variables:   []string{"CUDA_VISIBLE_DEVICES=2,3", "CUDA_DEVICE_ORDER=PCI_BUS_ID"},
+		},
+		{
+			vendor:      events.VendorAMD,
+			identifiers: []string{"GPU-0123456789abcdef"},
+			list:        "GPU-0123456789abcdef",
+			variables:   []string{"ROCR_VISIBLE_DEVICES=GPU-0123456789abcdef"},
+		},
+		{
+			vendor:      events.VendorAMD,
+			identifiers: []string{"0000:03:00.0"},
+			list:        "2",
+			variables:   []string{"ROCR_VISIBLE_DEVICES=2"},
+		},
+		{
+			vendor:      events.VendorIntel,
+			identifiers: []string{"0000:03:00.0"},
+			list:        "2",
+			variables:   []string{"ZE_AFFINITY_MASK=2", "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"},
+		},
 	} {
-		g := grants.Grant{GrantID: "g", Bytes: 5}
+		grant := grants.Grant{GrantID: "g", Bytes: 5}
 		for i, id := range c.identifiers {
-			g.GPUs = append(g.GPUs, grants.GPU{Vendor: c.vendor, DeviceIdentifier: id, VendorIndex: int64(2 + i)})
+			grant.GPUs = append(grant.GPUs, grants.GPU{Vendor: c.vendor, DeviceIdentifier: id, VendorIndex: int64(2 + i)})
 		}
-		args, env := prepare([]string{"x", "device={gpus}", "{grant}/{job}", "{other}"},
-			[]string{"HOME=/h", "CUDA_VISIBLE_DEVICES=7", "HIP_VISIBLE_DEVICES=7", "GPUYARD_MIGRATION_ID=outer"}, "j", g)
+
+		args, env := prepare(command, inherited, "j", grant)
+
 		assert.Equal(t, []string{"x", "device=" + c.list, "g/j", "{other}"}, args)
-		assert.ElementsMatch(t, append(c.variables, "HOME=/h", "GPUYARD_JOB_ID=j", "GPUYARD_GRANT_ID=g", "GPUYARD_GRANT_BYTES=5"), env)
+		wantEnv := append(c.variables, "HOME=/h", "GPUYARD_JOB_ID=j", "GPUYARD_GRANT_ID=g", "GPUYARD_GRANT_BYTES=5")
+		assert.ElementsMatch(t, wantEnv, env)
 	}
 }

@@ -1,9 +1,12 @@
 // Package job runs a command under a grant: it waits for the grant, starts the command on the granted
-// GPUs, passes signals on, and gives the memory back at the end.
+// GPUs, forwards signals, and gives the memory back at the end.
 //
 // The command stays in this process's group, with its standard streams, so the terminal, job control and
 // pipes work as they would without gpuyard. Nothing that happens to NATS or to a service stops the command.
 // Only a move that it opted into, or an operator's cancellation, does.
+//
+// One goroutine owns the job's state. Calls that release a grant or report on a move run in the background, so a
+// service that is away delays only the exit, by a few seconds.
 //
 // Run takes over the process's signals and its orphans, so a process calls it once.
 package job
@@ -19,8 +22,6 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
-	"github.com/gpuyard/gpuyard/internal/render"
-	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -38,14 +39,18 @@ const (
 const (
 	// answerTimeout covers a change of admission's leader.
 	answerTimeout = 15 * time.Second
-	// farewellTimeout is how long the end of a job waits for services that are away.
-	farewellTimeout = 3 * time.Second
+	// finishTimeout is how long the end of a job waits for services that are away.
+	finishTimeout = 3 * time.Second
 )
+
+// idLength is the number of characters in a job's id.
+const idLength = 12
 
 // Config describes a job.
 type Config struct {
+	// Bus is the connection to admission, the planner and the node's measurements.
 	Bus *bus.Bus
-	// Request is completed with ids, the user and the workload.
+	// Request says what the job needs. Run fills in its id, the user and the workload.
 	Request grants.Request
 	// Command is the program and its arguments, in which {gpus}, {grant} and {job} are filled in.
 	Command []string
@@ -59,52 +64,65 @@ type Config struct {
 	Notes io.Writer
 }
 
+// job is the state of one Run.
 type job struct {
 	Config
-	client  *client.Client
-	id      string
-	signals *signals
-	family  *family
+	id         string
+	client     *client.Client
+	signals    *signalCatcher
+	processes  *processTree
+	background backgroundCalls
 
-	lease    *client.Lease
-	child    *child
-	stopping bool // the user has told the job to end, so nothing starts it again
-	errands  errands
+	// lease is the grant that the job runs under, and child the latest start of the command. A move replaces both.
+	lease *client.Lease
+	child *child
+	// stopping is set once the user has told the job to end, so that nothing starts it again.
+	stopping bool
 }
 
-// Run returns the status to exit with. An error says why that is not the command's own.
+// Run runs the job to its end, and returns the status to exit with. An error says why that is not the command's own.
 func Run(ctx context.Context, c Config) (status int, err error) {
+	// A missing program is reported before the wait for a grant, unless its name has a placeholder.
 	if !strings.Contains(c.Command[0], "{") {
 		if _, err := exec.LookPath(c.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
-			return startFailure(err), err
+			return startFailureStatus(err), err
 		}
 	}
-	j := &job{Config: c, id: events.NewID()[:12], family: newFamily()}
-	j.client, j.signals = client.Over(c.Bus, j.logger()), catchSignals(j.family)
+
+	j := &job{Config: c, id: events.NewID()[:idLength], processes: newProcessTree()}
+	j.client = client.Over(c.Bus, j.logger())
+	j.signals = catchSignals(j.processes)
 	defer j.signals.close()
+
+	// From here on a signal does not cancel the context: it is forwarded, and the command acts on it.
 	if ctx.Err() != nil {
 		return exitFailed, context.Cause(ctx)
 	}
-	ctx = context.WithoutCancel(ctx) // from here on, signals are the command's to act on
+	ctx = context.WithoutCancel(ctx)
+
 	j.Request.UserName = client.UserName()
 	j.Request.Workload = "run:" + j.Request.UserName + "/" + j.id
 	if status, err := j.acquire(ctx); err != nil {
 		return status, err
 	}
-	j.errands.begin(ctx)
-	if j.child, err = j.start(j.lease); err == nil {
+
+	j.background.begin(ctx)
+	j.child, err = j.start(j.lease)
+	if err == nil {
 		status, err = j.supervise(ctx)
 	} else {
-		status = startFailure(err)
+		status = startFailureStatus(err)
 	}
+
 	j.release(j.lease, fmt.Sprintf("the job ended with status %d", status), new(int64(status)))
-	if !j.errands.finish(farewellTimeout) {
+	if !j.background.finish(finishTimeout) {
 		j.note("not every service heard that the job has ended; its grant lapses by itself")
 	}
 	return status, err
 }
 
-func startFailure(err error) int {
+// startFailureStatus returns the status that a shell gives for a command that does not start.
+func startFailureStatus(err error) int {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
 		return exitNotFound
 	}
@@ -115,19 +133,23 @@ func startFailure(err error) int {
 func (j *job) supervise(ctx context.Context) (int, error) {
 	moves, stop := j.watchMoves(ctx)
 	defer stop()
+
 	for {
 		select {
 		case <-j.child.exited:
 			return j.child.status, nil
-		case s := <-j.signals.caught:
-			j.pass(s)
-		case why := <-j.lease.Cancelled():
-			j.note("%s; stopping the job", why.Reason)
-			j.halt()
+
+		case sig := <-j.signals.caught:
+			j.forward(sig)
+
+		case cancellation := <-j.lease.Cancelled():
+			j.note("%s; stopping the job", cancellation.Reason)
+			j.terminate()
 			return max(j.child.status, exitFailed), nil
-		case m := <-moves:
-			if err := j.move(m); err != nil {
-				return startFailure(err), err
+
+		case move := <-moves:
+			if err := j.carryOut(move); err != nil {
+				return startFailureStatus(err), err
 			}
 		}
 	}
@@ -135,13 +157,5 @@ func (j *job) supervise(ctx context.Context) (int, error) {
 
 // release gives a grant back in the background.
 func (j *job) release(lease *client.Lease, reason string, exitCode *int64) {
-	j.errands.run(func(ctx context.Context) error { return lease.Finish(ctx, reason, exitCode) })
-}
-
-func (j *job) note(format string, args ...any) {
-	fmt.Fprintln(j.Notes, "gpuyard:", render.Safe(fmt.Sprintf(format, args...)))
-}
-
-func describe(g grants.Grant) string {
-	return units.FormatSize(g.Bytes) + " on " + strings.Join(g.GPUIDs(), ", ")
+	j.background.run(func(ctx context.Context) error { return lease.Finish(ctx, reason, exitCode) })
 }

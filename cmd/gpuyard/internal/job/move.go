@@ -14,122 +14,156 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// move is a claimed move whose target this job holds. Nothing has been stopped yet.
-type move struct {
-	claim  *client.Claim
+// claimedMove is a move that the job has claimed. Nothing has been stopped for it yet.
+type claimedMove struct {
+	claim *client.Claim
+	// target is the reservation on the GPU to move to, once the job has taken it over.
 	target *client.Lease
 }
 
-// watchMoves claims the job's moves and adopts their reservations, while the command runs undisturbed.
-func (j *job) watchMoves(ctx context.Context) (moves <-chan move, stop func()) {
+// watchMoves claims the job's moves and takes over their reservations, while the command runs undisturbed.
+// The channel is nil for a job that is not movable. Stop returns once the watch has ended.
+func (j *job) watchMoves(ctx context.Context) (moves <-chan claimedMove, stop func()) {
 	if !j.Request.Movable {
 		return nil, func() {}
 	}
+
 	ctx, cancel := context.WithCancel(ctx)
-	ready, done := make(chan move), make(chan struct{})
+	ready := make(chan claimedMove)
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		j.client.WatchMoves(ctx, client.MoveFilter{Workload: j.Request.Workload}, func(offer client.Move) {
-			if offer.ToNode == j.Request.Node { // another node takes an executor of the user's own
-				j.take(ctx, offer, ready)
+			// A move to another node is left to an executor of the user's own.
+			if offer.ToNode == j.Request.Node {
+				j.claim(ctx, offer, ready)
 			}
 		})
 	}()
-	return ready, func() { cancel(); <-done }
+
+	return ready, func() {
+		cancel()
+		<-done
+	}
 }
 
-func (j *job) take(ctx context.Context, offer client.Move, ready chan<- move) {
+// claim claims an offered move, takes over its reservation, and sends it to ready.
+func (j *job) claim(ctx context.Context, offer client.Move, ready chan<- claimedMove) {
 	claim, err := j.client.ClaimMove(ctx, offer.ID, "gpuyard run on "+j.Request.Node)
 	if err != nil {
 		return
 	}
-	adopting, cancel := context.WithTimeout(ctx, answerTimeout)
+	move := claimedMove{claim: claim}
+
+	adoptCtx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	m := move{claim: claim}
-	if m.target, err = j.client.Adopt(adopting, grants.Adoption{GrantID: offer.GrantID, Schedule: j.Request.Schedule}); err != nil {
-		j.abandon(m, "cannot take over the reservation: "+err.Error())
+	move.target, err = j.client.Adopt(adoptCtx, grants.Adoption{GrantID: offer.GrantID, Schedule: j.Request.Schedule})
+	if err != nil {
+		j.abandon(move, "cannot take over the reservation: "+err.Error())
 		return
 	}
+
 	select {
-	case ready <- m:
+	case ready <- move:
 	case <-ctx.Done():
-		j.abandon(m, "the job ended first")
+		j.abandon(move, "the job ended first")
 	}
 }
 
-// abandon gives the target back, and reports that the job stays.
-func (j *job) abandon(m move, why string) {
-	if m.target != nil {
-		j.release(m.target, "the move failed: "+why, nil)
+// abandon gives the target back, and reports that the move has failed.
+func (j *job) abandon(move claimedMove, reason string) {
+	if move.target != nil {
+		j.release(move.target, "the move failed: "+reason, nil)
 	}
-	j.errands.run(func(ctx context.Context) error { return m.claim.Fail(ctx, why) })
+	j.background.run(func(ctx context.Context) error { return move.claim.Fail(ctx, reason) })
 }
 
-// move stops the command and starts it on the target, or else where it was. It holds both grants
+// carryOut stops the command and starts it on the target, or else where it was. It holds both grants
 // until the outcome is known. It fails only if the command can be started in neither place.
-func (j *job) move(m move) (err error) {
-	if why := j.objection(m); why != "" {
-		j.abandon(m, why)
+func (j *job) carryOut(move claimedMove) error {
+	if reason := j.reasonToRefuse(move); reason != "" {
+		j.abandon(move, reason)
 		return nil
 	}
-	j.note("moving to %s: %s", m.claim.Move.ToGPUID, m.claim.Move.Reason)
-	if j.vacate(j.lease); j.stopping {
-		j.abandon(m, "the job was told to end")
+
+	j.note("moving to %s: %s", move.claim.Move.ToGPUID, move.claim.Move.Reason)
+	j.stopUnder(j.lease)
+	if j.stopping {
+		j.abandon(move, "the job was told to end")
 		return nil
 	}
-	failure := j.try(m.target)
-	if failure == nil {
-		j.note("moved to %s (grant %.12s)", describe(m.target.Grant()), m.target.Grant().GrantID)
-		j.release(j.lease, "the job moved to "+m.claim.Move.ToGPUID, nil)
-		j.lease = m.target
-		j.errands.run(m.claim.Done)
-		return nil
+
+	if failure := j.startOnProbation(move.target); failure != nil {
+		return j.rollBack(move, failure)
 	}
-	if j.vacate(m.target); j.stopping {
-		j.abandon(m, "the job was told to end")
-		return nil
-	}
-	j.note("%v; going back to %s", failure, m.claim.Move.FromGPUID)
-	back, err := j.start(j.lease)
-	if err != nil {
-		j.abandon(m, failure.Error()+", and it could not go back")
-		return err
-	}
-	j.child = back
-	j.abandon(m, failure.Error()+", so it went back")
+
+	j.note("moved to %s (grant %.12s)", describe(move.target.Grant()), move.target.Grant().GrantID)
+	j.release(j.lease, "the job moved to "+move.claim.Move.ToGPUID, nil)
+	j.lease = move.target
+	j.background.run(move.claim.Done)
 	return nil
 }
 
-// objection says why a move must not begin, or nothing if it may.
-func (j *job) objection(m move) string {
-	from, to := j.lease.Grant(), m.target.Grant()
+// rollBack starts the command again where it was, after it has failed on the move's target.
+func (j *job) rollBack(move claimedMove, failure error) error {
+	j.stopUnder(move.target)
+	if j.stopping {
+		j.abandon(move, "the job was told to end")
+		return nil
+	}
+
+	j.note("%v; going back to %s", failure, move.claim.Move.FromGPUID)
+	restarted, err := j.start(j.lease)
+	if err != nil {
+		j.abandon(move, failure.Error()+", and it could not go back")
+		return err
+	}
+
+	j.child = restarted
+	j.abandon(move, failure.Error()+", so it went back")
+	return nil
+}
+
+// reasonToRefuse says why a move must not begin, or returns "" if it may.
+func (j *job) reasonToRefuse(move claimedMove) string {
+	from := j.lease.Grant()
+	to := move.target.Grant()
+
+	tooSmall := to.Bytes < j.Request.Bytes
+	losesWholeGPU := from.Whole && !to.Whole
+	unwantedSimulation := to.Simulated && !j.Request.AllowSimulated
+
 	switch {
 	case j.stopping || !j.child.running():
 		return "the job is ending"
-	case !slices.Equal(from.GPUIDs(), []string{m.claim.Move.FromGPUID}):
-		return "the job is not on " + m.claim.Move.FromGPUID
+	case !slices.Equal(from.GPUIDs(), []string{move.claim.Move.FromGPUID}):
+		return "the job is not on " + move.claim.Move.FromGPUID
 	case to.Node != from.Node || len(to.GPUs) != 1 || to.GPUs[0].Vendor != from.GPUs[0].Vendor:
 		return "the target is not one GPU of the same node and vendor"
-	case to.Bytes < j.Request.Bytes || from.Whole && !to.Whole || to.Simulated && !j.Request.AllowSimulated:
+	case tooSmall || losesWholeGPU || unwantedSimulation:
 		return "the reservation, " + describe(to) + ", is not what the job asked for"
 	}
 	return ""
 }
 
-// try starts the command under a lease, and watches it through its probation. Its errors go into
-// events, so they never hold the command line.
-func (j *job) try(lease *client.Lease) error {
+// startOnProbation starts the command under a lease, and fails if it ends badly within Config.Probation.
+// Its errors go into events, so they never hold the command line.
+func (j *job) startOnProbation(lease *client.Lease) error {
 	started, err := j.start(lease)
 	if err != nil {
 		return errors.New("the command did not start on the target")
 	}
 	j.child = started
-	for passed := time.After(j.Probation); ; {
+
+	probationOver := time.After(j.Probation)
+	for {
 		select {
-		case <-passed:
+		case <-probationOver:
 			return nil
-		case s := <-j.signals.caught:
-			j.pass(s)
+
+		case sig := <-j.signals.caught:
+			j.forward(sig)
+
 		case <-started.exited:
 			if started.status == 0 {
 				return nil
@@ -139,27 +173,43 @@ func (j *job) try(lease *client.Lease) error {
 	}
 }
 
-// vacate returns when nothing of the job runs under the lease, or the user has told the job to end.
+// stopUnder stops the command. It returns when nothing of the job runs under the lease, or the user has told the job
+// to end.
 //
 // A container is not this process's descendant, and outlives a client that is killed. So after a SIGKILL, and
 // for a command that names its grant as a container's label does, a measurement must confirm that the job is gone.
-func (j *job) vacate(lease *client.Lease) {
-	killed := j.halt()
-	labelled := slices.ContainsFunc(j.Command, func(arg string) bool {
+func (j *job) stopUnder(lease *client.Lease) {
+	killed := j.terminate()
+	namesGrant := slices.ContainsFunc(j.Command, func(arg string) bool {
 		return strings.Contains(arg, "{grant}") || strings.Contains(arg, "gpuyard.grant")
 	})
-	if !labelled && !killed || j.stopping {
-		return
+
+	if (killed || namesGrant) && !j.stopping {
+		j.awaitUnused(lease.Grant())
 	}
-	ctx, gone := context.WithCancel(context.Background())
-	defer gone()
-	grant, since := lease.Grant(), time.Now()
+}
+
+// awaitUnused waits for a new measurement that shows no process of the grant, or for the user to stop the job.
+func (j *job) awaitUnused(grant grants.Grant) {
+	ctx, confirm := context.WithCancel(context.Background())
+	defer confirm()
+
+	since := time.Now()
 	j.note("waiting for a measurement that shows no process of grant %.12s", grant.GrantID)
-	go j.Bus.Follow(ctx, bus.View{Types: []events.Type{events.TypeMeasurement}, Key: grant.Node, Since: since, Live: true}, func(e events.Event) {
-		m, ok := e.(*events.Measurement)
-		if ok && m.Time().After(since) && !slices.ContainsFunc(m.Processes, func(p events.Process) bool { return p.GrantID != nil && *p.GrantID == grant.GrantID }) {
-			gone()
+
+	view := bus.View{
+		Types: []events.Type{events.TypeMeasurement},
+		Key:   grant.Node,
+		Since: since,
+		Live:  true,
+	}
+	usesGrant := func(process events.Process) bool { return process.GrantID != nil && *process.GrantID == grant.GrantID }
+	go j.Bus.Follow(ctx, view, func(event events.Event) {
+		measurement, ok := event.(*events.Measurement)
+		if ok && measurement.Time().After(since) && !slices.ContainsFunc(measurement.Processes, usesGrant) {
+			confirm()
 		}
 	})
-	j.interruptible(ctx.Done())
+
+	j.waitUnlessStopped(ctx.Done())
 }

@@ -9,84 +9,123 @@ import (
 	"time"
 )
 
-// witnessDelay is how long a witness gets to show that it had a signal too.
-const witnessDelay = 200 * time.Millisecond
+const (
+	// sentinelDelay is how long the sentinel is given to end, after a signal that may have reached it too.
+	sentinelDelay = 200 * time.Millisecond
+	// signalBuffer is how many caught signals can wait to be handled. Further ones are dropped.
+	signalBuffer = 16
+)
 
-// signals catches what is passed on to the job.
+// signalCatcher catches the signals that are forwarded to the job.
 //
 // A terminal sends Ctrl-C to the whole process group, so the job has it already, and many programs take a
 // second one to mean "quit without saving". The same signal from kill reaches only this process. Go does
-// not say who sent a signal, so under a terminal an idle shell in the group tells the two apart: it is
-// the witness, and ends when it gets the signal too.
-type signals struct {
-	caught  chan os.Signal
-	family  *family
-	witness chan struct{} // closed when the witness ends; nil if there is none
-	dismiss io.Closer
+// not say who sent a signal, so under a terminal an idle shell, the sentinel, runs in the group to tell the two
+// apart: it ends if the signal reached it too.
+type signalCatcher struct {
+	caught    chan os.Signal
+	processes *processTree
+
+	// sentinelEnded is closed when the sentinel ends. It is nil if there is no sentinel.
+	sentinelEnded chan struct{}
+	// sentinelInput is the sentinel's standard input. Closing it ends the sentinel.
+	sentinelInput io.Closer
 }
 
-func catchSignals(f *family) *signals {
-	s := &signals{caught: make(chan os.Signal, 16), family: f}
-	for _, sig := range passedOn {
-		if !signal.Ignored(sig) { // as under nohup: left alone, it stays ignored in the job
-			signal.Notify(s.caught, sig)
+func catchSignals(processes *processTree) *signalCatcher {
+	c := &signalCatcher{caught: make(chan os.Signal, signalBuffer), processes: processes}
+	for _, sig := range forwardedSignals {
+		// A signal that is ignored, as under nohup, is left alone so that it stays ignored in the job.
+		if !signal.Ignored(sig) {
+			signal.Notify(c.caught, sig)
 		}
 	}
+
 	if terminal, err := os.Open("/dev/tty"); err == nil {
 		_ = terminal.Close()
-		s.summon()
+		c.startSentinel()
 	}
-	return s
+	return c
 }
 
-func (s *signals) summon() {
-	s.witness = nil
+// startSentinel starts a new sentinel. If that fails there is none, and every signal is forwarded.
+func (c *signalCatcher) startSentinel() {
+	c.sentinelEnded = nil
+
 	cmd := exec.Command("/bin/sh", "-c", `trap exit INT QUIT; read -r _`, "gpuyard-run")
 	cmd.Env = []string{}
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return
 	}
-	if wait, err := s.family.start(cmd, true); err == nil {
-		ended := make(chan struct{})
-		s.witness, s.dismiss = ended, input
-		go func() { wait(); close(ended) }()
+	wait, err := c.processes.start(cmd, roleHelper)
+	if err != nil {
+		return
 	}
+
+	ended := make(chan struct{})
+	c.sentinelEnded = ended
+	c.sentinelInput = input
+	go func() {
+		wait()
+		close(ended)
+	}()
 }
 
-// reachedGroup says whether a signal just caught was sent to the whole process group.
-func (s *signals) reachedGroup() bool {
-	if s.witness == nil {
+// reachedGroup reports whether a signal just caught was sent to the whole process group.
+func (c *signalCatcher) reachedGroup() bool {
+	if c.sentinelEnded == nil {
 		return false
 	}
+
 	select {
-	case <-s.witness:
-		s.summon()
+	case <-c.sentinelEnded:
+		c.startSentinel()
 		return true
-	case <-time.After(witnessDelay):
+	case <-time.After(sentinelDelay):
 		return false
 	}
 }
 
-func (s *signals) close() {
-	if s.witness != nil {
-		_ = s.dismiss.Close()
+// close ends the sentinel.
+func (c *signalCatcher) close() {
+	if c.sentinelEnded != nil {
+		_ = c.sentinelInput.Close()
 	}
 }
 
-// pass hands a signal to the command.
-func (j *job) pass(s os.Signal) {
-	j.stopping = j.stopping || ends(s)
+// forward sends a signal on to the command, unless it has had it already.
+func (j *job) forward(sig os.Signal) {
+	if asksToStop(sig) {
+		j.stopping = true
+	}
 	if !j.signals.reachedGroup() {
-		_ = j.child.process.Signal(s) // it may have just ended
+		_ = j.child.process.Signal(sig) // The command may have just ended.
 	}
 }
 
-func ends(s os.Signal) bool {
-	return s == syscall.SIGINT || s == syscall.SIGTERM || s == syscall.SIGQUIT || s == syscall.SIGHUP
+// waitUnlessStopped waits for done while no command runs, and returns nil. If a signal asks the job to stop first,
+// it returns that signal.
+func (j *job) waitUnlessStopped(done <-chan struct{}) os.Signal {
+	for {
+		select {
+		case <-done:
+			return nil
+
+		case sig := <-j.signals.caught:
+			if asksToStop(sig) {
+				j.stopping = true
+				return sig
+			}
+		}
+	}
 }
 
-func number(s os.Signal) int {
-	n, _ := s.(syscall.Signal)
-	return int(n)
+func asksToStop(sig os.Signal) bool {
+	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGQUIT || sig == syscall.SIGHUP
+}
+
+func signalNumber(sig os.Signal) int {
+	number, _ := sig.(syscall.Signal)
+	return int(number)
 }

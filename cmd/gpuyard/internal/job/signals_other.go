@@ -7,4 +7,5 @@ import (
 	"syscall"
 )
 
-var passedOn = []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+// forwardedSignals are caught and sent on to the command.
+var forwardedSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM}

@@ -4,6 +4,6 @@ package job
 
 // Outside Linux only the command itself is known, not what it starts.
 
-func (*family) adoptOrphans() {}
+func (*processTree) adoptOrphans() {}
 
-func (*family) living() []int { return nil }
+func (*processTree) running() []int { return nil }
