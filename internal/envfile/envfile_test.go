@@ -10,10 +10,12 @@ import (
 )
 
 func TestAnEditedFileReadsLikeAWrittenOne(t *testing.T) {
-	path, want := filepath.Join(t.TempDir(), "env"), map[string]string{"A": "x://h?a=b", "B": "é"}
+	path := filepath.Join(t.TempDir(), "env")
+	want := map[string]string{"A": "x://h?a=b", "B": "é"}
 	require.NoError(t, Write(path, want))
 	clean, err := os.ReadFile(path)
 	require.NoError(t, err)
+
 	edited := "# ours\r\n\r\nexport A=\"x://h?a=b\"\r\n B = 'é' "
 	saved := []string{string(clean), edited, "\ufeff" + edited}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
@@ -23,14 +25,20 @@ func TestAnEditedFileReadsLikeAWrittenOne(t *testing.T) {
 			saved = append(saved, wide)
 		}
 	}
+
 	for _, content := range saved {
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 		got, err := Load(path)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
+}
+
+func TestABadLineIsNumberedButNotShown(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "env")
 	require.NoError(t, os.WriteFile(path, []byte("A=1\nhunter2\n"), 0o600))
-	_, err = Load(path)
+
+	_, err := Load(path)
 	require.ErrorContains(t, err, "line 2")
 	require.NotContains(t, err.Error(), "hunter2")
 }

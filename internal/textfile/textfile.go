@@ -13,35 +13,53 @@ import (
 	"github.com/gpuyard/gpuyard/internal/units"
 )
 
+// These are the byte order marks that a file may begin with.
+const (
+	markUTF8         = "\xef\xbb\xbf"
+	markLittleEndian = "\xff\xfe"
+	markBigEndian    = "\xfe\xff"
+)
+
+const bufferBytes = 64 << 10
+
 // NewReader returns r's text as UTF-8 without a mark. It leaves line ends, and bytes that are not UTF-8, as they are.
 func NewReader(r io.Reader) io.Reader {
-	buffered := bufio.NewReaderSize(r, 64<<10)
-	head, _ := buffered.Peek(3) // an error comes again at the first Read
-	utf16 := func(order unicode.Endianness) io.Reader {
-		return transform.NewReader(buffered, unicode.UTF16(order, unicode.UseBOM).NewDecoder())
+	buffered := bufio.NewReaderSize(r, bufferBytes)
+	head, _ := buffered.Peek(len(markUTF8)) // An error comes again at the first Read.
+	if string(head) == markUTF8 {
+		_, _ = buffered.Discard(len(markUTF8)) // This cannot fail, since the bytes are buffered.
+		return buffered
 	}
+	if len(head) < 2 {
+		return buffered
+	}
+
+	// UTF-16 with no mark shows in its first character: one of the two bytes of an ASCII character is zero.
 	switch {
-	case string(head) == "\xef\xbb\xbf":
-		_, _ = buffered.Discard(3) // they are buffered
-	case len(head) < 2:
-	case head[0] == 0xff && head[1] == 0xfe, head[0] != 0 && head[1] == 0:
-		return utf16(unicode.LittleEndian)
-	case head[0] == 0xfe && head[1] == 0xff, head[0] == 0 && head[1] != 0:
-		return utf16(unicode.BigEndian)
+	case string(head[:2]) == markLittleEndian, head[0] != 0 && head[1] == 0:
+		return fromUTF16(buffered, unicode.LittleEndian)
+	case string(head[:2]) == markBigEndian, head[0] == 0 && head[1] != 0:
+		return fromUTF16(buffered, unicode.BigEndian)
 	}
 	return buffered
+}
+
+func fromUTF16(r io.Reader, order unicode.Endianness) io.Reader {
+	return transform.NewReader(r, unicode.UTF16(order, unicode.UseBOM).NewDecoder())
 }
 
 // Read returns a whole file, or standard input for "-", as UTF-8. It refuses one over limit bytes.
 func Read(path string, limit int64) ([]byte, error) {
 	file := os.Stdin
 	if path != "-" {
-		var err error
-		if file, err = os.Open(path); err != nil {
+		opened, err := os.Open(path)
+		if err != nil {
 			return nil, err
 		}
-		defer file.Close()
+		defer opened.Close()
+		file = opened
 	}
+
 	text, err := io.ReadAll(io.LimitReader(NewReader(file), limit+1))
 	if err != nil {
 		return nil, err

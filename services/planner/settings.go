@@ -3,7 +3,6 @@ package planner
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/units"
@@ -21,48 +20,82 @@ type Setting struct {
 	// Key is its name in a file. A flag has dashes for the underscores.
 	Key string
 	// Type is float, int, bool, size, seconds or string.
-	Type    string
+	Type string
+	// Default is its value in DefaultSettings, as text.
 	Default string
-	Help    string
+	// Help describes it in one line.
+	Help string
 
+	// set parses a value, and stores it in the Settings that this one was bound to.
 	set func(string) error
 }
 
 // DescribeSettings lists every setting.
 func DescribeSettings() []Setting { return bind(new(DefaultSettings())) }
 
+// bind lists the settings, each bound to its field of s.
 func bind(s *Settings) []Setting {
 	return []Setting{
-		setting("policy", "string", &s.Policy, decide.ParsePolicy, "payoff, threshold or never"),
-		setting("overload_threshold", "float", &s.OverloadThreshold, parseShare, "load above which a GPU is overloaded, from 0 to 1"),
-		setting("underutilization_threshold", "float", &s.UnderutilizationThreshold, parseShare, "threshold policy: weighted load below which a GPU takes a workload"),
-		setting("min_imbalance_threshold", "float", &s.MinImbalanceThreshold, parseShare, "least difference in load between a move's source and target"),
-		setting("transfer_cost_base", "seconds", &s.TransferCostBase, parseSeconds, "pause of every move"),
-		setting("transfer_cost_per_byte", "float", &s.TransferCostPerByte, parseFloat, "seconds of pause for each byte that the workload holds; the default is 0.5 s per GiB"),
-		setting("min_migration_size", "size", &s.MinMigrationSize, units.ParseSize, "a workload that holds less memory moves only off a faulty or drained GPU"),
-		setting("max_pending_migrations", "int", &s.MaxPendingMigrations, parseInt, "most open moves to or from one GPU"),
-		setting("migration_cooldown_secs", "seconds", &s.MigrationCooldownSecs, parseSeconds, "rest for both GPUs after a move"),
-		setting("enable_predictive_migration", "bool", &s.EnablePredictiveMigration, parseBool, "judge load by its history, and act before memory runs out; false uses the latest trend alone"),
-		setting("history_window_size", "int", &s.HistoryWindowSize, parseInt, "trends remembered for each workload"),
-		setting("memory_weight", "float", &s.MemoryWeight, parseShare, "weight of memory in a GPU's weighted load"),
-		setting("compute_weight", "float", &s.ComputeWeight, parseShare, "weight of utilisation in it; the two add up to 1"),
-		setting("min_gain", "float", &s.MinGain, parseShare, "payoff policy: least gain of a move after its cost, as a share of one GPU"),
-		setting("horizon_windows", "int", &s.HorizonWindows, parseInt, "windows in which a move must pay for itself; its outcome is measured over as many"),
-		setting("memory_headroom", "float", &s.MemoryHeadroom, parseShare, "share of a shared target's memory that a move for load leaves free, with all at their peak"),
-		setting("max_fleet_migrations", "int", &s.MaxFleetMigrations, parseInt, "most moves in the fleet that are open, or were begun in the last window"),
-		setting("allow_mixed_models", "bool", &s.AllowMixedModels, parseBool, "move between different models of one vendor"),
-		{Key: "workloads", Type: "string", Help: "comma-separated patterns, such as run:*, of the only workloads that may move", set: func(text string) error {
-			s.Workloads = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
-			return nil
-		}},
+		setting("policy", "string", &s.Policy, decide.ParsePolicy,
+			"payoff, threshold or never"),
+		setting("overload_threshold", "float", &s.OverloadThreshold, parseShare,
+			"load above which a GPU is overloaded, from 0 to 1"),
+		setting("underutilization_threshold", "float", &s.UnderutilizationThreshold, parseShare,
+			"threshold policy: weighted load below which a GPU takes a workload"),
+		setting("min_imbalance_threshold", "float", &s.MinImbalanceThreshold, parseShare,
+			"least difference in load between a move's source and target"),
+		setting("transfer_cost_base", "seconds", &s.TransferCostBase, parseSeconds,
+			"pause of every move"),
+		setting("transfer_cost_per_byte", "float", &s.TransferCostPerByte, parseFloat,
+			"seconds of pause for each byte that the workload holds; the default is 0.5 s per GiB"),
+		setting("min_migration_size", "size", &s.MinMigrationSize, units.ParseSize,
+			"a workload that holds less memory moves only off a faulty or drained GPU"),
+		setting("max_pending_migrations", "int", &s.MaxPendingMigrations, parseInt,
+			"most open moves to or from one GPU"),
+		setting("migration_cooldown_secs", "seconds", &s.MigrationCooldownSecs, parseSeconds,
+			"rest for both GPUs after a move"),
+		setting("enable_predictive_migration", "bool", &s.EnablePredictiveMigration, parseBool,
+			"judge load by its history, and act before memory runs out; false uses the latest trend alone"),
+		setting("history_window_size", "int", &s.HistoryWindowSize, parseInt,
+			"trends remembered for each workload"),
+		setting("memory_weight", "float", &s.MemoryWeight, parseShare,
+			"weight of memory in a GPU's weighted load"),
+		setting("compute_weight", "float", &s.ComputeWeight, parseShare,
+			"weight of utilisation in it; the two add up to 1"),
+		setting("min_gain", "float", &s.MinGain, parseShare,
+			"payoff policy: least gain of a move after its cost, as a share of one GPU"),
+		setting("horizon_windows", "int", &s.HorizonWindows, parseInt,
+			"windows in which a move must pay for itself; its outcome is measured over as many"),
+		setting("memory_headroom", "float", &s.MemoryHeadroom, parseShare,
+			"share of a shared target's memory that a move for load leaves free, with all at their peak"),
+		setting("max_fleet_migrations", "int", &s.MaxFleetMigrations, parseInt,
+			"most moves in the fleet that are open, or were begun in the last window"),
+		setting("allow_mixed_models", "bool", &s.AllowMixedModels, parseBool,
+			"move between different models of one vendor"),
+		{
+			Key:  "workloads",
+			Type: "string",
+			Help: "comma-separated patterns, such as run:*, of the only workloads that may move",
+			set: func(text string) error {
+				s.Workloads = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+				return nil
+			},
+		},
 	}
 }
 
-func setting[T any](key, typ string, field *T, parse func(string) (T, error), help string) Setting {
-	return Setting{Key: key, Type: typ, Default: fmt.Sprint(*field), Help: help, set: func(text string) (err error) {
-		*field, err = parse(strings.TrimSpace(text))
-		return err
-	}}
+// setting describes one field, whose present value is the default.
+func setting[T any](key, typeName string, field *T, parse func(string) (T, error), help string) Setting {
+	return Setting{
+		Key:     key,
+		Type:    typeName,
+		Default: fmt.Sprint(*field),
+		Help:    help,
+		set: func(text string) (err error) {
+			*field, err = parse(strings.TrimSpace(text))
+			return err
+		},
+	}
 }
 
 // ReadSettings returns the defaults, overlaid with a YAML or JSON file if path is not empty, and then with
@@ -115,49 +148,4 @@ func completeWeights(settings *Settings, given map[string]string) {
 	case computeGiven && !memoryGiven && isShare(1-settings.ComputeWeight):
 		settings.MemoryWeight = 1 - settings.ComputeWeight
 	}
-}
-
-func parseFloat(text string) (float64, error) {
-	v, err := strconv.ParseFloat(text, 64)
-	if err != nil {
-		return 0, fmt.Errorf("%.40q is not a number: write one like 0.5", text)
-	}
-	return v, nil
-}
-
-// parseShare reads 0.8 or 80%.
-func parseShare(text string) (float64, error) {
-	number, isPercent := strings.CutSuffix(text, "%")
-	v, err := parseFloat(strings.TrimSpace(number))
-	if isPercent {
-		v /= 100
-	}
-	return v, err
-}
-
-// parseSeconds reads 90 or 1m30s.
-func parseSeconds(text string) (float64, error) {
-	if v, err := strconv.ParseFloat(text, 64); err == nil {
-		return v, nil
-	}
-	span, err := units.ParseSpan(text)
-	return span.Seconds(), err
-}
-
-func parseInt(text string) (int, error) {
-	v, err := strconv.ParseFloat(text, 64)
-	if err != nil || v != float64(int32(v)) {
-		return 0, fmt.Errorf("%.40q is not a whole number of a usable size", text)
-	}
-	return int(v), nil
-}
-
-func parseBool(text string) (bool, error) {
-	switch strings.ToLower(text) {
-	case "true", "yes", "on", "1":
-		return true, nil
-	case "false", "no", "off", "0":
-		return false, nil
-	}
-	return false, fmt.Errorf("%.40q is neither true nor false", text)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// readText saves the text as planner.yaml, and reads the settings from it.
 func readText(t *testing.T, text string, given map[string]string) (Settings, error) {
 	path := filepath.Join(t.TempDir(), "planner.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
@@ -38,18 +39,36 @@ allow_mixed_models: true
 workloads: ["run:*/*", "docker:a/*"]
 `, nil)
 	require.NoError(t, err)
+
 	assert.Equal(t, Settings{
-		Policy: "threshold", OverloadThreshold: 0.9, UnderutilizationThreshold: 0.1, MinImbalanceThreshold: 0.5,
-		TransferCostBase: 120, TransferCostPerByte: 1e-9, MinMigrationSize: 1 << 30, MaxPendingMigrations: 2, MigrationCooldownSecs: 5,
-		HistoryWindowSize: 7, MemoryWeight: 0.25, ComputeWeight: 0.75, MinGain: 0.1, HorizonWindows: 9, MaxFleetMigrations: 3,
-		AllowMixedModels: true, Workloads: []string{"run:*/*", "docker:a/*"},
+		Policy:                    "threshold",
+		OverloadThreshold:         0.9,
+		UnderutilizationThreshold: 0.1,
+		MinImbalanceThreshold:     0.5,
+		TransferCostBase:          120,
+		TransferCostPerByte:       1e-9,
+		MinMigrationSize:          1 << 30,
+		MaxPendingMigrations:      2,
+		MigrationCooldownSecs:     5,
+		HistoryWindowSize:         7,
+		MemoryWeight:              0.25,
+		ComputeWeight:             0.75,
+		MinGain:                   0.1,
+		HorizonWindows:            9,
+		MaxFleetMigrations:        3,
+		AllowMixedModels:          true,
+		Workloads:                 []string{"run:*/*", "docker:a/*"},
 	}, got)
 }
 
-func TestAFlagBeatsTheFileAndOneWeightSetsTheOther(t *testing.T) {
-	got, err := readText(t, "{\n\t\"min_gain\": 0.1, \"horizon_windows\": 9}", map[string]string{"min_gain": "0.2", "compute_weight": "1"})
+func TestAFlagOverridesTheFileAndOneWeightSetsTheOther(t *testing.T) {
+	flags := map[string]string{"min_gain": "0.2", "compute_weight": "1"}
+	got, err := readText(t, "{\n\t\"min_gain\": 0.1, \"horizon_windows\": 9}", flags)
 	require.NoError(t, err)
-	assert.Equal(t, []float64{0.2, 9, 0}, []float64{got.MinGain, float64(got.HorizonWindows), got.MemoryWeight})
+
+	assert.Equal(t, 0.2, got.MinGain)
+	assert.Equal(t, 9, got.HorizonWindows)
+	assert.Zero(t, got.MemoryWeight)
 }
 
 func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
@@ -59,20 +78,26 @@ func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
 }
 
 func TestBadFilesNameTheCause(t *testing.T) {
-	for text, want := range map[string]string{
-		"overload_treshold: 0.9":                    `line 1: "overload_treshold" is no key of a planner configuration: did you mean overload_threshold?`,
-		"min_gain: 0.1\nmin_gain: 0.2":              "line 2: min_gain is given twice",
-		"min_gain:":                                 "line 1: min_gain: it has no value",
-		"min_gain: lots":                            `planner.yaml: line 1: min_gain: "lots" is not a number`,
-		"history_window_size: 1.5":                  "history_window_size",
-		"enable_predictive_migration: perhaps":      "enable_predictive_migration",
-		"min_gain = 0.1":                            "write YAML or JSON",
-		"min_gain: 0.1\n---\nmin_gain: 0.2":         "line 2: the file has several YAML documents",
-		"overload_threshold: 0.2":                   "underutilization_threshold (0.3) must be below overload_threshold (0.2)",
-		"memory_weight: 0.9\ncompute_weight: 0.9\n": "must add up to 1",
-		"overload_threshold: 80":                    "planner.yaml: overload_threshold is 80",
+	for _, c := range []struct{ text, want string }{
+		{
+			text: "overload_treshold: 0.9",
+			want: `line 1: "overload_treshold" is no key of a planner configuration: did you mean overload_threshold?`,
+		},
+		{text: "min_gain: 0.1\nmin_gain: 0.2", want: "line 2: min_gain is given twice"},
+		{text: "min_gain:", want: "line 1: min_gain: it has no value"},
+		{text: "min_gain: lots", want: `planner.yaml: line 1: min_gain: "lots" is not a number`},
+		{text: "history_window_size: 1.5", want: "history_window_size"},
+		{text: "enable_predictive_migration: perhaps", want: "enable_predictive_migration"},
+		{text: "min_gain = 0.1", want: "write YAML or JSON"},
+		{text: "min_gain: 0.1\n---\nmin_gain: 0.2", want: "line 2: the file has several YAML documents"},
+		{
+			text: "overload_threshold: 0.2",
+			want: "underutilization_threshold (0.3) must be below overload_threshold (0.2)",
+		},
+		{text: "memory_weight: 0.9\ncompute_weight: 0.9\n", want: "must add up to 1"},
+		{text: "overload_threshold: 80", want: "planner.yaml: overload_threshold is 80"},
 	} {
-		_, err := readText(t, text, nil)
-		assert.ErrorContains(t, err, want)
+		_, err := readText(t, c.text, nil)
+		assert.ErrorContains(t, err, c.want)
 	}
 }

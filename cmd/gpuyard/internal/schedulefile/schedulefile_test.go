@@ -15,11 +15,14 @@ import (
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
 
+// These are the same schedule. The YAML spells its sizes in every form that is allowed.
 const (
 	asJSON = `{"attempt_wide_fixed_bytes": 100,
  "producer_occurrences": [
-  {"occurrence_id": "scan#0",  "execution_scope_fingerprint": "scope-a", "isolated_peak_bytes": 600, "retained_output_bytes": 200},
-  {"occurrence_id": "embed#0", "execution_scope_fingerprint": "scope-b", "isolated_peak_bytes": 900, "retained_output_bytes": 300}],
+  {"occurrence_id": "scan#0", "execution_scope_fingerprint": "scope-a",
+   "isolated_peak_bytes": 600, "retained_output_bytes": 200},
+  {"occurrence_id": "embed#0", "execution_scope_fingerprint": "scope-b",
+   "isolated_peak_bytes": 900, "retained_output_bytes": 300}],
  "consumer_scope_fingerprint": "scope-join", "consumer_additional_peak_bytes": 250}`
 	asYAML = `---
 # two stages and a join
@@ -31,7 +34,8 @@ producer_occurrences:
     isolated_peak_bytes: 0.6 kB
     retained_output_bytes: 200.0
 
-  - {<<: *scan, occurrence_id: "embed#0", execution_scope_fingerprint: scope-b, isolated_peak_bytes: 9_00, retained_output_bytes: 300B}
+  - {<<: *scan, occurrence_id: "embed#0", execution_scope_fingerprint: scope-b,
+     isolated_peak_bytes: 9_00, retained_output_bytes: 300B}
 consumer_scope_fingerprint: scope-join
 consumer_additional_peak_bytes: "250"
 `
@@ -47,83 +51,115 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{asJSON, asYAML} {
 		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		require.NoError(t, err)
-		for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, "\n\n" + text + "\n\x1a",
-			"```text\n// pasted\n" + strings.Replace(text, ": ", ":\u00a0", 1) + "\n```\n"} {
-			p, err := Compose(save(t, saved), false)
+
+		for _, saved := range []string{
+			text,
+			"\ufeff" + text,
+			strings.ReplaceAll(text, "\n", "\r\n"),
+			utf16,
+			"\n\n" + text + "\n\x1a",
+			"```text\n// pasted\n" + strings.Replace(text, ": ", ":\u00a0", 1) + "\n```\n",
+		} {
+			projection, err := Compose(save(t, saved), false)
 			require.NoError(t, err)
-			assert.Equal(t, "composed-schedule-fnv1a64:1b0ed9120b1e10f1", p.Fingerprint())
+			assert.Equal(t, "composed-schedule-fnv1a64:1b0ed9120b1e10f1", projection.Fingerprint())
 		}
 	}
 }
 
 func TestMistakesAreNamed(t *testing.T) {
 	with := func(old, mistake string) string { return strings.Replace(asJSON, old, mistake, 1) }
-	for want, text := range map[string]string{
-		`line 3: producer_occurrences[0]."retaind_output_bytes" is no key of a schedule: did you mean retained_output_bytes?`: with("retained", "retaind"),
-		`line 4: producer_occurrences[1].isolated_peak_bytes: the size "-900" is negative`:                                    with("900", "-900"),
-		`consumer_additional_peak_bytes: the size "250.5" is a fractional`:                                                    with("250", "250.5"),
 
-		`the size "25e-1" is a fractional`:        with("250", "25e-1"),
-		`occurrence_id "scan#0" repeats`:          with("embed#0", "scan#0"),
-		"attempt_wide_fixed_bytes is given twice": with("100,", `100, "attempt_wide_fixed_bytes": 1,`),
-		"attempt_wide_fixed_bytes: it has no":     with("100", "null"),
-		"[0].isolated_peak_bytes is missing":      with(`"isolated_peak_bytes": 600,`, ""),
-		"over the limit of 8 EiB":                 with("100", "9223372036854775808"),
-		"overflow":                                with("100", "9223372036854775807"),
-		"below complete_peak_bytes":               with("{", `{"attempt_id": "a", "device_ordinal": 0, "grant_id": "g", "grant_bytes": 1199,`),
-		"neither JSON nor YAML":                   asJSON[:150],
-		"one schedule in a file":                  asYAML + asYAML,
-		"the file is empty":                       "\n",
-		"the schedule must be an object":          "[]",
-		"nests deeper than":                       strings.Repeat("[", 99) + strings.Repeat("]", 99),
-		"inside the value that it names":          "&loop {<<: *loop}",
-		"over the limit of 1 MiB":                 asJSON + strings.Repeat(" ", 1<<20),
+	for _, c := range []struct{ text, want string }{
+		{
+			text: with("retained", "retaind"),
+			want: `line 4: producer_occurrences[0]."retaind_output_bytes" is no key of a schedule: ` +
+				`did you mean retained_output_bytes?`,
+		},
+		{
+			text: with("900", "-900"),
+			want: `line 6: producer_occurrences[1].isolated_peak_bytes: the size "-900" is negative`,
+		},
+		{text: with("250", "250.5"), want: `consumer_additional_peak_bytes: the size "250.5" is a fractional`},
+		{text: with("250", "25e-1"), want: `the size "25e-1" is a fractional`},
+		{text: with("embed#0", "scan#0"), want: `occurrence_id "scan#0" repeats`},
+		{text: with("100,", `100, "attempt_wide_fixed_bytes": 1,`), want: "attempt_wide_fixed_bytes is given twice"},
+		{text: with("100", "null"), want: "attempt_wide_fixed_bytes: it has no"},
+		{text: with(`"isolated_peak_bytes": 600,`, ""), want: "[0].isolated_peak_bytes is missing"},
+		{text: with("100", "9223372036854775808"), want: "over the limit of 8 EiB"},
+		{text: with("100", "9223372036854775807"), want: "overflow"},
+		{
+			text: with("{", `{"attempt_id": "a", "device_ordinal": 0, "grant_id": "g", "grant_bytes": 1199,`),
+			want: "below complete_peak_bytes",
+		},
+		{text: asJSON[:150], want: "neither JSON nor YAML"},
+		{text: asYAML + asYAML, want: "one schedule in a file"},
+		{text: "\n", want: "the file is empty"},
+		{text: "[]", want: "the schedule must be an object"},
+		{text: strings.Repeat("[", 99) + strings.Repeat("]", 99), want: "nests deeper than"},
+		{text: "&loop {<<: *loop}", want: "inside the value that it names"},
+		{text: asJSON + strings.Repeat(" ", 1<<20), want: "over the limit of 1 MiB"},
 	} {
-		_, err := Compose(save(t, text), false)
-		assert.ErrorContains(t, err, want)
+		_, err := Compose(save(t, c.text), false)
+		assert.ErrorContains(t, err, c.want)
 	}
 }
 
 func TestVerifyNeedsAWholeProjectionAndLoadChecksOne(t *testing.T) {
 	_, err := Verify(save(t, asJSON))
 	require.ErrorContains(t, err, "fingerprint is missing")
-	p, err := Load(save(t, asJSON))
+
+	projection, err := Load(save(t, asJSON))
 	require.NoError(t, err)
-	composed, err := json.Marshal(p.Record())
+	composed, err := json.Marshal(projection.Record())
 	require.NoError(t, err)
 	edited := save(t, strings.Replace(string(composed), "900", "800", 1))
+
 	_, err = Load(edited)
 	require.ErrorContains(t, err, "stage_peak_bytes (embed#0) is 1200, but the inputs give 1100")
-	p, err = Compose(edited, false)
+
+	projection, err = Compose(edited, false)
 	require.NoError(t, err)
-	assert.EqualValues(t, 1100, p.PeakBytes())
+	assert.EqualValues(t, 1100, projection.PeakBytes())
 }
 
 func TestWhatComposePrintsIsReadBackUnchanged(t *testing.T) {
-	text, size := rapid.StringMatching(`[\pL\pN\pP\pS ]{1,12}`), rapid.Int64Range(0, 1<<60)
+	text := rapid.StringMatching(`[\pL\pN\pP\pS ]{1,12}`)
+	size := rapid.Int64Range(0, 1<<60)
 	path := save(t, "")
+
 	rapid.Check(t, func(t *rapid.T) {
 		plan := schedule.Plan{FixedBytes: size.Draw(t, "fixed"), ConsumerScope: text.Draw(t, "scope")}
 		for _, id := range rapid.SliceOfNDistinct(text, 0, 4, rapid.ID).Draw(t, "ids") {
-			plan.Producers = append(plan.Producers, schedule.Producer{ID: id, IsolatedPeakBytes: size.Draw(t, "peak"), RetainedOutputBytes: size.Draw(t, "kept")})
+			plan.Producers = append(plan.Producers, schedule.Producer{
+				ID:                  id,
+				IsolatedPeakBytes:   size.Draw(t, "peak"),
+				RetainedOutputBytes: size.Draw(t, "kept"),
+			})
 		}
-		p, err := schedule.Compose(plan)
+		projection, err := schedule.Compose(plan)
 		require.NoError(t, err)
-		printed, err := json.MarshalIndent(p.Record(), "", "\t")
+
+		printed, err := json.MarshalIndent(projection.Record(), "", "\t")
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, printed, 0o600))
+
 		read, err := Verify(path)
 		require.NoError(t, err)
-		require.Equal(t, p.Record(), read.Record())
+		require.Equal(t, projection.Record(), read.Record())
 	})
 }
 
 func TestChartMarksThePeak(t *testing.T) {
-	for reorder, want := range map[bool]string{false: `embed#0 .* 1.2 KiB +░{3}▒{7}█{30} ← peak`, true: `(?s)embed#0.*scan#0.*peak 1000 B`} {
-		p, err := Compose(save(t, asJSON), reorder)
+	for reorder, want := range map[bool]string{
+		false: `embed#0 .* 1.2 KiB +░{3}▒{7}█{30} ← peak`,
+		true:  `(?s)embed#0.*scan#0.*peak 1000 B`,
+	} {
+		projection, err := Compose(save(t, asJSON), reorder)
 		require.NoError(t, err)
+
 		var chart strings.Builder
-		require.NoError(t, Chart(&chart, p))
+		require.NoError(t, Chart(&chart, projection))
 		assert.Regexp(t, want, chart.String())
 	}
 }

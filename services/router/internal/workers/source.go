@@ -12,18 +12,20 @@ import (
 
 const lookupTimeout = 3 * time.Second
 
-// Source lists the workers afresh at each call. It is not safe for concurrent use.
+// Source gathers the workers from flags, a file and DNS. It is not safe for concurrent use.
 type Source struct {
-	// Fixed come from flags.
+	// Fixed lists the workers that flags give.
 	Fixed []Spec
-	// File, if set, is a YAML or JSON file with more.
+	// File, if set, is a YAML or JSON file that lists more.
 	File string
 	// Defaults gives APIKey and MaxRequests to the workers that have none.
 	Defaults Spec
 	// Lookup resolves a name. The default is the system's resolver.
 	Lookup func(ctx context.Context, host string) ([]string, error)
 
-	checked  []Worker
+	// checked holds the workers of the last Reload that succeeded, before DNS names are resolved.
+	checked []Worker
+	// resolved holds the last addresses of each DNS name.
 	resolved map[string][]string
 }
 
@@ -88,46 +90,60 @@ func (s *Source) locate(at entry, err error) error {
 // fails to resolve keeps its last addresses, and the error says so.
 func (s *Source) List(ctx context.Context) (list []Worker, err error) {
 	resolved := map[string][]string{}
-	for _, w := range s.checked {
-		if !w.many {
-			list = append(list, w)
+	for _, worker := range s.checked {
+		if !worker.perAddress {
+			list = append(list, worker)
 			continue
 		}
-		host, port, _ := net.SplitHostPort(w.Address)
-		addresses, failure := s.lookup(ctx, host)
-		resolved[host], err = addresses, errors.Join(err, failure)
+
+		host, port, _ := net.SplitHostPort(worker.Address)
+		addresses, lookupErr := s.lookup(ctx, host)
+		err = errors.Join(err, lookupErr)
+		resolved[host] = addresses
 		for _, address := range addresses {
-			list = append(list, w.at(net.JoinHostPort(address, port)))
+			list = append(list, worker.at(net.JoinHostPort(address, port)))
 		}
 	}
 	s.resolved = resolved
+
 	if len(list) > MaxWorkers {
 		return list[:MaxWorkers], fmt.Errorf("DNS gives %d workers; using the first %d", len(list), MaxWorkers)
 	}
 	return list, err
 }
 
+// lookup returns a name's addresses in order. With an error, it returns the last ones known.
 func (s *Source) lookup(ctx context.Context, host string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
+
 	lookup := s.Lookup
 	if lookup == nil {
 		lookup = net.DefaultResolver.LookupHost
 	}
 	addresses, err := lookup(ctx, host)
 	if err != nil {
-		return s.resolved[host], fmt.Errorf("%s does not resolve, and keeps its %d workers: %w", host, len(s.resolved[host]), err)
+		last := s.resolved[host]
+		return last, fmt.Errorf("%s does not resolve, and keeps its %d workers: %w", host, len(last), err)
 	}
-	// A server with an address of each family is one server.
-	if v4 := slices.DeleteFunc(slices.Clone(addresses), func(a string) bool { return net.ParseIP(a).To4() == nil }); len(v4) > 0 {
-		addresses = v4
+
+	// A server with both an IPv4 and an IPv6 address is one server, so IPv6 counts only where there is no IPv4.
+	var ipv4 []string
+	for _, address := range addresses {
+		if net.ParseIP(address).To4() != nil {
+			ipv4 = append(ipv4, address)
+		}
+	}
+	if len(ipv4) > 0 {
+		addresses = ipv4
 	}
 	return slices.Compact(slices.Sorted(slices.Values(addresses))), nil
 }
 
-// at is the worker behind one address of a DNS name. It keeps the name for Host and TLS.
+// at returns the worker behind one address of a DNS name. Its Base keeps the name, for the Host header and TLS.
 func (w Worker) at(address string) Worker {
-	if w.Name == w.Base.String() {
+	hasDefaultName := w.Name == w.Base.String()
+	if hasDefaultName {
 		w.Name = w.Base.Scheme + "://" + address + w.Base.Path
 	} else {
 		w.Name += "@" + address

@@ -1,4 +1,7 @@
 // Package workers reads where the model servers are: from flags, a config file and DNS.
+//
+// A Source belongs to one goroutine. A mistake in the file, or a failed lookup, leaves the workers as they were.
+// No error quotes an API key.
 package workers
 
 import (
@@ -14,7 +17,7 @@ import (
 	"github.com/gpuyard/gpuyard/internal/textfile"
 )
 
-// The roles of a worker.
+// These are the pools. An agg (aggregated) worker serves a whole request, and the others one half of it.
 const (
 	PoolAgg     = "agg"
 	PoolPrefill = "prefill"
@@ -23,10 +26,16 @@ const (
 
 const (
 	// MaxWorkers is the most workers that one router takes.
-	MaxWorkers = 4096
-	maxRanks   = 256
-	dnsScheme  = "dns+"
+	MaxWorkers      = 4096
+	maxRanks        = 256
+	maxPort         = 65535
+	maxKeyFileBytes = 64 << 10
+	// dnsPrefix, before a URL's scheme, makes each address of its name a worker.
+	dnsPrefix = "dns+"
 )
+
+// defaultPorts gives the port of each scheme that a worker's URL may have.
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
 // Spec describes a model server. It is one entry of the config file's "workers".
 type Spec struct {
@@ -38,9 +47,11 @@ type Spec struct {
 	Pool string
 	// Models overrides what the worker's /v1/models lists.
 	Models []string
-	// APIKey is sent with every request and probe. APIKeyEnv and APIKeyFile name other places to read it from.
-	APIKey     string
-	APIKeyEnv  string
+	// APIKey is sent with every request and probe.
+	APIKey string
+	// APIKeyEnv names a variable that holds the key. It overrides APIKey.
+	APIKeyEnv string
+	// APIKeyFile names a file that holds the key. It overrides both.
 	APIKeyFile string
 	// Ranks is the number of data-parallel ranks behind the URL.
 	Ranks int
@@ -61,11 +72,13 @@ type Spec struct {
 // Worker is one server, with its spec checked and its defaults filled in.
 type Worker struct {
 	Spec
-	// Base is the root of its routes. Address is the host:port to connect to, which differs for a DNS name.
-	Base    url.URL
+	// Base is the root of its routes.
+	Base url.URL
+	// Address is the host:port to connect to. For a dns+ URL it is one of the name's addresses.
 	Address string
 
-	many bool // the name stands for each of its addresses
+	// perAddress is set for a dns+ URL.
+	perAddress bool
 }
 
 // check turns a spec into a worker. Its errors never quote a secret.
@@ -74,35 +87,46 @@ func (s Spec) check() (Worker, error) {
 	if err := w.parseURL(); err != nil {
 		return w, err
 	}
-	w.Name, w.Pool, w.Ranks = cmp.Or(s.Name, w.Base.String()), cmp.Or(strings.ToLower(s.Pool), PoolAgg), cmp.Or(s.Ranks, 1)
-	if err := errors.Join(w.checkNumbers(), w.checkEvents(), w.readKey()); err != nil {
+
+	w.Name = cmp.Or(s.Name, w.Base.String())
+	w.Pool = cmp.Or(strings.ToLower(s.Pool), PoolAgg)
+	w.Ranks = cmp.Or(s.Ranks, 1)
+
+	if err := errors.Join(w.checkValues(), w.checkEndpoints(), w.readKey()); err != nil {
 		return w, fmt.Errorf("worker %s: %w", w.Name, err)
 	}
 	return w, nil
 }
 
+// parseURL sets Base, Address and perAddress.
 func (w *Worker) parseURL() error {
-	text, many := strings.CutPrefix(strings.TrimSpace(w.URL), dnsScheme)
+	text, perAddress := strings.CutPrefix(strings.TrimSpace(w.URL), dnsPrefix)
+	// This comes first, since the errors below quote the URL.
 	if strings.ContainsAny(text, "@?#") {
 		return errors.New("a worker's URL takes no user, password or query: give its key as api_key or --worker-api-key")
 	}
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || (u.Scheme != "http" && u.Scheme != "https") {
+
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" || defaultPorts[parsed.Scheme] == "" {
 		return fmt.Errorf("worker URL %q is not of the form http://host:8000 or dns+http://name:8000", w.URL)
 	}
-	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
-	if n, _ := strconv.Atoi(port); n < 1 || n > 65535 {
+	port := cmp.Or(parsed.Port(), defaultPorts[parsed.Scheme])
+	if number, _ := strconv.Atoi(port); number < 1 || number > maxPort {
 		return fmt.Errorf("worker URL %q: the port must be from 1 to 65535", w.URL)
 	}
-	path := strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v1")
-	w.Base, w.Address, w.many = url.URL{Scheme: u.Scheme, Host: u.Host, Path: path}, net.JoinHostPort(u.Hostname(), port), many
+
+	// Clients are often given the URL with /v1, which is part of each route here.
+	path := strings.TrimSuffix(strings.TrimRight(parsed.Path, "/"), "/v1")
+	w.Base = url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: path}
+	w.Address = net.JoinHostPort(parsed.Hostname(), port)
+	w.perAddress = perAddress
 	return nil
 }
 
-func (w *Worker) checkNumbers() error {
+func (w *Worker) checkValues() error {
 	switch {
 	case w.Pool != PoolAgg && w.Pool != PoolPrefill && w.Pool != PoolDecode:
 		return fmt.Errorf("pool %q must be agg, prefill or decode", w.Pool)
@@ -110,9 +134,10 @@ func (w *Worker) checkNumbers() error {
 		return fmt.Errorf("dp_ranks must be from 1 to %d", maxRanks)
 	case w.MaxRequests < 0 || w.CacheTokens < 0:
 		return errors.New("max_requests and cache_tokens cannot be negative")
-	case w.many && (len(w.GPUs) > 0 || w.KVEventsListen != ""):
+	case w.perAddress && (len(w.GPUs) > 0 || w.KVEventsListen != ""):
 		return errors.New("gpus and kv_events_listen describe one server: leave them out for a dns+ URL")
 	}
+
 	for _, id := range w.GPUs {
 		if !strings.Contains(id, "/") {
 			return fmt.Errorf("GPU %q must be a gpu_id, <node>/<UUID>: gpuyard status lists them", id)
@@ -121,63 +146,26 @@ func (w *Worker) checkNumbers() error {
 	return nil
 }
 
-func (w *Worker) checkEvents() error {
-	if w.KVEvents != "" && w.KVEventsListen != "" {
-		return errors.New("give kv_events or kv_events_listen, not both")
-	}
-	for _, endpoint := range []string{w.KVEvents, w.KVEventsListen, w.KVReplay} {
-		host, port := splitEndpoint(endpoint)
-		if endpoint != "" && (port < 1 || port+w.Ranks > 65536) {
-			return fmt.Errorf("%q must be a port or tcp://host:port, with room above it for a port a rank", endpoint)
-		}
-		if endpoint != "" && endpoint == w.KVEventsListen && host == "" {
-			return errors.New("kv_events_listen needs an address of this machine, such as tcp://10.0.0.5:5557")
-		}
-	}
-	return nil
-}
-
-func splitEndpoint(endpoint string) (host string, port int) {
-	host, digits, err := net.SplitHostPort(strings.TrimPrefix(endpoint, "tcp://"))
-	if err != nil {
-		digits = endpoint
-	}
-	port, _ = strconv.Atoi(digits)
-	return host, port
-}
-
-// Endpoint is a rank's address for KVEvents, KVEventsListen or KVReplay. It is empty if that is not set.
-func (w Worker) Endpoint(endpoint string, rank int) string {
-	if endpoint == "" {
-		return ""
-	}
-	host, port := splitEndpoint(endpoint)
-	switch {
-	case host == "*" && endpoint == w.KVEventsListen:
-		host = "0.0.0.0"
-	case host == "" || host == "*": // as copied from the engine's own settings
-		host, _, _ = net.SplitHostPort(w.Address)
-	}
-	return "tcp://" + net.JoinHostPort(host, strconv.Itoa(port+rank))
-}
-
-// ReportsCache says that the worker publishes KV events.
-func (w Worker) ReportsCache() bool { return w.KVEvents != "" || w.KVEventsListen != "" }
-
+// readKey sets APIKey from the file or the variable that the spec names, if any.
 func (w *Worker) readKey() error {
 	switch {
 	case w.APIKeyFile != "":
-		key, err := textfile.Read(w.APIKeyFile, 64<<10)
+		key, err := textfile.Read(w.APIKeyFile, maxKeyFileBytes)
 		if err != nil {
 			return fmt.Errorf("api_key_file: %w", err)
 		}
 		w.APIKey = string(key)
+
 	case w.APIKeyEnv != "":
-		if w.APIKey = os.Getenv(w.APIKeyEnv); w.APIKey == "" {
+		w.APIKey = os.Getenv(w.APIKeyEnv)
+		if w.APIKey == "" {
 			return errors.New("api_key_env names a variable that is not set")
 		}
 	}
-	if w.APIKey = strings.TrimSpace(w.APIKey); strings.ContainsFunc(w.APIKey, func(r rune) bool { return r < ' ' || r == 0x7f }) {
+
+	// The key goes into an HTTP header, which takes no control characters.
+	w.APIKey = strings.TrimSpace(w.APIKey)
+	if strings.ContainsFunc(w.APIKey, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 		return errors.New("the API key must be one line")
 	}
 	return nil
