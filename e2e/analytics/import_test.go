@@ -31,6 +31,7 @@ func smiLog(ticks int) string {
 	return log.String()
 }
 
+// save writes a log to a file, and returns its path.
 func save(t testing.TB, content string) string {
 	path := filepath.Join(t.TempDir(), "gpu.csv")
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
@@ -39,9 +40,11 @@ func save(t testing.TB, content string) string {
 
 // resaved is the log with semicolons, in UTF-16, compressed.
 func resaved(t *testing.T, log string) string {
+	text := "\ufeff" + strings.NewReplacer(", ", ";", "\n", "\r\n").Replace(log)
+
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
-	for _, unit := range utf16.Encode([]rune("\ufeff" + strings.NewReplacer(", ", ";", "\n", "\r\n").Replace(log))) {
+	for _, unit := range utf16.Encode([]rune(text)) {
 		_, err := writer.Write([]byte{byte(unit), byte(unit >> 8)})
 		require.NoError(t, err)
 	}
@@ -49,6 +52,7 @@ func resaved(t *testing.T, log string) string {
 	return packed.String()
 }
 
+// record starts a recorder on a new database, and returns the database's URL.
 func record(t testing.TB, b *bus.Bus) (url string) {
 	url = testkit.Database(t)
 	testkit.Go(t, func(ctx context.Context) error {
@@ -62,8 +66,10 @@ func TestImportStoresEachRowOnce(t *testing.T) {
 	nats := testkit.NATS(t)
 	b := nats.Bus()
 	url := record(t, b)
-	run := func(content string) (stdout, stderr string) {
-		stdout, stderr, code := testkit.Run(t, "import", save(t, content), "--node", "n", "--timezone", "+01:00", "--json", "--nats-url", nats.URL)
+
+	importLog := func(content string) (stdout, stderr string) {
+		stdout, stderr, code := testkit.Run(t, "import", save(t, content),
+			"--node", "n", "--timezone", "+01:00", "--json", "--nats-url", nats.URL)
 		require.Zero(t, code, stderr)
 		testkit.Await(t, func() error {
 			state, err := b.State(t.Context(), bus.Measurements)
@@ -72,24 +78,32 @@ func TestImportStoresEachRowOnce(t *testing.T) {
 			}
 			return err
 		})
-		// The stream forgets its ids, so that only the database stands between a row and its double.
+
+		// A new stream has forgotten the ids, so only the database can refuse a duplicate.
 		require.NoError(t, b.JetStream().DeleteStream(t.Context(), string(bus.Measurements)))
 		require.NoError(t, b.EnsureStreams(t.Context()))
 		return stdout, stderr
 	}
-	stdout, stderr := run(strings.TrimSuffix(smiLog(5), "4 MiB\n"))
+
+	// The first import meets the log while its last line is being written.
+	stdout, stderr := importLog(strings.TrimSuffix(smiLog(5), "4 MiB\n"))
 	assert.Regexp(t, `"rows":9,"skipped":1,"gpus":2,.*"cadence_seconds":1,"timezone":"\+01:00"`, stdout)
 	assert.Contains(t, stderr, "Skipped line 11: the last line has no line end")
-	run(resaved(t, smiLog(10)))
-	assert.Equal(t, []string{"n/index-0 10 09:00 10000 50 1045", "n/index-1 10 09:00 10000 - 1045"}, rows(t, open(t, url),
+
+	// The second meets it after it has grown and been saved in another form.
+	importLog(resaved(t, smiLog(10)))
+	stored := rows(t, open(t, url),
 		`SELECT gpu_id, count(*), min(time), sum(interval_ms), avg(utilization_percent), sum(memory_used_bytes >> 20) AS mib
-		 FROM gpuyard.gpu_samples WHERE imported GROUP BY 1 ORDER BY 1`))
+		 FROM gpuyard.gpu_samples WHERE imported GROUP BY 1 ORDER BY 1`)
+	assert.Equal(t, []string{"n/index-0 10 09:00 10000 50 1045", "n/index-1 10 09:00 10000 - 1045"}, stored)
 }
 
 func TestImportWaitsForTheRecorderAndRidesOutNATS(t *testing.T) {
 	t.Parallel()
 	nats := testkit.NATS(t)
 	b := nats.Bus()
+
+	// The stream holds fewer events than the log has rows, and no recorder runs yet.
 	stream, err := b.JetStream().Stream(t.Context(), string(bus.Measurements))
 	require.NoError(t, err)
 	small := stream.CachedInfo().Config
@@ -99,9 +113,11 @@ func TestImportWaitsForTheRecorderAndRidesOutNATS(t *testing.T) {
 
 	importer := testkit.Start(t, "import", save(t, smiLog(300)), "--node", "n", "--nats-url", nats.URL)
 	importer.AwaitText("waiting for the recorder")
+
 	nats.Stop()
 	nats.Start()
 	url := record(t, nats.Bus())
+
 	require.Zero(t, importer.Wait())
 	assert.Contains(t, importer.Stderr(), "Assumed this machine's time zone")
 	testkit.AwaitValue(t, int64(600), url, "SELECT count(*) FROM gpuyard.gpu_samples")
@@ -110,17 +126,18 @@ func TestImportWaitsForTheRecorderAndRidesOutNATS(t *testing.T) {
 func TestImportRefusesWithTheCause(t *testing.T) {
 	t.Parallel()
 	log := save(t, smiLog(1))
+
 	for want, c := range map[string]struct {
 		code int
 		args []string
 	}{
-		"--node is missing":  {2, []string{log}},
-		"no slash":           {2, []string{log, "--node", "a/b"}},
-		"unknown time zone":  {2, []string{log, "--node", "n", "--timezone", "Mars"}},
-		"no such file":       {1, []string{log + "x", "--node", "n"}},
-		"is a directory":     {1, []string{t.TempDir(), "--node", "n"}},
-		"unpack it as CSV":   {1, []string{save(t, "PK\x03\x04"), "--node", "n"}},
-		"name the columns, ": {1, []string{save(t, "1, 2\n"), "--node", "n"}},
+		"--node is missing":  {code: 2, args: []string{log}},
+		"no slash":           {code: 2, args: []string{log, "--node", "a/b"}},
+		"unknown time zone":  {code: 2, args: []string{log, "--node", "n", "--timezone", "Mars"}},
+		"no such file":       {code: 1, args: []string{log + "x", "--node", "n"}},
+		"is a directory":     {code: 1, args: []string{t.TempDir(), "--node", "n"}},
+		"unpack it as CSV":   {code: 1, args: []string{save(t, "PK\x03\x04"), "--node", "n"}},
+		"name the columns, ": {code: 1, args: []string{save(t, "1, 2\n"), "--node", "n"}},
 	} {
 		_, stderr, code := testkit.Run(t, append([]string{"import", "--dry-run"}, c.args...)...)
 		assert.Equal(t, c.code, code, want)
@@ -132,7 +149,9 @@ func TestImportRefusesWithTheCause(t *testing.T) {
 func BenchmarkImport(b *testing.B) {
 	const ticks = 150_000
 	nats := testkit.NATS(b)
-	url, log := record(b, nats.Bus()), save(b, smiLog(ticks))
+	url := record(b, nats.Bus())
+	log := save(b, smiLog(ticks))
+
 	nodes := 0
 	for b.Loop() {
 		nodes++
