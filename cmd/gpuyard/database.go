@@ -10,12 +10,15 @@ import (
 	"github.com/gpuyard/gpuyard/internal/query"
 )
 
-// databaseFlags says how to reach PostgreSQL.
-type databaseFlags struct{ url string }
+// databaseFlags say how to reach PostgreSQL.
+type databaseFlags struct {
+	url string
+}
 
 func bindDatabase(cmd *cobra.Command) *databaseFlags {
 	f := &databaseFlags{}
-	cmd.Flags().StringVar(&f.url, "database-url", "", "PostgreSQL, as postgres://user:password@host/database (default: from the env file)")
+	cmd.Flags().StringVar(&f.url, "database-url", "",
+		"PostgreSQL, as postgres://user:password@host/database (default: from the env file)")
 	return f
 }
 
@@ -27,7 +30,7 @@ func (f *databaseFlags) require() (string, error) {
 	return f.url, nil
 }
 
-// open is for reading. A statement may run for the timeout, or without limit if that is 0.
+// open connects for reading. A statement may run for the timeout, or without limit if that is 0.
 func (f *databaseFlags) open(ctx context.Context, timeout time.Duration) (*query.DB, error) {
 	url, err := f.require()
 	if err != nil {

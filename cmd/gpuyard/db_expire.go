@@ -20,9 +20,10 @@ They are rolled up first, and the hourly rollups stay. Nothing else ever drops i
 		Args:    cobra.NoArgs,
 	}
 	database := bindDatabase(cmd)
-	text := cmd.Flags().String("before", "", "a `time` in UTC, such as 2026-01-01, or a span before now, such as 90d")
+	beforeText := cmd.Flags().String("before", "", "a `time` in UTC, such as 2026-01-01, or a span before now, such as 90d")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		before, err := units.ParseTime(*text, time.Now().UTC())
+		before, err := units.ParseTime(*beforeText, time.Now().UTC())
 		if err != nil {
 			return usagef("--before: %w", err)
 		}
@@ -30,12 +31,16 @@ They are rolled up first, and the hourly rollups stay. Nothing else ever drops i
 		if err != nil {
 			return err
 		}
+
+		// Some months may have been dropped before an error, and the user must hear of those too.
 		months, err := recorder.ExpireImports(cmd.Context(), url, before)
+		out := cmd.OutOrStdout()
 		for _, month := range months {
-			fmt.Fprintf(cmd.OutOrStdout(), "Dropped the imported samples of %s.\n", month.Format("2006-01"))
+			fmt.Fprintf(out, "Dropped the imported samples of %s.\n", month.Format("2006-01"))
 		}
 		if err == nil && len(months) == 0 {
-			fmt.Fprintf(cmd.OutOrStdout(), "No month of imported samples ends by %s, so nothing was dropped.\n", before.Format(time.RFC3339))
+			fmt.Fprintf(out, "No month of imported samples ends by %s, so nothing was dropped.\n",
+				before.Format(time.RFC3339))
 		}
 		return err
 	}

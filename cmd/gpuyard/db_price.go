@@ -13,6 +13,11 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder"
 )
 
+const (
+	maxModelBytes = 256
+	maxPrice      = 1e9
+)
+
 func newPriceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "price [MODEL PRICE]",
@@ -23,17 +28,21 @@ A PRICE of none removes it. With no arguments, list the prices that are set.`,
 		Example: "  gpuyard db price H100 2.49\n  gpuyard db price 'A100 80GB' 1.60\n  gpuyard db price '*' 0.50",
 		Args:    cobra.MaximumNArgs(2),
 	}
-	database, output := bindDatabase(cmd), bindOutput(cmd)
+	database := bindDatabase(cmd)
+	output := bindOutput(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		price, err := parsePrice(args)
 		if err != nil {
 			return usagef("%w", err)
 		}
+
 		db, err := database.open(cmd.Context(), time.Minute)
 		if err != nil {
 			return err
 		}
 		defer db.Close()
+
 		list := db.Prices
 		if len(args) > 0 {
 			if err := recorder.SetPrice(cmd.Context(), database.url, strings.TrimSpace(args[0]), price); err != nil {
@@ -41,6 +50,7 @@ A PRICE of none removes it. With no arguments, list the prices that are set.`,
 			}
 			list = db.ModelPrices
 		}
+
 		table, err := list(cmd.Context())
 		if err != nil {
 			return err
@@ -50,21 +60,29 @@ A PRICE of none removes it. With no arguments, list the prices that are set.`,
 	return cmd
 }
 
-// parsePrice checks a model and its price, which is nil for none.
+// parsePrice checks the arguments, and returns the price. It is nil for none, and if there are no arguments.
 func parsePrice(args []string) (*float64, error) {
 	switch {
 	case len(args) == 0:
 		return nil, nil
 	case len(args) == 1:
 		return nil, errors.New("give a price after the model, or none to remove it")
-	case len(args[0]) > 256, args[0] != "*" && !strings.ContainsFunc(args[0], func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }):
+	case !isModel(args[0]):
 		return nil, fmt.Errorf("%.40q is no model: give words of its name, such as H100, or *", args[0])
 	case args[1] == "none":
 		return nil, nil
 	}
+
 	price, err := strconv.ParseFloat(strings.Trim(args[1], "$€£¥ "), 64)
-	if err != nil || !(price >= 0 && price <= 1e9) {
+	inRange := price >= 0 && price <= maxPrice // false for NaN too
+	if err != nil || !inRange {
 		return nil, fmt.Errorf("%.40q is no price: give a number with a decimal point, such as 2.49", args[1])
 	}
 	return &price, nil
+}
+
+// isModel reports whether text is * or holds a word that a model's name could match.
+func isModel(text string) bool {
+	hasWord := strings.ContainsFunc(text, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) })
+	return len(text) <= maxModelBytes && (text == "*" || hasWord)
 }

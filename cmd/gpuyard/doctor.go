@@ -39,7 +39,7 @@ It changes nothing, and exits with 1 if a check fails.`,
 			return err
 		}
 		if report.Failed() {
-			return exitError{code: 1}
+			return exitError{code: exitFailure}
 		}
 		return nil
 	}

@@ -1,10 +1,14 @@
-// Command gpuyard is the flight recorder and control loop of a GPU fleet. Each subcommand has a file, which only wires.
+// Command gpuyard is the flight recorder and control loop of a GPU fleet.
+//
+// Each subcommand has a file, which holds only its flags and wiring. The work is done by the services, and by the
+// packages in this folder's internal.
 package main
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -13,6 +17,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpuyard/gpuyard/internal/render"
+)
+
+// The exit statuses, besides 0 and those that `run` passes on.
+const (
+	exitFailure = 1
+	exitUsage   = 2
 )
 
 func main() {
@@ -30,36 +40,41 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprint(e.err) }
 func (e exitError) Unwrap() error { return e.err }
 
-const exitUsage = 2
-
 // usagef reports a wrong call.
 func usagef(format string, args ...any) error {
-	return exitError{exitUsage, fmt.Errorf(format, args...)}
+	return exitError{code: exitUsage, err: fmt.Errorf(format, args...)}
 }
 
-// execute returns the exit status. An error that comes before a command has begun is a wrong call.
+// execute runs the command line, prints any error, and returns the exit status.
 func execute(ctx context.Context, root *cobra.Command) int {
+	// Cobra does not mark its own errors, such as an unknown flag. They are those that come before a command has begun.
 	began := false
 	eachCommand(root, func(cmd *cobra.Command) {
-		if run := cmd.RunE; run != nil {
-			cmd.RunE = func(cmd *cobra.Command, args []string) error { began = true; return run(cmd, args) }
+		run := cmd.RunE
+		if run == nil {
+			return
+		}
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			began = true
+			return run(cmd, args)
 		}
 	})
+
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
+
 	exit, chosen := errors.AsType[exitError](err)
 	if !chosen {
-		if exit = (exitError{1, err}); !began {
+		exit = exitError{code: exitFailure, err: err}
+		if !began {
 			exit.code = exitUsage
 		}
 	}
+
 	if exit.err != nil {
-		fmt.Fprint(root.ErrOrStderr(), "gpuyard: ")
-		for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
-			fmt.Fprintln(root.ErrOrStderr(), render.Safe(strings.ReplaceAll(line, "\t", "  ")))
-		}
+		printError(root.ErrOrStderr(), err)
 		if exit.code == exitUsage {
 			fmt.Fprintf(root.ErrOrStderr(), "See `%s --help`.\n", cmd.CommandPath())
 		}
@@ -67,9 +82,18 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	return exit.code
 }
 
-func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
-	visit(cmd)
+// printError keeps an error's lines, but no other control character, since its text may come from outside.
+func printError(w io.Writer, err error) {
+	fmt.Fprint(w, "gpuyard: ")
+	for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
+		fmt.Fprintln(w, render.Safe(strings.ReplaceAll(line, "\t", "  ")))
+	}
+}
+
+// eachCommand calls do with a command, and with every command under it.
+func eachCommand(cmd *cobra.Command, do func(*cobra.Command)) {
+	do(cmd)
 	for _, child := range cmd.Commands() {
-		eachCommand(child, visit)
+		eachCommand(child, do)
 	}
 }

@@ -6,16 +6,19 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-// outputFlags chooses between a table, --json and --csv.
+// outputFlags choose between a table, --json and --csv.
 type outputFlags struct {
-	cmd       *cobra.Command
-	json, csv bool
+	cmd  *cobra.Command
+	json bool
+	csv  bool
 }
 
 func bindOutput(cmd *cobra.Command) *outputFlags {
 	o := &outputFlags{cmd: cmd}
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one JSON object a line")
 	cmd.Flags().BoolVar(&o.csv, "csv", false, "print CSV")
+
+	// Both may be set only if one was typed, which then beats the other's variable.
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if o.json && o.csv && typed(cmd, "json") == typed(cmd, "csv") {
 			return usagef("give --json or --csv, not both")
@@ -35,6 +38,7 @@ func (o *outputFlags) format() render.Format {
 	return render.FormatTable
 }
 
+// print writes a table to standard output, in the chosen format.
 func (o *outputFlags) print(table render.Table) error {
 	return table.Write(o.cmd.OutOrStdout(), o.format())
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-// admissionPatience covers a standby's takeover from a replica that crashed.
-const admissionPatience = 15 * time.Second
+// admissionTimeout is long enough for a standby to take over from a replica that crashed.
+const admissionTimeout = 15 * time.Second
 
 // withAdmission runs a command's calls to the admission service.
 func withAdmission(cmd *cobra.Command, nats *natsFlags, calls func(context.Context, *client.Client) error) error {
@@ -23,20 +23,25 @@ func withAdmission(cmd *cobra.Command, nats *natsFlags, calls func(context.Conte
 		return err
 	}
 	defer b.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), admissionPatience)
+
+	ctx, cancel := context.WithTimeout(cmd.Context(), admissionTimeout)
 	defer cancel()
 	return calls(ctx, client.Over(b, nil))
 }
 
 func newQueueCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "queue", Short: "List grants, waiters and drained GPUs", Args: cobra.NoArgs}
+	cmd.AddCommand(newCancelCommand())
+	nats := bindNATS(cmd)
+	output := bindOutput(cmd)
+
 	var query grants.Query
 	cmd.Flags().StringVar(&query.Node, "node", "", "list only this node")
 	cmd.Flags().BoolVar(&query.Rooms, "free", false, "list GPUs instead: what each has free, and who holds the rest")
-	nats, output := bindNATS(cmd), bindOutput(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return withAdmission(cmd, nats, func(ctx context.Context, c *client.Client) error {
-			listing, err := c.List(ctx, query)
+		return withAdmission(cmd, nats, func(ctx context.Context, admission *client.Client) error {
+			listing, err := admission.List(ctx, query)
 			if err != nil {
 				return err
 			}
@@ -46,7 +51,6 @@ func newQueueCommand() *cobra.Command {
 			return output.print(view.Queue(listing, time.Now()))
 		})
 	}
-	cmd.AddCommand(newCancelCommand())
 	return cmd
 }
 
@@ -57,17 +61,23 @@ func newCancelCommand() *cobra.Command {
 		Long:  "GRANT is a grant id, or its first 6 digits or more.",
 		Args:  cobra.MinimumNArgs(1),
 	}
-	force := cmd.Flags().Bool("force", false, "as an operator, cancel anybody's request or grant; gpuyard run then stops its job")
 	nats := bindNATS(cmd)
+	forceFlag := cmd.Flags().Bool("force", false,
+		"as an operator, cancel anybody's request or grant; gpuyard run then stops its job")
+
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
-		return withAdmission(cmd, nats, func(ctx context.Context, c *client.Client) (problems error) {
+		force := *forceFlag && typed(cmd, "force") // a variable that was left set must not stop anybody's job
+
+		return withAdmission(cmd, nats, func(ctx context.Context, admission *client.Client) error {
+			var problems []error
 			for _, id := range ids {
-				err := c.Cancel(ctx, id, *force && typed(cmd, "force"))
-				if problems = errors.Join(problems, err); err == nil {
-					fmt.Fprintln(cmd.OutOrStdout(), "cancelled", id)
+				if err := admission.Cancel(ctx, id, force); err != nil {
+					problems = append(problems, err)
+					continue
 				}
+				fmt.Fprintln(cmd.OutOrStdout(), "cancelled", id)
 			}
-			return problems
+			return errors.Join(problems...)
 		})
 	}
 	return cmd

@@ -26,50 +26,71 @@ func TestGeneratedListOfCommandsAndFlags(t *testing.T) {
 	testkit.Recorded(t, "testdata/commands.txt", lines)
 }
 
+const referenceIntroduction = "# Commands and settings\n\n" +
+	"Written by `make generate`. A flag beats its variable, which beats the env file, which beats the default. Data goes to\n" +
+	"standard output and logs to standard error. The exit status is 0 for success, 1 for failure and 2 for a wrong call.\n\n" +
+	"A size is such as `20GiB`, `20G` or `512 MiB`: `G`, `Gi` and `GiB` are 2^30 bytes, and `GB` is 10^9. " +
+	"A span is such as `90m` or `7d`.\n" +
+	"A time is `now`, a span before now, or a date such as `2026-01-31` or `2026-01-31T08:00:00Z`.\n\n"
+
 func TestGeneratedCommandReference(t *testing.T) {
-	var page, index strings.Builder
-	root, nats := newRootCommand(), &cobra.Command{}
+	root := newRootCommand()
+	nats := &cobra.Command{}
 	bindNATS(nats)
-	isNATS := func(flag *pflag.Flag) bool { return nats.Flags().Lookup(flag.Name) != nil }
+
+	var index, sections strings.Builder
 	eachCommand(root, func(cmd *cobra.Command) {
 		if cmd.HasSubCommands() {
 			return
 		}
 		name := strings.TrimPrefix(cmd.CommandPath(), "gpuyard ")
 		fmt.Fprintf(&index, "| [`%s`](#%s) | %s |\n", name, strings.ReplaceAll(name, " ", "-"), cmd.Short)
-		fmt.Fprintf(&page, "\n## %s\n\n```text\n%s\n```\n", name, strings.Join(slices.DeleteFunc([]string{cmd.UseLine(), cmd.Long, cmd.Example}, func(s string) bool { return s == "" }), "\n\n"))
-		if cmd.Flags().Lookup("nats-url") != nil {
-			page.WriteString("\nIt takes the [NATS flags](#nats-flags).\n")
-		}
-		page.WriteString(flagTable(cmd.LocalFlags(), isNATS))
+		sections.WriteString(commandSection(name, cmd, nats.Flags()))
 	})
-	all := func(*pflag.Flag) bool { return false }
-	testkit.Generated(t, "../../docs/reference/commands.md", `# Commands and settings
 
-Written by `+"`make generate`. A flag beats its variable, which beats the env file, which beats the default. Data goes to\n"+
-		"standard output and logs to standard error. The exit status is 0 for success, 1 for failure and 2 for a wrong call.\n\n"+
-		"A size is such as `20GiB`, `20G` or `512 MiB`: `G`, `Gi` and `GiB` are 2^30 bytes, and `GB` is 10^9. A span is such as `90m` or `7d`.\n"+
-		"A time is `now`, a span before now, or a date such as `2026-01-31` or `2026-01-31T08:00:00Z`.\n\n"+
+	testkit.Generated(t, "../../docs/reference/commands.md", referenceIntroduction+
 		"| command | job |\n|---|---|\n"+index.String()+
-		"\n## Flags of every command\n"+flagTable(root.PersistentFlags(), all)+
-		"\n## NATS flags\n"+flagTable(nats.Flags(), all)+page.String())
+		"\n## Flags of every command\n"+flagTable(root.PersistentFlags(), nil)+
+		"\n## NATS flags\n"+flagTable(nats.Flags(), nil)+
+		sections.String())
 }
 
-func flagTable(flags *pflag.FlagSet, skip func(*pflag.Flag) bool) (rows string) {
+// commandSection gives a command's help and flags. For the NATS flags it has only a link.
+func commandSection(name string, cmd *cobra.Command, natsFlags *pflag.FlagSet) string {
+	paragraphs := []string{cmd.UseLine(), cmd.Long, cmd.Example}
+	paragraphs = slices.DeleteFunc(paragraphs, func(text string) bool { return text == "" })
+	section := fmt.Sprintf("\n## %s\n\n```text\n%s\n```\n", name, strings.Join(paragraphs, "\n\n"))
+
+	if cmd.Flags().Lookup("nats-url") != nil {
+		section += "\nIt takes the [NATS flags](#nats-flags).\n"
+	}
+	return section + flagTable(cmd.LocalFlags(), natsFlags)
+}
+
+// flagTable lists the flags that are neither hidden nor in except, which may be nil. It is empty if there are none.
+func flagTable(flags, except *pflag.FlagSet) string {
+	var rows strings.Builder
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Hidden || skip(flag) {
-			return
+		excepted := except != nil && except.Lookup(flag.Name) != nil
+		if !flag.Hidden && !excepted {
+			rows.WriteString(flagRow(flag))
 		}
-		value, usage := pflag.UnquoteUsage(flag)
-		preset := "`" + flag.DefValue + "`"
-		if slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
-			preset = ""
-		}
-		rows += fmt.Sprintf("| `%s` | `%s` | %s | %s |\n", strings.TrimSpace("--"+flag.Name+" "+value), variableOf(flag.Name), preset,
-			strings.NewReplacer("|", `\|`, "<", `\<`).Replace(usage))
 	})
-	if rows == "" {
+
+	if rows.Len() == 0 {
 		return ""
 	}
-	return "\n| flag | variable | default | meaning |\n|---|---|---|---|\n" + rows
+	return "\n| flag | variable | default | meaning |\n|---|---|---|---|\n" + rows.String()
+}
+
+func flagRow(flag *pflag.Flag) string {
+	valueName, usage := pflag.UnquoteUsage(flag)
+	syntax := strings.TrimSpace("--" + flag.Name + " " + valueName)
+	meaning := strings.NewReplacer("|", `\|`, "<", `\<`).Replace(usage)
+
+	defaultValue := "`" + flag.DefValue + "`"
+	if slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
+		defaultValue = ""
+	}
+	return fmt.Sprintf("| `%s` | `%s` | %s | %s |\n", syntax, variableOf(flag.Name), defaultValue, meaning)
 }

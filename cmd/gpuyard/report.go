@@ -15,72 +15,89 @@ import (
 )
 
 func newReportCommand() *cobra.Command {
-	var reports []*cobra.Command
-	for _, r := range query.Reports() {
-		reports = append(reports, newOneReportCommand(r))
+	var commands []*cobra.Command
+	for _, report := range query.Reports() {
+		commands = append(commands, newOneReportCommand(report))
 	}
-	cmd := newGroup("report", "Answer a question about a range of time", reports...)
-	cmd.Example = "  gpuyard report usage --since 7d --by user\n  gpuyard report idle --since 2026-01-01 --until 2026-02-01 --csv"
+
+	cmd := newGroup("report", "Answer a question about a range of time", commands...)
+	cmd.Example = `  gpuyard report usage --since 7d --by user
+  gpuyard report idle --since 2026-01-01 --until 2026-02-01 --csv`
 	return cmd
 }
 
-// reportFlags hold a report's options, with its range as typed.
-type reportFlags struct {
-	query.ReportOptions
-	since, until string
-	timeout      units.Span
-}
+func newOneReportCommand(report query.Report) *cobra.Command {
+	cmd := &cobra.Command{Use: report.Name, Short: report.Summary, Args: cobra.NoArgs}
+	database := bindDatabase(cmd)
+	output := bindOutput(cmd)
+	flags := bindReport(cmd, report)
 
-func newOneReportCommand(r query.Report) *cobra.Command {
-	cmd := &cobra.Command{Use: r.Name, Short: r.Summary, Args: cobra.NoArgs}
-	database, output, flags := bindDatabase(cmd), bindOutput(cmd), bindReport(cmd, r)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := flags.resolve(r); err != nil {
+		if err := flags.resolve(report); err != nil {
 			return usagef("%w", err)
 		}
+
 		db, err := database.open(cmd.Context(), time.Duration(flags.timeout))
 		if err != nil {
 			return err
 		}
 		defer db.Close()
-		table, err := db.Report(cmd.Context(), r.Name, flags.ReportOptions)
+		table, err := db.Report(cmd.Context(), report.Name, flags.ReportOptions)
 		if err != nil {
 			return err
 		}
 
 		err = output.print(table)
-		view.WriteReportNotes(cmd.ErrOrStderr(), r, table, flags.Limit)
+		view.WriteReportNotes(cmd.ErrOrStderr(), report, table, flags.Limit)
 		return err
 	}
 	return cmd
 }
 
-func bindReport(cmd *cobra.Command, r query.Report) *reportFlags {
-	f := &reportFlags{timeout: units.Span(10 * time.Minute), ReportOptions: query.ReportOptions{IdleBelowPercent: fleet.IdleBelowPercent, IdleFor: 30 * time.Minute}}
-	cmd.Flags().StringVar(&f.since, "since", "7d", "the range's start: a span before now, or a local date and `time`")
-	cmd.Flags().StringVar(&f.until, "until", "now", "the `time` at which the range ends, which is left out")
-	cmd.Flags().IntVar(&f.Limit, "limit", query.MaxReportRows, "the most rows to print")
-	cmd.Flags().Var(&f.timeout, "timeout", "how long the report may take, or 0 for no limit")
-	if len(r.By) > 0 {
-		cmd.Flags().StringVar(&f.By, "by", r.By[0], "group by "+strings.Join(r.By, ", "))
+// reportFlags hold a report's options, with its range as it was typed.
+type reportFlags struct {
+	query.ReportOptions
+	since   string
+	until   string
+	timeout units.Span
+}
+
+func bindReport(cmd *cobra.Command, report query.Report) *reportFlags {
+	f := &reportFlags{
+		ReportOptions: query.ReportOptions{IdleBelowPercent: fleet.IdleBelowPercent, IdleFor: 30 * time.Minute},
+		timeout:       units.Span(10 * time.Minute),
 	}
-	if r.Name == "idle" {
-		cmd.Flags().Float64Var(&f.IdleBelowPercent, "below", f.IdleBelowPercent, "the `percent` of a GPU under which an owner is idle")
-		cmd.Flags().Var((*units.Span)(&f.IdleFor), "for", "the shortest spell that counts")
+
+	flags := cmd.Flags()
+	flags.StringVar(&f.since, "since", "7d", "the range's start: a span before now, or a local date and `time`")
+	flags.StringVar(&f.until, "until", "now", "the `time` at which the range ends, which is left out")
+	flags.IntVar(&f.Limit, "limit", query.MaxReportRows, "the most rows to print")
+	flags.Var(&f.timeout, "timeout", "how long the report may take, or 0 for no limit")
+
+	if len(report.By) > 0 {
+		flags.StringVar(&f.By, "by", report.By[0], "group by "+strings.Join(report.By, ", "))
+	}
+	if report.Name == "idle" {
+		flags.Float64Var(&f.IdleBelowPercent, "below", f.IdleBelowPercent,
+			"the `percent` of a GPU under which an owner is idle")
+		flags.Var((*units.Span)(&f.IdleFor), "for", "the shortest spell that counts")
 	}
 	return f
 }
 
-func (f *reportFlags) resolve(r query.Report) (err error) {
+// resolve turns the range into times, and checks the options.
+func (f *reportFlags) resolve(report query.Report) error {
 	now := time.Now()
+	var err error
 	if f.Since, err = units.ParseTime(f.since, now); err != nil {
 		return fmt.Errorf("--since: %w", err)
 	}
 	if f.Until, err = units.ParseTime(f.until, now); err != nil {
 		return fmt.Errorf("--until: %w", err)
 	}
+
 	if f.IdleBelowPercent == 0 || f.IdleFor == 0 || f.Limit == 0 {
 		return errors.New("--limit, --below and --for must be over 0")
 	}
-	return r.Check(f.ReportOptions)
+	return report.Check(f.ReportOptions)
 }

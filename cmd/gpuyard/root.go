@@ -15,21 +15,73 @@ func newRootCommand() *cobra.Command {
 and keeps every measurement and decision in PostgreSQL. Begin with: gpuyard up --demo
 
 Each flag has a variable: --nats-url is GPUYARD_NATS_URL. A flag beats its variable, which beats the env file.`,
-		Version: version(), SilenceErrors: true, SilenceUsage: true,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	bindSettings(root)
-	addSection(root, "Start", newUpCommand(), newImportCommand())
-	addSection(root, "Look", newTopCommand(), newReportCommand(), newSQLCommand(), newTailCommand(), newExplainCommand(),
-		newStatusCommand(), newDoctorCommand())
-	addSection(root, "Run jobs and steer", newRunCommand(), newQueueCommand(), newScheduleCommand(), newPlanCommand(),
-		newDrainCommand(), newUndrainCommand(),
-		newGroup("replay", "Try policies on a trace, in virtual time", newReplayRoutingCommand(), newReplayMigrationCommand()))
-	addSection(root, "Services", newProducerCommand(), newRouterCommand(), newAdmissionCommand(), newTrendsCommand(),
-		newPlannerCommand(), newRecorderCommand(), newConsoleCommand(), newDemoCommand())
-	addSection(root, "Operate", newInviteCommand(), newJoinCommand(), newSecretsCommand(),
-		newGroup("db", "Look after the database", newMigrateCommand(), newPriceCommand(), newGrantsCommand(), newExpireImportsCommand()),
-		newProbeCommand(), newVersionCommand())
+
+	addSection(root, "Start",
+		newUpCommand(),
+		newImportCommand(),
+	)
+
+	addSection(root, "Look",
+		newTopCommand(),
+		newReportCommand(),
+		newSQLCommand(),
+		newTailCommand(),
+		newExplainCommand(),
+		newStatusCommand(),
+		newDoctorCommand(),
+	)
+
+	addSection(root, "Run jobs and steer",
+		newRunCommand(),
+		newQueueCommand(),
+		newScheduleCommand(),
+		newPlanCommand(),
+		newDrainCommand(),
+		newUndrainCommand(),
+		newReplayCommand(),
+	)
+
+	addSection(root, "Services",
+		newProducerCommand(),
+		newRouterCommand(),
+		newAdmissionCommand(),
+		newTrendsCommand(),
+		newPlannerCommand(),
+		newRecorderCommand(),
+		newConsoleCommand(),
+		newDemoCommand(),
+	)
+
+	addSection(root, "Operate",
+		newInviteCommand(),
+		newJoinCommand(),
+		newSecretsCommand(),
+		newDBCommand(),
+		newProbeCommand(),
+		newVersionCommand(),
+	)
 	return root
+}
+
+func newReplayCommand() *cobra.Command {
+	return newGroup("replay", "Try policies on a trace, in virtual time",
+		newReplayRoutingCommand(),
+		newReplayMigrationCommand(),
+	)
+}
+
+func newDBCommand() *cobra.Command {
+	return newGroup("db", "Look after the database",
+		newMigrateCommand(),
+		newPriceCommand(),
+		newGrantsCommand(),
+		newExpireImportsCommand(),
+	)
 }
 
 // addSection adds commands under a heading of the help.
@@ -41,15 +93,17 @@ func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// newGroup is a command that only holds others.
+// newGroup returns a command that only holds others.
 func newGroup(name, short string, children ...*cobra.Command) *cobra.Command {
-	group := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+	group := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
+	group.AddCommand(children...)
+
+	group.RunE = func(cmd *cobra.Command, _ []string) error {
 		var names []string
 		for _, child := range cmd.Commands() {
 			names = append(names, child.Name())
 		}
 		return usagef("%s needs a subcommand: %s", name, strings.Join(names, ", "))
-	}}
-	group.AddCommand(children...)
+	}
 	return group
 }

@@ -10,7 +10,10 @@ import (
 )
 
 func newScheduleCommand() *cobra.Command {
-	return newGroup("schedule", "Work out the memory that a job of several stages needs", newComposeCommand(), newVerifyCommand())
+	return newGroup("schedule", "Work out the memory that a job of several stages needs",
+		newComposeCommand(),
+		newVerifyCommand(),
+	)
 }
 
 func newComposeCommand() *cobra.Command {
@@ -21,8 +24,10 @@ func newComposeCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}
 	table := cmd.Flags().Bool("table", false, "draw each stage as a bar, and mark the peak")
-	reorder := cmd.Flags().Bool("reorder", false, "put the producers, which must be independent, in the order with the least peak")
+	reorder := cmd.Flags().Bool("reorder", false,
+		"put the producers, which must be independent, in the order with the least peak")
 	oneLine := cmd.Flags().Bool("json", false, "print the JSON on one line")
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		projection, err := schedulefile.Compose(args[0], *reorder)
 		if err != nil {
@@ -31,8 +36,10 @@ func newComposeCommand() *cobra.Command {
 		if *table {
 			return schedulefile.Chart(cmd.OutOrStdout(), projection)
 		}
+
 		out := json.NewEncoder(cmd.OutOrStdout())
-		if out.SetEscapeHTML(false); !*oneLine {
+		out.SetEscapeHTML(false)
+		if !*oneLine {
 			out.SetIndent("", "  ")
 		}
 		return out.Encode(projection.Record())
@@ -47,9 +54,11 @@ func newVerifyCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			projection, err := schedulefile.Verify(args[0])
-			if err == nil {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: peak %d bytes, %s\n", projection.PeakBytes(), projection.Fingerprint())
+			if err != nil {
+				return err
 			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: peak %d bytes, %s\n",
+				projection.PeakBytes(), projection.Fingerprint())
 			return err
 		},
 	}

@@ -19,29 +19,42 @@ import (
 
 func newSecretsCommand() *cobra.Command {
 	return newGroup("secrets", "Make, show and replace a deployment's passwords",
-		newSecretsInitCommand(), newSecretsShowCommand(), newSecretsRotateCommand())
+		newSecretsInitCommand(),
+		newSecretsShowCommand(),
+		newSecretsRotateCommand(),
+	)
 }
 
 func newSecretsInitCommand() *cobra.Command {
-	var d access.Deployment
 	cmd := &cobra.Command{
-		Use: "init DIR", Short: "Write a folder of credentials for each container",
+		Use:   "init DIR",
+		Short: "Write a folder of credentials for each container",
 		Long: `Makes the passwords and the certificate authority that DIR lacks, and keeps those that it has.
 It then writes a folder for each container, to be mounted at ` + access.ConfigDir + `. Compose runs this at each start.`,
-		Args: cobra.ExactArgs(1), Annotations: map[string]string{noEnvFile: ""},
+		Args:        cobra.ExactArgs(1),
+		Annotations: map[string]string{noEnvFile: ""},
 	}
-	cmd.Flags().StringSliceVar(&d.NATS, "nats-host", []string{"nats"}, "`names` of the NATS servers; several make a cluster")
-	cmd.Flags().StringSliceVar(&d.Hosts, "host", nil, "further `names` or addresses for the servers' certificates")
-	cmd.Flags().StringVar(&d.SyncInterval, "sync-interval", "2m", "how often NATS writes through to disk, or always")
-	cmd.Flags().StringVar(&d.DatabaseURL, "outside-database", "", "`URL` of a PostgreSQL to use in place of the host postgres")
+
+	var deployment access.Deployment
+	flags := cmd.Flags()
+	flags.StringSliceVar(&deployment.NATS, "nats-host", []string{"nats"},
+		"`names` of the NATS servers; several make a cluster")
+	flags.StringSliceVar(&deployment.Hosts, "host", nil, "further `names` or addresses for the servers' certificates")
+	flags.StringVar(&deployment.SyncInterval, "sync-interval", "2m", "how often NATS writes through to disk, or always")
+	flags.StringVar(&deployment.DatabaseURL, "outside-database", "",
+		"`URL` of a PostgreSQL to use in place of the host postgres")
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if span, err := time.ParseDuration(d.SyncInterval); d.SyncInterval != "always" && (err != nil || span <= 0) {
-			return usagef("--sync-interval is a span such as 10s, or always")
+		if deployment.SyncInterval != "always" {
+			if span, err := time.ParseDuration(deployment.SyncInterval); err != nil || span <= 0 {
+				return usagef("--sync-interval is a span such as 10s, or always")
+			}
 		}
-		if len(d.NATS) == 0 {
+		if len(deployment.NATS) == 0 {
 			return usagef("--nats-host needs a name")
 		}
-		if err := d.Write(args[0]); err != nil {
+
+		if err := deployment.Write(args[0]); err != nil {
 			return err
 		}
 		cmd.PrintErrf("The credentials in %s are ready.\n", args[0])
@@ -51,13 +64,20 @@ It then writes a folder for each container, to be mounted at ` + access.ConfigDi
 }
 
 func newSecretsShowCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "show [NAME]", Short: "List the secrets' names, or print one secret", Args: cobra.MaximumNArgs(1)}
-	dir, output := bindSecretsDir(cmd), bindOutput(cmd)
+	cmd := &cobra.Command{
+		Use:   "show [NAME]",
+		Short: "List the secrets' names, or print one secret",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	dir := bindSecretsDir(cmd)
+	output := bindOutput(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		secrets, err := dir.read()
 		if err != nil {
 			return err
 		}
+
 		if len(args) == 0 {
 			table := render.Table{Columns: []string{"name", "for"}}
 			for _, name := range slices.Sorted(maps.Keys(secrets.Passwords)) {
@@ -65,6 +85,7 @@ func newSecretsShowCommand() *cobra.Command {
 			}
 			return output.print(table)
 		}
+
 		secret := secrets.Get(access.Name(args[0]))
 		if secret == "" {
 			return usagef("no secret is called %q: `gpuyard secrets show` lists them", args[0])
@@ -76,8 +97,13 @@ func newSecretsShowCommand() *cobra.Command {
 }
 
 func newSecretsRotateCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rotate NAME", Short: "Replace one NATS password or token, from the next start on", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:   "rotate NAME",
+		Short: "Replace one NATS password or token, from the next start on",
+		Args:  cobra.ExactArgs(1),
+	}
 	dir := bindSecretsDir(cmd)
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := dir.read(); err != nil {
 			return err
@@ -91,29 +117,43 @@ func newSecretsRotateCommand() *cobra.Command {
 	return cmd
 }
 
-// secretsDir is the folder that holds a deployment's secrets.
-type secretsDir struct{ path string }
-
-func bindSecretsDir(cmd *cobra.Command) *secretsDir {
-	d := &secretsDir{}
-	cmd.Annotations = map[string]string{noEnvFile: ""}
-	cmd.Flags().StringVar(&d.path, "dir", "", "`folder` of "+access.SecretsFile+" (default: that of gpuyard up, else "+access.ConfigDir+", else "+serviceDir+")")
-	return d
-}
-
 // serviceDir is where the systemd unit has `gpuyard up` keep its data.
 const serviceDir = "/var/lib/gpuyard"
 
-// read also settles path.
+// secretsDir is the flag that names the folder of a deployment's secrets.
+type secretsDir struct {
+	path string
+}
+
+// bindSecretsDir adds the flag, and keeps the command from reading the default env file.
+func bindSecretsDir(cmd *cobra.Command) *secretsDir {
+	d := &secretsDir{}
+	cmd.Annotations = map[string]string{noEnvFile: ""}
+	cmd.Flags().StringVar(&d.path, "dir", "",
+		"`folder` of "+access.SecretsFile+" (default: that of gpuyard up, else "+access.ConfigDir+", else "+serviceDir+")")
+	return d
+}
+
+// read returns the secrets. If no folder was given, it sets path to the default one.
 func (d *secretsDir) read() (*access.Secrets, error) {
-	for _, dir := range []string{envfile.DefaultDir(), access.ConfigDir, serviceDir} {
-		if _, err := os.Stat(filepath.Join(dir, access.SecretsFile)); d.path == "" && err == nil {
-			d.path = dir
-		}
+	if d.path == "" {
+		d.path = defaultSecretsDir()
 	}
+
 	secrets, err := access.Read(d.path)
 	if d.path == "" || errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("found no deployment's secrets: run this as the user of `gpuyard up`, with its --dir, or as `docker compose run --rm cli …`")
+		return nil, errors.New("found no deployment's secrets: " +
+			"run this as the user of `gpuyard up`, with its --dir, or as `docker compose run --rm cli …`")
 	}
 	return secrets, err
+}
+
+// defaultSecretsDir is the first of the usual folders that holds secrets, or empty if none does.
+func defaultSecretsDir() string {
+	for _, dir := range []string{envfile.DefaultDir(), access.ConfigDir, serviceDir} {
+		if _, err := os.Stat(filepath.Join(dir, access.SecretsFile)); err == nil {
+			return dir
+		}
+	}
+	return ""
 }

@@ -24,18 +24,21 @@ const (
 // bindSettings gives every flag its variable, and sets up the default logger, before any command runs.
 func bindSettings(root *cobra.Command) {
 	flags := root.PersistentFlags()
-	envFile := flags.String("env-file", "", "read unset GPUYARD_* variables from this `file`, or none (default: that of gpuyard up, else "+envfile.Machine+")")
+	envFile := flags.String("env-file", "",
+		"read unset GPUYARD_* variables from this `file`, or none (default: that of gpuyard up, else "+envfile.Machine+")")
 	level := flags.String("log-level", "info", "debug, info, warn or error")
 	format := flags.String("log-format", "text", "text or json")
+
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		path := cmp.Or(*envFile, os.Getenv("GPUYARD_ENV_FILE"))
-		if _, refuses := cmd.Annotations[noEnvFile]; refuses && path == "" {
+		if _, ignoresDefault := cmd.Annotations[noEnvFile]; ignoresDefault && path == "" {
 			path = "none"
 		}
 		file, err := envfile.Load(path)
 		if err != nil {
 			return err
 		}
+
 		if err := applyVariables(cmd.Flags(), file); err != nil {
 			return err
 		}
@@ -43,10 +46,12 @@ func bindSettings(root *cobra.Command) {
 	}
 }
 
+// variableOf names a flag's variable: --nats-url is GPUYARD_NATS_URL.
 func variableOf(flag string) string {
 	return "GPUYARD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
+// applyVariables sets each flag that the command line has not, from its variable or else from the env file.
 func applyVariables(flags *pflag.FlagSet, file map[string]string) error {
 	var problems []error
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -55,6 +60,8 @@ func applyVariables(flags *pflag.FlagSet, file map[string]string) error {
 		if flag.Changed || value == "" || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
+
+		// A stringSlice splits at commas itself, but a stringArray must be set once for each value.
 		values := []string{value}
 		if flag.Value.Type() == "stringArray" {
 			values = strings.Split(value, ",")
@@ -64,23 +71,27 @@ func applyVariables(flags *pflag.FlagSet, file map[string]string) error {
 				problems = append(problems, fmt.Errorf("%s: %w", name, err))
 			}
 		}
+
 		problems = append(problems, flags.SetAnnotation(flag.Name, fromVariable, []string{name}))
 	})
 	return errors.Join(problems...)
 }
 
-// typed reports whether a flag was given on the command line itself.
+// typed reports whether a flag was given on the command line, and not by a variable or the env file.
 func typed(cmd *cobra.Command, name string) bool {
 	flag := cmd.Flags().Lookup(name)
 	return flag.Changed && flag.Annotations[fromVariable] == nil
 }
 
+// setLogger has the default logger write to standard error.
 func setLogger(cmd *cobra.Command, level, format string) error {
-	var least slog.Level
-	if least.UnmarshalText([]byte(level)) != nil {
+	var lowest slog.Level
+	if err := lowest.UnmarshalText([]byte(level)); err != nil {
 		return fmt.Errorf("--log-level is debug, info, warn or error, not %q", level)
 	}
-	switch options := (&slog.HandlerOptions{Level: least}); format {
+
+	options := &slog.HandlerOptions{Level: lowest}
+	switch format {
 	case "text":
 		slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)))
 	case "json":

@@ -23,7 +23,7 @@ func newStatusCommand() *cobra.Command {
 			return err
 		}
 		if report.Down() {
-			return exitError{code: 1}
+			return exitError{code: exitFailure}
 		}
 		return nil
 	}

@@ -22,27 +22,35 @@ With --once, --json or --csv, or when output goes to a pipe, it prints the rows 
 		Example: "  gpuyard top --filter idle\n  gpuyard top --owners --sort memory --csv",
 		Args:    cobra.NoArgs,
 	}
-	var config console.TopConfig
-	nats, output, interval := bindNATS(cmd), bindOutput(cmd), units.Span(time.Second)
-	cmd.Flags().StringVar(&config.Node, "node", "", "show only this machine")
-	cmd.Flags().StringVar(&config.Filter, "filter", "", "keep the rows that have all these `words` in their id, model, state, workload or user")
-	cmd.Flags().StringVar(&config.Sort, "sort", "node", "order by node, or by the highest utilization, memory, temperature or power")
-	cmd.Flags().BoolVar(&config.Owners, "owners", false, "give each owner of each GPU a row, with its processes")
-	cmd.Flags().BoolVar(&config.Once, "once", false, "print the rows once, and end")
-	cmd.Flags().Var(&interval, "interval", "time between frames")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		config.Interval, config.Format = time.Duration(interval), output.format()
+	nats := bindNATS(cmd)
+	output := bindOutput(cmd)
+
+	config := console.TopConfig{Interval: time.Second}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Node, "node", "", "show only this machine")
+	flags.StringVar(&config.Filter, "filter", "",
+		"keep the rows that have all these `words` in their id, model, state, workload or user")
+	flags.StringVar(&config.Sort, "sort", "node", "order by node, or by the highest utilization, memory, temperature or power")
+	flags.BoolVar(&config.Owners, "owners", false, "give each owner of each GPU a row, with its processes")
+	flags.BoolVar(&config.Once, "once", false, "print the rows once, and end")
+	flags.Var((*units.Span)(&config.Interval), "interval", "time between frames")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config.Format = output.format()
 		if err := config.Check(); err != nil {
 			return usagef("%v", err)
 		}
+
 		options := nats.options("top")
 		if config.Live() {
 			options.Log = slog.New(slog.DiscardHandler) // the screen itself says when NATS is away
 		}
+		var err error
 		if config.Bus, err = bus.Connect(options); err != nil {
 			return err
 		}
 		defer config.Bus.Close()
+
 		return console.Top(cmd.Context(), config)
 	}
 	return cmd

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -30,13 +29,6 @@ func upConfig(t *testing.T, args ...string) up.Config {
 	output, exitCode := call(t, root, append([]string{"show"}, args...)...)
 	require.Zero(t, exitCode, output)
 	return config
-}
-
-func writeFile(t *testing.T, path, content string) string {
-	t.Helper()
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-	return path
 }
 
 func TestUpTakesASettingFromItsFlagThenVariableThenEnvFileThenSettingsFile(t *testing.T) {

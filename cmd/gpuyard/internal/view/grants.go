@@ -12,83 +12,145 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
+// unknown is the cell for a value that is not known, or does not apply.
 var unknown render.Cell
 
 // Queue has a row for each grant, then each waiter, then each drained GPU.
-func Queue(l grants.Listing, now time.Time) render.Table {
-	t := render.Table{Columns: []string{
-		"grant_id", "state", "position", "user_name", "workload", "node", "gpu_ids", "gpu_count", "grant_bytes", "peak_used_bytes", "age_seconds", "notes",
+func Queue(listing grants.Listing, now time.Time) render.Table {
+	table := render.Table{Columns: []string{
+		"grant_id", "state", "position", "user_name", "workload", "node", "gpu_ids", "gpu_count", "grant_bytes",
+		"peak_used_bytes", "age_seconds", "notes",
 	}}
-	age := func(unixUS int64) render.Cell {
-		return render.Span(max(0, now.Sub(time.UnixMicro(unixUS))).Round(time.Second))
+
+	for _, grant := range slices.Concat(listing.Grants, listing.Waiters) {
+		table.Add(grantRow(grant, now)...)
 	}
-	for _, g := range slices.Concat(l.Grants, l.Waiters) {
-		position, gpus, bytes := render.Int(int64(g.Position)), unknown, render.Bytes(g.Bytes)
-		if g.State != grants.Queued {
-			position, gpus = unknown, gpuList(g.GPUs)
-		} else if g.Bytes == 0 {
-			bytes = unknown
-		}
-		t.Add(render.Text(g.GrantID).Showing(fmt.Sprintf("%.12s", g.GrantID)), render.Text(string(g.State)), position,
-			render.Text(g.UserName), render.Text(g.Workload), optional(g.Node), gpus, render.Int(int64(g.GPUCount)), bytes,
-			render.Maybe(g.PeakUsedBytes, render.Bytes), age(*cmp.Or(g.GrantedUnixUS, &g.AskedUnixUS)), optional(strings.Join(notes(g), ", ")))
+	for _, drain := range listing.Drains {
+		table.Add(
+			unknown, // grant_id
+			render.Text("drained"),
+			unknown, // position
+			render.Text(drain.UserName),
+			unknown, // workload
+			render.Text(drain.Node),
+			render.List([]string{drain.GPUID}),
+			render.Int(1),
+			unknown, // grant_bytes
+			unknown, // peak_used_bytes
+			age(drain.SinceUnixUS, now),
+			optional(drain.Reason),
+		)
 	}
-	for _, d := range l.Drains {
-		t.Add(unknown, render.Text("drained"), unknown, render.Text(d.UserName), unknown, render.Text(d.Node), render.List([]string{d.GPUID}),
-			render.Int(1), unknown, unknown, age(d.SinceUnixUS), optional(d.Reason))
+	return table
+}
+
+// grantRow describes a grant, which has GPUs, or a waiter, which has a position.
+func grantRow(grant grants.Grant, now time.Time) []render.Cell {
+	queued := grant.State == grants.Queued
+	var position, gpus render.Cell
+	if queued {
+		position = render.Int(int64(grant.Position))
+	} else {
+		gpus = gpuList(grant.GPUs)
 	}
-	return t
+
+	bytes := render.Bytes(grant.Bytes)
+	if queued && grant.Bytes == 0 {
+		bytes = unknown // it waits for whole GPUs, of any size
+	}
+
+	since := grant.AskedUnixUS
+	if grant.GrantedUnixUS != nil {
+		since = *grant.GrantedUnixUS
+	}
+
+	return []render.Cell{
+		render.Text(grant.GrantID).Showing(fmt.Sprintf("%.12s", grant.GrantID)),
+		render.Text(string(grant.State)),
+		position,
+		render.Text(grant.UserName),
+		render.Text(grant.Workload),
+		optional(grant.Node),
+		gpus,
+		render.Int(int64(grant.GPUCount)),
+		bytes,
+		render.Maybe(grant.PeakUsedBytes, render.Bytes),
+		age(since, now),
+		optional(strings.Join(grantNotes(grant), ", ")),
+	}
+}
+
+func age(sinceUnixUS int64, now time.Time) render.Cell {
+	return render.Span(max(0, now.Sub(time.UnixMicro(sinceUnixUS))).Round(time.Second))
 }
 
 // gpuList shows people the indexes that nvidia-smi shows them. Programs get the ids.
 func gpuList(gpus []grants.GPU) render.Cell {
-	var ids []string
-	var shown string
-	for _, g := range gpus {
-		name := g.DeviceIdentifier
-		if g.DeviceIndex != nil && !strings.HasPrefix(name, "MIG-") {
-			name = fmt.Sprint(*g.DeviceIndex)
+	var ids, shown []string
+	for _, gpu := range gpus {
+		name := gpu.DeviceIdentifier
+		if gpu.DeviceIndex != nil && !strings.HasPrefix(name, "MIG-") {
+			name = fmt.Sprint(*gpu.DeviceIndex)
 		}
-		ids, shown = append(ids, g.GPUID), shown+","+name
+		ids = append(ids, gpu.GPUID)
+		shown = append(shown, name)
 	}
-	return render.List(ids).Showing(strings.TrimPrefix(shown, ","))
+	return render.List(ids).Showing(strings.Join(shown, ","))
 }
 
-func notes(g grants.Grant) []string {
-	notes := []string{}
-	for note, holds := range map[string]bool{
-		"whole": g.Whole, "movable": g.Movable, "simulated": g.Simulated, "reserved for a move": g.MigrationID != "" && !g.Adopted,
-		"over its grant": !g.Whole && g.PeakUsedBytes != nil && *g.PeakUsedBytes > g.Bytes,
-	} {
-		if holds {
-			notes = append(notes, note)
-		}
+// grantNotes lists what is special about a grant, in alphabetical order.
+func grantNotes(grant grants.Grant) []string {
+	var notes []string
+	if grant.Movable {
+		notes = append(notes, "movable")
 	}
-	slices.Sort(notes)
+	if !grant.Whole && grant.PeakUsedBytes != nil && *grant.PeakUsedBytes > grant.Bytes {
+		notes = append(notes, "over its grant")
+	}
+	if grant.MigrationID != "" && !grant.Adopted {
+		notes = append(notes, "reserved for a move")
+	}
+	if grant.Simulated {
+		notes = append(notes, "simulated")
+	}
+	if grant.Whole {
+		notes = append(notes, "whole")
+	}
 	return notes
 }
 
-// Rooms has a row for each GPU.
+// Rooms has a row for each GPU, with what it has free and who holds the rest.
 func Rooms(rooms []grants.Room) render.Table {
-	t := render.Table{Columns: []string{"gpu_id", "free_bytes", "total_bytes", "simulated", "closed", "holders"}}
-	for _, r := range rooms {
-		holders := []string{}
-		for _, h := range r.Holders {
-			holder := cmp.Or(h.Workload, h.UserName, "unknown") + " " + units.FormatSize(h.Bytes)
-			if h.GrantID == "" {
-				holder += " (no grant)"
-			}
-			holders = append(holders, holder)
-		}
-		t.Add(render.Text(r.GPUID), render.Maybe(r.FreeBytes, render.Bytes), render.Maybe(r.TotalBytes, render.Bytes),
-			render.Bool(r.Simulated), optional(r.Closed), render.List(holders).Showing(cmp.Or(strings.Join(holders, ", "), "none")))
+	table := render.Table{Columns: []string{"gpu_id", "free_bytes", "total_bytes", "simulated", "closed", "holders"}}
+	for _, room := range rooms {
+		table.Add(
+			render.Text(room.GPUID),
+			render.Maybe(room.FreeBytes, render.Bytes),
+			render.Maybe(room.TotalBytes, render.Bytes),
+			render.Bool(room.Simulated),
+			optional(room.Closed),
+			holderList(room),
+		)
 	}
-	return t
+	return table
 }
 
-func optional(s string) render.Cell {
-	if s == "" {
+func holderList(room grants.Room) render.Cell {
+	texts := []string{} // JSON gets an empty list, not null
+	for _, holder := range room.Holders {
+		text := cmp.Or(holder.Workload, holder.UserName, "unknown") + " " + units.FormatSize(holder.Bytes)
+		if holder.GrantID == "" {
+			text += " (no grant)"
+		}
+		texts = append(texts, text)
+	}
+	return render.List(texts).Showing(cmp.Or(strings.Join(texts, ", "), "none"))
+}
+
+// optional is text that is unknown if it is empty.
+func optional(text string) render.Cell {
+	if text == "" {
 		return unknown
 	}
-	return render.Text(s)
+	return render.Text(text)
 }
