@@ -1,5 +1,8 @@
-// Package demo plays everything around gpuyard that a laptop lacks: GPUs with a past, model servers, clients and jobs.
-// The services that it talks to are the real ones. Whatever it publishes is marked as simulated.
+// Package demo simulates everything around gpuyard that a laptop lacks: GPUs with a past, model servers, clients and
+// jobs. The services that it talks to are the real ones. Whatever it publishes is marked as simulated.
+//
+// Measurements are published in the order of their times, with no gap, from the start of the history on. While NATS
+// is away or full the demo waits, and then catches up.
 package demo
 
 import (
@@ -27,7 +30,12 @@ const (
 	requestsPerSecond = 1
 )
 
-var tenants = []string{"support", "search", "docs"}
+var (
+	// tenants send the requests.
+	tenants = []string{"support", "search", "docs"}
+	// jobUsers run the jobs.
+	jobUsers = []string{"vision", "speech"}
+)
 
 // prices are made up, for the simulated models only, by the GPU-hour.
 var prices = map[string]float64{
@@ -38,42 +46,47 @@ var prices = map[string]float64{
 }
 
 // Run simulates until ctx ends. It is ready once the history is recorded.
-func Run(ctx context.Context, c Config) error {
-	c, err := c.withDefaults()
+func Run(ctx context.Context, config Config) error {
+	config, err := config.withDefaults()
 	if err != nil {
 		return err
 	}
-	if c.Bus == nil {
+	if config.Bus == nil {
 		return errors.New("the demo needs a connection to NATS")
 	}
 
-	if c.SetPrice != nil {
-		setPrices(ctx, c)
+	if config.SetPrice != nil {
+		setPrices(ctx, config)
 	}
-	c.Ops.Set("history", errors.New("not yet recorded"))
+	config.Ops.Set("history", errors.New("not yet recorded"))
 
-	listeners := make([]net.Listener, len(c.EngineListen))
-	for i, address := range c.EngineListen {
-		if listeners[i], err = ops.Listen(address, false); err != nil {
+	var listeners []net.Listener
+	for _, address := range config.EngineListen {
+		listener, err := ops.Listen(address, false)
+		if err != nil {
 			return fmt.Errorf("--engine-listen: %w", err)
 		}
-		defer listeners[i].Close()
+		defer listener.Close()
+		listeners = append(listeners, listener)
 	}
 	fleet := newFleet(listeners)
+
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners {
 		group.Go(func() error {
 			return ops.Serve(ctx, listener, engine.NewServer(engine.ServerConfig{Model: Model}), time.Second)
 		})
 	}
-	group.Go(func() error { return measure(ctx, c, fleet) })
-	for _, user := range []string{"vision", "speech"} {
-		group.Go(func() error { return runJobs(ctx, c, fleet, user) })
+	group.Go(func() error {
+		measure(ctx, config, fleet)
+		return nil
+	})
+	for _, user := range jobUsers {
+		group.Go(func() error { return runJobs(ctx, config, fleet, user) })
 	}
-	if c.RouterURL != "" {
-		clients := traffic.Client{URL: c.RouterURL, Model: Model, Token: c.RouterToken, Tenants: tenants}
+	if config.RouterURL != "" {
 		group.Go(func() error {
-			clients.Play(ctx, traffic.Generate(uint64(time.Now().Unix()), requestsPerSecond))
+			sendTraffic(ctx, config)
 			return nil
 		})
 	}
@@ -81,25 +94,39 @@ func Run(ctx context.Context, c Config) error {
 }
 
 // setPrices stores the prices, and waits for the database if it must.
-func setPrices(ctx context.Context, c Config) {
-	waiting := func(err error) { c.Log.Warn("waiting for the database", "error", err) }
+func setPrices(ctx context.Context, config Config) {
+	waiting := func(err error) { config.Log.Warn("waiting for the database", "error", err) }
 	for model, price := range prices {
-		store := func() error { return c.SetPrice(ctx, model, price) }
+		store := func() error { return config.SetPrice(ctx, model, price) }
 		_ = retry.Until(ctx, store, waiting) // it fails only when ctx ends
 	}
 }
 
-// newFleet puts the first node at this machine's address, so that the router finds its workers' GPUs as it would real ones.
+// sendTraffic sends chat requests to the router until ctx ends.
+func sendTraffic(ctx context.Context, config Config) {
+	clients := traffic.Client{
+		URL:     config.RouterURL,
+		Model:   Model,
+		Token:   config.RouterToken,
+		Tenants: tenants,
+	}
+	seed := uint64(time.Now().Unix())
+	clients.Play(ctx, traffic.Generate(seed, requestsPerSecond))
+}
+
+// newFleet gives the first node this machine's address, and its GPUs' processes the model servers' ports. The router
+// then finds its workers' GPUs as it would real ones.
 func newFleet(engines []net.Listener) *sim.Fleet {
 	config := sim.FleetConfig{Name: "demo"}
 	for _, listener := range engines {
 		config.Listens = append(config.Listens, []string{listener.Addr().String()})
 	}
+
 	interfaces, _ := net.InterfaceAddrs() // without them the router only lacks the GPUs
 	for _, address := range interfaces {
 		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLoopback() {
-			config.Addresses = []string{network.IP.String()} // only the first, since containers' networks come and go
-			break
+			config.Addresses = []string{network.IP.String()}
+			break // only the first, since containers' networks come and go
 		}
 	}
 	return sim.NewFleet(config)

@@ -17,67 +17,100 @@ import (
 const (
 	historyInterval = time.Minute
 	liveInterval    = 2500 * time.Millisecond
+
+	// smallBacklog is the number of unrecorded measurements under which the history counts as recorded. There may
+	// always be a few, since live ones keep coming.
+	smallBacklog = 100
 )
 
-// measure publishes the fleet's ticks in one unbroken run: coarse ones until it has caught up with the clock, and then live ones.
-func measure(ctx context.Context, c Config, fleet *sim.Fleet) error {
-	waiting := func(err error) { c.Log.Warn("waiting for the stream", "error", err) }
+// measure publishes the fleet's ticks until ctx ends, with no gap between them: coarse ones until it has caught up with
+// the clock, and then live ones.
+func measure(ctx context.Context, config Config, fleet *sim.Fleet) {
+	waiting := func(err error) { config.Log.Warn("waiting for the stream", "error", err) }
+
 	var at time.Time
-	if retry.Until(ctx, func() (err error) { at, err = resumeAt(ctx, c, fleet); return err }, waiting) != nil {
-		return nil
+	findStart := func() (err error) {
+		at, err = startTime(ctx, config, fleet)
+		return err
 	}
-	for recorded := false; ; {
-		interval := liveInterval
-		if time.Since(at) > historyInterval && at.Truncate(historyInterval).Equal(at) {
-			interval = historyInterval
-		}
+	if retry.Until(ctx, findStart, waiting) != nil {
+		return
+	}
+
+	ready := false
+	for {
+		interval := intervalAfter(at)
 		next := at.Add(interval)
-		if time.Until(next) > 0 && !recorded {
-			state, err := c.Bus.State(ctx, bus.Measurements)
-			if recorded = err == nil && state.Unrecorded < 100; recorded {
-				c.Ops.Check("history", c.Bus.Ready)
-			}
+
+		caughtUp := time.Until(next) > 0
+		if !ready && caughtUp && historyRecorded(ctx, config.Bus) {
+			ready = true
+			config.Ops.Check("history", config.Bus.Ready)
 		}
 		if !retry.Sleep(ctx, time.Until(next)) {
-			return nil
+			return
 		}
+
 		tick := append(fleet.Tick(next, interval), fleet.Decisions(at, next)...)
-		if interval == historyInterval { // the live router records the present
+		if interval == historyInterval { // only the past needs made-up requests: the real router records the present
 			tick = append(withOutage(tick, fleet, next), fleet.Requests(at, interval, Model, tenants)...)
 		}
-		_ = retry.Until(ctx, func() error { return c.Bus.Publish(ctx, tick...) }, waiting) // it fails only when ctx ends
+		publish := func() error { return config.Bus.Publish(ctx, tick...) }
+		_ = retry.Until(ctx, publish, waiting) // it fails only when ctx ends
 		at = next
 	}
 }
 
+// intervalAfter is the length of the tick that begins at a time. It is coarse for a whole minute that has passed.
+func intervalAfter(at time.Time) time.Duration {
+	if time.Since(at) > historyInterval && at.Truncate(historyInterval).Equal(at) {
+		return historyInterval
+	}
+	return liveInterval
+}
+
+func historyRecorded(ctx context.Context, b *bus.Bus) bool {
+	state, err := b.State(ctx, bus.Measurements)
+	return err == nil && state.Unrecorded < smallBacklog
+}
+
 // withOutage silences one node for twenty minutes of each past day, so that the reports have unknown time to show.
 func withOutage(tick []events.Event, fleet *sim.Fleet, at time.Time) []events.Event {
-	silent, _ := fleet.GPU(sim.PartFree)
+	inOutage := at.UTC().Hour() == 22 && at.UTC().Minute() < 20
+	if !inOutage {
+		return tick
+	}
+
+	silentNode, _ := fleet.GPU(sim.PartFree)
 	return slices.DeleteFunc(tick, func(e events.Event) bool {
 		m, ok := e.(*events.Measurement)
-		return ok && m.Node == silent && at.UTC().Hour() == 22 && at.UTC().Minute() < 20
+		return ok && m.Node == silentNode
 	})
 }
 
-// resumeAt is where the history begins, or where an earlier run stopped if that is later.
-func resumeAt(ctx context.Context, c Config, fleet *sim.Fleet) (time.Time, error) {
-	if err := c.Bus.EnsureStreams(ctx); err != nil {
+// startTime is where the history begins, or where an earlier run stopped if that is later.
+func startTime(ctx context.Context, config Config, fleet *sim.Fleet) (time.Time, error) {
+	if err := config.Bus.EnsureStreams(ctx); err != nil {
 		return time.Time{}, err
 	}
-	begin := time.Now().Add(-c.History).Truncate(historyInterval)
-	stream, err := c.Bus.JetStream().Stream(ctx, string(bus.Measurements))
+	historyStart := time.Now().Add(-config.History).Truncate(historyInterval)
+
+	stream, err := config.Bus.JetStream().Stream(ctx, string(bus.Measurements))
 	if err != nil {
-		return begin, err
+		return time.Time{}, err
 	}
-	node, _ := fleet.GPU(0)
-	last, err := stream.GetLastMsgForSubject(ctx, events.Filter(events.TypeMeasurement, node))
+	firstNode, _ := fleet.GPU(0)
+	message, err := stream.GetLastMsgForSubject(ctx, events.Filter(events.TypeMeasurement, firstNode))
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return begin, nil
-	} else if err != nil {
-		return begin, err
+		return historyStart, nil
 	}
-	if e, err := events.Unmarshal(last.Data, ""); err == nil && e.Head().Time().After(begin) {
-		return e.Head().Time().Truncate(liveInterval), nil
+	if err != nil {
+		return time.Time{}, err
 	}
-	return begin, nil
+
+	last, err := events.Unmarshal(message.Data, "")
+	if err == nil && last.Head().Time().After(historyStart) {
+		return last.Head().Time().Truncate(liveInterval), nil
+	}
+	return historyStart, nil
 }
