@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,119 +28,180 @@ func IsPrivate(databaseURL string) bool { return strings.HasSuffix(databaseURL, 
 
 // LocalConfig sets up the servers of one data folder.
 type LocalConfig struct {
+	// Dir holds the servers' data, the secrets and the ports that were used last.
 	Dir string
 	// DatabaseURL takes the place of the private PostgreSQL.
 	DatabaseURL string
 	// NATSListen is host:port. The default is on loopback.
 	NATSListen string
+	// SyncAlways has NATS write each event through to the disk.
 	SyncAlways bool
 	// Ports are the ones to try first, by name, in a folder that has not used any yet.
 	Ports map[string]int
-	Log   *slog.Logger
+	// Log hears of the servers' troubles. It is required.
+	Log *slog.Logger
 }
 
 // Local is a locked data folder, with its servers running.
 type Local struct {
-	Secrets     *access.Secrets
+	// Secrets are the folder's passwords and certificate authority.
+	Secrets *access.Secrets
+	// DatabaseURL connects to the private database as its owner, or is the one that was given.
 	DatabaseURL string
 
-	config  LocalConfig
-	nats    *NATS
-	ports   map[string]int
+	config LocalConfig
+	nats   *NATS
+	// ports are those in portsFile, by name.
+	ports map[string]int
+	// closers undo the steps of the start, and are called in reverse.
 	closers []func()
 }
 
-// StartLocal takes the folder, and starts NATS and PostgreSQL on it.
-func StartLocal(ctx context.Context, c LocalConfig) (*Local, error) {
-	l := &Local{config: c, DatabaseURL: c.DatabaseURL, ports: map[string]int{}}
-	for _, step := range []func(context.Context) error{l.open, l.startPostgres, l.startNATS} {
-		if err := step(ctx); err != nil {
-			l.Stop()
-			return nil, err
-		}
+// portsFile remembers the port that each name had last.
+const portsFile = "ports.json"
+
+// StartLocal locks the folder, and starts PostgreSQL and NATS on it.
+func StartLocal(ctx context.Context, config LocalConfig) (*Local, error) {
+	l := &Local{config: config, DatabaseURL: config.DatabaseURL}
+	if err := l.start(ctx); err != nil {
+		l.Stop()
+		return nil, err
 	}
 	return l, nil
+}
+
+func (l *Local) start(ctx context.Context) error {
+	if err := l.lock(); err != nil {
+		return err
+	}
+	l.ports = readPorts(l.Path(portsFile))
+
+	var err error
+	if l.Secrets, err = access.Ensure(l.config.Dir); err != nil {
+		return err
+	}
+
+	if l.DatabaseURL == "" {
+		if err := l.startPostgres(ctx); err != nil {
+			return err
+		}
+	}
+	return l.startNATS()
 }
 
 // Path names a file in the folder.
 func (l *Local) Path(name string) string { return filepath.Join(l.config.Dir, name) }
 
-func (l *Local) open(context.Context) error {
+// lock creates the folder if need be, and keeps other processes out of it.
+func (l *Local) lock() error {
 	if err := os.MkdirAll(l.config.Dir, 0o700); err != nil {
 		return fmt.Errorf("%w; choose a writable folder with --dir", err)
 	}
+
 	lock, err := filelock.Open(l.Path("lock"))
 	if errors.Is(err, filelock.ErrHeld) {
 		return fmt.Errorf("another `gpuyard up` is running in %s: stop it, or choose another folder with --dir", l.config.Dir)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%w; choose a writable folder with --dir", err)
 	}
+
 	l.closers = append(l.closers, func() { _ = lock.Close() })
-	if saved, err := os.ReadFile(l.Path("ports.json")); err == nil && json.Unmarshal(saved, &l.ports) != nil || l.ports == nil {
-		l.ports = map[string]int{} // they are only preferences
-	}
-	l.Secrets, err = access.Ensure(l.config.Dir)
-	return err
+	return nil
 }
 
-// Address returns a free address on loopback: the one that this name had last time, if it can, so that URLs stay good.
+// readPorts returns the remembered ports. They are only preferences, so a missing or damaged file gives none.
+func readPorts(path string) map[string]int {
+	var ports map[string]int
+	saved, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(saved, &ports) != nil || ports == nil {
+		return map[string]int{}
+	}
+	return ports
+}
+
+// Address returns a free address on loopback. It prefers the one that this name had last time, so that URLs stay good.
 func (l *Local) Address(name string) (string, error) {
-	port, err := FreePort(cmp.Or(l.ports[name], l.config.Ports[name]))
+	port, err := FreePort(l.preferredPort(name))
 	if err != nil {
 		return "", err
 	}
-	return "127.0.0.1:" + strconv.Itoa(port), l.remember(name, port)
+	return "127.0.0.1:" + strconv.Itoa(port), l.rememberPort(name, port)
 }
 
-func (l *Local) remember(name string, port int) error {
+func (l *Local) preferredPort(name string) int {
+	return cmp.Or(l.ports[name], l.config.Ports[name])
+}
+
+func (l *Local) rememberPort(name string, port int) error {
 	l.ports[name] = port
 	saved, _ := json.Marshal(l.ports) // numbers always encode
-	return os.WriteFile(l.Path("ports.json"), saved, 0o600)
+	return os.WriteFile(l.Path(portsFile), saved, 0o600)
 }
 
+// startPostgres starts the private database, and keeps it running until Stop.
 func (l *Local) startPostgres(ctx context.Context) error {
-	if l.DatabaseURL != "" {
-		return nil
-	}
 	server, err := StartPostgres(ctx, PostgresConfig{
-		Dir: l.Path("postgres"), Port: cmp.Or(l.ports["postgres"], l.config.Ports["postgres"]),
-		OwnerPassword: l.Secrets.Get(access.DatabaseOwner), ReaderPassword: l.Secrets.Get(access.DatabaseReader),
+		Dir:            l.Path("postgres"),
+		Port:           l.preferredPort("postgres"),
+		OwnerPassword:  l.Secrets.Get(access.DatabaseOwner),
+		ReaderPassword: l.Secrets.Get(access.DatabaseReader),
 	})
 	if err != nil {
 		return err
 	}
-	address, _, _ := strings.Cut(server.URL(Database), "?")
-	l.DatabaseURL = address + privateMark
-	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	withoutParameters, _, _ := strings.Cut(server.URL(Database), "?")
+	l.DatabaseURL = withoutParameters + privateMark
+
+	// The watcher outlives ctx, since the services need the database while they stop.
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	var watcher sync.WaitGroup
 	watcher.Go(func() { l.keepRunning(watching, server) })
-	l.closers = append(l.closers, func() { stop(); watcher.Wait(); server.Stop() })
-	return l.remember("postgres", server.Port())
+	l.closers = append(l.closers, func() {
+		stopWatching()
+		watcher.Wait()
+		server.Stop()
+	})
+
+	return l.rememberPort("postgres", server.Port())
 }
 
+// keepRunning starts the server again whenever it ends, until ctx does.
 func (l *Local) keepRunning(ctx context.Context, server *Postgres) {
+	start := func() error { return server.Start(ctx) }
+	failed := func(err error) { l.config.Log.Error("PostgreSQL does not start", "error", err) }
+
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-server.Exited():
 			l.config.Log.Warn("PostgreSQL ended; starting it again", "log", l.Path("postgres/log.old"))
-			_ = retry.Until(ctx, func() error { return server.Start(ctx) }, func(err error) { l.config.Log.Error("PostgreSQL does not start", "error", err) })
+			_ = retry.Until(ctx, start, failed) // it fails only when ctx ends
 		}
 	}
 }
 
-func (l *Local) startNATS(context.Context) (err error) {
+func (l *Local) startNATS() error {
 	listen := l.config.NATSListen
+	var err error
 	if listen == "" {
 		if listen, err = l.Address("nats"); err != nil {
 			return err
 		}
 	}
-	l.nats, err = StartNATS(NATSConfig{Dir: l.Path("nats"), Listen: listen, Secrets: l.Secrets, SyncAlways: l.config.SyncAlways, Log: l.config.Log})
-	if err == nil {
-		l.closers = append(l.closers, l.nats.Stop)
+
+	l.nats, err = StartNATS(NATSConfig{
+		Dir:        l.Path("nats"),
+		Listen:     listen,
+		Secrets:    l.Secrets,
+		SyncAlways: l.config.SyncAlways,
+		Log:        l.config.Log,
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	l.closers = append(l.closers, l.nats.Stop)
+	return nil
 }
 
 // NATSURL is where a role connects, with its password.
@@ -147,9 +209,9 @@ func (l *Local) NATSURL(role access.Role) string {
 	return l.Secrets.URL(role, "nats", l.nats.Address())
 }
 
-// Stop stops the servers, and frees the folder.
+// Stop stops the servers, and unlocks the folder.
 func (l *Local) Stop() {
-	for i := len(l.closers) - 1; i >= 0; i-- {
-		l.closers[i]()
+	for _, closer := range slices.Backward(l.closers) {
+		closer()
 	}
 }

@@ -1,4 +1,3 @@
-// Package stack runs the servers that gpuyard needs on one machine: an embedded NATS and a private PostgreSQL.
 package stack
 
 import (
@@ -33,42 +32,68 @@ type NATSConfig struct {
 }
 
 // NATS is a running server with JetStream.
-type NATS struct{ server *server.Server }
+type NATS struct {
+	server *server.Server
+}
 
 // StartNATS returns once the server takes connections.
-func StartNATS(c NATSConfig) (*NATS, error) {
-	options := &server.Options{}
-	if c.Secrets != nil {
-		if err := secure(options, c.Secrets); err != nil {
-			return nil, fmt.Errorf("set up NATS roles: %w", err)
-		}
-	}
-	address, err := net.ResolveTCPAddr("tcp", cmp.Or(c.Listen, "127.0.0.1:0"))
+func StartNATS(config NATSConfig) (*NATS, error) {
+	options, err := serverOptions(config)
 	if err != nil {
-		return nil, fmt.Errorf("the NATS address must be host:port: %w", err)
+		return nil, err
 	}
-	if c.Secrets == nil && !address.IP.IsLoopback() {
-		return nil, fmt.Errorf("NATS has no passwords, so it may not listen on %s", c.Listen)
-	}
-	options.Host, options.Port = "0.0.0.0", cmp.Or(address.Port, server.RANDOM_PORT)
-	if address.IP != nil {
-		options.Host = address.IP.String()
-	}
-	options.JetStream, options.StoreDir, options.SyncAlways, options.NoSigs = true, c.Dir, c.SyncAlways, true
 	s, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("set up NATS: %w", err)
 	}
-	log := &natsLog{Logger: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}
+
+	log := &natsLog{Logger: cmp.Or(config.Log, slog.New(slog.DiscardHandler))}
 	s.SetLogger(log, false, false)
 	s.Start()
-	for deadline := time.Now().Add(time.Minute); log.fatal.Load() == nil && time.Now().Before(deadline); {
+
+	// The server reports a failure to start, such as a busy port, only through its log.
+	deadline := time.Now().Add(time.Minute)
+	for log.fatal.Load() == nil && time.Now().Before(deadline) {
 		if s.ReadyForConnections(100 * time.Millisecond) {
-			return &NATS{s}, nil
+			return &NATS{server: s}, nil
 		}
 	}
+
 	s.Shutdown()
-	return nil, errors.New("start NATS: " + *cmp.Or(log.fatal.Load(), new("it was not ready after a minute")))
+	reason := "it was not ready after a minute"
+	if fatal := log.fatal.Load(); fatal != nil {
+		reason = *fatal
+	}
+	return nil, errors.New("start NATS: " + reason)
+}
+
+func serverOptions(config NATSConfig) (*server.Options, error) {
+	options := &server.Options{}
+	if config.Secrets != nil {
+		if err := secure(options, config.Secrets); err != nil {
+			return nil, fmt.Errorf("set up NATS roles: %w", err)
+		}
+	}
+
+	address, err := net.ResolveTCPAddr("tcp", cmp.Or(config.Listen, "127.0.0.1:0"))
+	if err != nil {
+		return nil, fmt.Errorf("the NATS address must be host:port: %w", err)
+	}
+	if config.Secrets == nil && !address.IP.IsLoopback() {
+		return nil, fmt.Errorf("NATS has no passwords, so it may not listen on %s", config.Listen)
+	}
+
+	options.Host = "0.0.0.0"
+	if address.IP != nil {
+		options.Host = address.IP.String()
+	}
+	options.Port = cmp.Or(address.Port, server.RANDOM_PORT)
+
+	options.JetStream = true
+	options.StoreDir = config.Dir
+	options.SyncAlways = config.SyncAlways
+	options.NoSigs = true // the process handles signals, and stops the server after the services
+	return options, nil
 }
 
 // secure adds the roles, and offers TLS. Joined machines demand it; tools on loopback need no certificate.
@@ -82,8 +107,10 @@ func secure(options *server.Options, secrets *access.Secrets) error {
 	if err != nil {
 		return err
 	}
+
 	options.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
-	options.AllowNonTLS, options.TLSTimeout = true, 10
+	options.AllowNonTLS = true
+	options.TLSTimeout = 10 // seconds
 	return options.ProcessConfigString(secrets.Accounts())
 }
 
@@ -102,7 +129,7 @@ func (n *NATS) Stop() {
 	n.server.WaitForShutdown()
 }
 
-// natsLog passes on the server's warnings, and keeps the error that stopped it.
+// natsLog logs the server's warnings and errors one level lower, and keeps the error that stopped it.
 type natsLog struct {
 	*slog.Logger
 	fatal atomic.Pointer[string]

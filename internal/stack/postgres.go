@@ -18,12 +18,22 @@ import (
 	"github.com/gpuyard/gpuyard/internal/retry"
 )
 
-// The roles of a private server. The owner is what a managed database would give: no superuser, and no CREATEROLE.
+// The roles and the database of a private server. The owner has what a managed database would give: it is no superuser,
+// and has no CREATEROLE.
 const (
 	superuser  = "postgres"
 	OwnerRole  = "gpuyard"
 	ReaderRole = "gpuyard_reader"
 	Database   = "gpuyard"
+)
+
+const (
+	// startAttempts allows for another process that takes the port between our look at it and the server's bind.
+	startAttempts = 3
+	// connectPoll is the pause between attempts to reach a server that is starting.
+	connectPoll = 25 * time.Millisecond
+	// invalidPassword is the SQLSTATE of a wrong password.
+	invalidPassword = "28P01"
 )
 
 // PostgresConfig sets up a private server on loopback.
@@ -32,8 +42,10 @@ type PostgresConfig struct {
 	Dir string
 	// Port is taken if it is free. Otherwise another is.
 	Port int
-	// OwnerPassword and ReaderPassword are set at each start.
-	OwnerPassword, ReaderPassword string
+	// OwnerPassword is given to OwnerRole at each start.
+	OwnerPassword string
+	// ReaderPassword is given to ReaderRole at each start.
+	ReaderPassword string
 	// Scratch turns off fsync. The data then outlives a killed server, but not a lost machine.
 	Scratch bool
 }
@@ -47,20 +59,23 @@ type Postgres struct {
 }
 
 // StartPostgres creates the data folder if need be, ends a server that a killed process left in it, and starts one.
-func StartPostgres(ctx context.Context, c PostgresConfig) (*Postgres, error) {
-	folder, err := openPostgresFolder(c.Dir)
+func StartPostgres(ctx context.Context, config PostgresConfig) (*Postgres, error) {
+	folder, err := openPostgresFolder(config.Dir)
 	if err != nil {
 		return nil, err
 	}
-	p := &Postgres{config: c, folder: folder}
-	for attempt := 1; ; attempt++ { // another process can take the port between our look and the server's bind
+
+	p := &Postgres{config: config, folder: folder}
+	for attempt := 1; ; attempt++ {
 		if p.config.Port, err = FreePort(p.config.Port); err != nil {
 			return nil, err
 		}
-		if err = p.Start(ctx); err == nil {
+
+		err := p.Start(ctx)
+		if err == nil {
 			return p, nil
 		}
-		if attempt == 3 || !strings.Contains(err.Error(), "could not bind") {
+		if attempt == startAttempts || !strings.Contains(err.Error(), "could not bind") {
 			return nil, err
 		}
 	}
@@ -76,11 +91,18 @@ func (p *Postgres) Start(ctx context.Context) error {
 	if err := p.folder.initialise(held, p.config.Scratch); err != nil {
 		return err
 	}
-	cmd := p.folder.command(held, "postgres", "-D", p.folder.seenByServer("data"), "-p", strconv.Itoa(p.config.Port),
-		"-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=", "-c", "fsync="+strconv.FormatBool(!p.config.Scratch))
+
+	cmd := p.folder.command(held, "postgres",
+		"-D", p.folder.seenByServer("data"),
+		"-p", strconv.Itoa(p.config.Port),
+		"-c", "listen_addresses=127.0.0.1",
+		"-c", "unix_socket_directories=",
+		"-c", "fsync="+strconv.FormatBool(!p.config.Scratch),
+	)
 	if err := p.spawn(cmd); err != nil {
 		return fmt.Errorf("start PostgreSQL: %w", err)
 	}
+
 	if err := p.prepare(ctx); err != nil {
 		p.Stop()
 		return fmt.Errorf("start PostgreSQL: %w\n%s", err, p.folder.logTail())
@@ -88,49 +110,55 @@ func (p *Postgres) Start(ctx context.Context) error {
 	return nil
 }
 
+// spawn starts the server's process, with its output in a new log.
 func (p *Postgres) spawn(cmd *exec.Cmd) error {
 	log, err := p.folder.newLog()
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
-	started, exited := make(chan error), make(chan struct{})
+	cmd.Stdout = log
+	cmd.Stderr = log
+
+	started := make(chan error)
+	exited := make(chan struct{})
 	go func() {
-		runtime.LockOSThread() // the signal at our death is tied to the thread that forked
+		// DieWithParent signals the server when the thread that forked it ends, so that thread must last as long.
+		runtime.LockOSThread()
 		defer close(exited)
+
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // the log says why it ended
 		}
 	}()
 	if err := <-started; err != nil {
 		return err
 	}
-	p.process, p.exited = cmd.Process, exited
+
+	p.process = cmd.Process
+	p.exited = exited
 	return nil
 }
 
-// prepare waits until the server answers, however long its recovery takes, and makes the roles and the database.
+// prepare makes the roles and the database if they are missing, and sets the passwords.
 func (p *Postgres) prepare(ctx context.Context) error {
-	conn, err := pgx.Connect(ctx, p.SuperuserURL())
-	for ; err != nil; conn, err = pgx.Connect(ctx, p.SuperuserURL()) {
-		select {
-		case <-p.exited:
-			return errors.New("the server ended")
-		default:
-		}
-		if strings.Contains(err.Error(), "28P01") || !retry.Sleep(ctx, 25*time.Millisecond) { // a wrong password stays wrong
-			return err
-		}
+	conn, err := p.awaitConnection(ctx)
+	if err != nil {
+		return err
 	}
 	defer conn.Close(ctx)
-	quoted := func(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
-	for _, statement := range []string{
-		"CREATE ROLE " + OwnerRole, "ALTER ROLE " + OwnerRole + " LOGIN PASSWORD " + quoted(p.config.OwnerPassword),
-		"CREATE ROLE " + ReaderRole, "ALTER ROLE " + ReaderRole + " LOGIN PASSWORD " + quoted(p.config.ReaderPassword),
-		"GRANT " + ReaderRole + " TO " + OwnerRole, "CREATE DATABASE " + Database + " OWNER " + OwnerRole,
-	} {
+
+	statements := []string{
+		"CREATE ROLE " + OwnerRole,
+		"ALTER ROLE " + OwnerRole + " LOGIN PASSWORD " + quoteLiteral(p.config.OwnerPassword),
+		"CREATE ROLE " + ReaderRole,
+		"ALTER ROLE " + ReaderRole + " LOGIN PASSWORD " + quoteLiteral(p.config.ReaderPassword),
+		"GRANT " + ReaderRole + " TO " + OwnerRole,
+		"CREATE DATABASE " + Database + " OWNER " + OwnerRole,
+	}
+	for _, statement := range statements {
 		if _, err := conn.Exec(ctx, statement); err != nil && !strings.Contains(err.Error(), "already exists") {
 			return err
 		}
@@ -138,10 +166,35 @@ func (p *Postgres) prepare(ctx context.Context) error {
 	return nil
 }
 
+func quoteLiteral(text string) string {
+	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+}
+
+// awaitConnection connects as the superuser, however long the server's recovery takes.
+func (p *Postgres) awaitConnection(ctx context.Context) (*pgx.Conn, error) {
+	for {
+		conn, err := pgx.Connect(ctx, p.SuperuserURL())
+		if err == nil {
+			return conn, nil
+		}
+
+		select {
+		case <-p.exited:
+			return nil, errors.New("the server ended")
+		default:
+		}
+
+		wrongPassword := strings.Contains(err.Error(), invalidPassword) // waiting does not mend that
+		if wrongPassword || !retry.Sleep(ctx, connectPoll) {
+			return nil, err
+		}
+	}
+}
+
 // Port is where the server listens.
 func (p *Postgres) Port() int { return p.config.Port }
 
-// PID is the postmaster's.
+// PID is that of the server's main process.
 func (p *Postgres) PID() int { return p.process.Pid }
 
 // URL connects to a database as its owner.
@@ -158,7 +211,12 @@ func (p *Postgres) ReaderURL(database string) string {
 func (p *Postgres) SuperuserURL() string { return p.url(superuser, p.folder.password, "postgres") }
 
 func (p *Postgres) url(user, password, database string) string {
-	u := url.URL{Scheme: "postgres", User: url.UserPassword(user, password), Host: "127.0.0.1:" + strconv.Itoa(p.config.Port), Path: database}
+	u := url.URL{
+		Scheme: "postgres",
+		User:   url.UserPassword(user, password),
+		Host:   "127.0.0.1:" + strconv.Itoa(p.config.Port),
+		Path:   database,
+	}
 	return u.String() + "?sslmode=disable"
 }
 
@@ -171,6 +229,7 @@ func (p *Postgres) Stop() { p.end(syscall.SIGINT) }
 // Kill ends the server as a crash would, with no checkpoint.
 func (p *Postgres) Kill() { p.end(syscall.SIGKILL) }
 
+// end signals the server and waits for it. After a minute it demands an immediate shutdown.
 func (p *Postgres) end(signal syscall.Signal) {
 	_ = p.process.Signal(signal) // it may have ended already
 	select {
