@@ -16,7 +16,10 @@ import (
 func TestJoiningUp(t *testing.T) {
 	t.Parallel()
 	needPostgres(t)
-	dir, address, config := t.TempDir(), testkit.FreeAddress(t), filepath.Join(t.TempDir(), "gpuyard")
+	dir := t.TempDir()
+	address := testkit.FreeAddress(t)
+	config := filepath.Join(t.TempDir(), "gpuyard")
+
 	start := func() *testkit.Process {
 		up := testkit.Start(t, "up", "--dir", dir, "--nats-listen", address, "--source", "sim")
 		up.AwaitText(address)
@@ -29,9 +32,11 @@ func TestJoiningUp(t *testing.T) {
 		exitCode = p.Wait()
 		return p.Stderr(), exitCode
 	}
+
 	up := start()
 	invitation := testkit.Output(t, "invite", "--dir", dir, address)
 
+	// Half an invitation is refused, and so is one on the command line. Neither writes anything.
 	stderr, exitCode := join(invitation[:len(invitation)/2])
 	assert.Equal(t, 1, exitCode)
 	assert.Contains(t, stderr, "cut short")
@@ -40,14 +45,20 @@ func TestJoiningUp(t *testing.T) {
 	assert.NotContains(t, stderr, strings.TrimSpace(invitation))
 	assert.NoDirExists(t, config)
 
+	// With the whole invitation, a producer's GPUs are recorded.
 	stderr, exitCode = join(invitation)
 	require.Zero(t, exitCode, stderr)
-	producer := []string{"producer", "--env-file", filepath.Join(config, "producer.env"), "--node", "joined", "--interval", "200ms"}
+	producerEnv := filepath.Join(config, "producer.env")
+	producer := []string{"producer", "--env-file", producerEnv, "--node", "joined", "--interval", "200ms"}
 	testkit.Start(t, append(producer, fakenvml.New(t, fakenvml.GPU{}).Flags()...)...)
 	awaitSQL(t, dir, "SELECT gpu_id FROM gpuyard.gpus", "joined/"+fakenvml.UUID(0))
-	assert.Contains(t, testkit.Output(t, "run", "--env-file", filepath.Join(config, "client.env"), "--node", "joined", "--memory", "1G",
-		"--", "printenv", "CUDA_VISIBLE_DEVICES"), fakenvml.UUID(0))
 
+	// Any user can run a job on them.
+	visible := testkit.Output(t, "run", "--env-file", filepath.Join(config, "client.env"), "--node", "joined",
+		"--memory", "1G", "--", "printenv", "CUDA_VISIBLE_DEVICES")
+	assert.Contains(t, visible, fakenvml.UUID(0))
+
+	// After a password is replaced, the old invitation is refused.
 	old := strings.TrimSpace(testkit.Output(t, "secrets", "show", "--dir", dir, "producer"))
 	testkit.Output(t, "secrets", "rotate", "--dir", dir, "producer")
 	require.Zero(t, up.Stop())
@@ -56,7 +67,8 @@ func TestJoiningUp(t *testing.T) {
 	assert.Equal(t, 1, exitCode)
 	assert.Contains(t, stderr, "new invitation")
 	assert.NotContains(t, stderr+up.Stderr()+up.Stdout(), old)
-	kept, err := os.ReadFile(filepath.Join(config, "producer.env"))
+
+	kept, err := os.ReadFile(producerEnv)
 	require.NoError(t, err)
 	assert.Contains(t, string(kept), old, "a failed join must change nothing")
 }

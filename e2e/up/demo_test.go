@@ -16,6 +16,8 @@ func TestTheDemoFillsEveryReportAndAnswersACurl(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	d := testkit.Up(t, dir, "--demo")
+
+	// The curl command that `up` suggests works.
 	curl := regexp.MustCompile(`curl (\S+) -d '(.*)'`).FindStringSubmatch(d.Stdout())
 	require.NotNil(t, curl, d.Stdout())
 	response, err := http.Post(curl[1], "application/x-www-form-urlencoded", strings.NewReader(curl[2]))
@@ -23,7 +25,7 @@ func TestTheDemoFillsEveryReportAndAnswersACurl(t *testing.T) {
 	require.NoError(t, response.Body.Close())
 	require.Equal(t, http.StatusOK, response.StatusCode)
 
-	for _, holds := range []string{
+	for _, condition := range []string{
 		"SELECT min(time) < now() - interval '23 hours' AND bool_and(simulated) FROM gpuyard.gpu_samples",
 		"SELECT count(*) > 0 FROM gpuyard.gpu_faults WHERE kind = 'xid' AND code = 79 AND simulated",
 		"SELECT count(*) > 0 FROM gpuyard.trends WHERE workload LIKE '%embedder' AND seconds_until_full > 0 AND simulated",
@@ -33,15 +35,19 @@ func TestTheDemoFillsEveryReportAndAnswersACurl(t *testing.T) {
 		"SELECT count(*) > 0 FROM gpuyard.migrations WHERE step = 'proposed' AND advice AND simulated",
 		"SELECT count(*) = 0 FROM gpuyard.dead_letters",
 	} {
-		testkit.AwaitValue(t, true, d.DatabaseURL, holds)
+		testkit.AwaitValue(t, true, d.DatabaseURL, condition)
 	}
 	for _, report := range query.Reports() {
-		require.Contains(t, testkit.Output(t, d.Env, "report", report.Name, "--since", "1d", "--json"), `"simulated":true`, report.Name)
+		rows := testkit.Output(t, d.Env, "report", report.Name, "--since", "1d", "--json")
+		require.Contains(t, rows, `"simulated":true`, report.Name)
 	}
 
 	require.Zero(t, d.Stop())
 	d = testkit.Up(t, dir, "--demo")
-	require.Zero(t, testkit.Value[int](t, d.DatabaseURL, `SELECT count(*) FROM (
-		SELECT time - interval_ms * interval '1ms' <> lag(time) OVER (PARTITION BY gpu_id ORDER BY time) AS jumps FROM gpuyard.gpu_samples WHERE node = 'demo-1') t WHERE jumps`),
+	const countJumps = `SELECT count(*) FROM (
+		SELECT time - interval_ms * interval '1ms' <> lag(time) OVER (PARTITION BY gpu_id ORDER BY time) AS jumps
+		FROM gpuyard.gpu_samples WHERE node = 'demo-1'
+	) t WHERE jumps`
+	require.Zero(t, testkit.Value[int](t, d.DatabaseURL, countJumps),
 		"a second start neither overlaps the first nor leaves a hole")
 }
