@@ -1,5 +1,7 @@
 // Package moveapi holds the planner's requests and replies, as JSON under gpuyard.rpc.v1. Only the leading
 // planner answers them. Executors in Go use libs/client; others send these objects themselves.
+//
+// An executor lists the moves on offer, claims one, makes it, and reports how it ended.
 package moveapi
 
 import "github.com/gpuyard/gpuyard/libs/events"
@@ -12,20 +14,20 @@ const (
 	CallPlan   = "plan.show"   // Question, answered by a Plan
 )
 
-// CodeGone refuses a claim or a report of a move that is somebody else's, has ended, or never was.
+// CodeGone refuses a claim or a report of a move that another executor has, that has ended, or that is unknown.
 const CodeGone = "gone"
 
-// Move is a move that an executor can claim. Its target is reserved.
+// Move is a move that an executor can claim. Admission has reserved its target.
 type Move struct {
 	ID          string                `json:"migration_id"`
 	Workload    string                `json:"workload"`
-	Node        string                `json:"node"`
+	Node        string                `json:"node"` // the node that the workload leaves
 	FromGPUID   string                `json:"from_gpu_id"`
 	ToNode      string                `json:"to_node"`
 	ToGPUID     string                `json:"to_gpu_id"`
-	GrantID     string                `json:"grant_id"`                // reserves the target
+	GrantID     string                `json:"grant_id"`                // the grant that reserves the target
 	FromGrantID string                `json:"from_grant_id,omitempty"` // the workload's present grant, if it has one
-	MemoryBytes int64                 `json:"memory_bytes"`
+	MemoryBytes int64                 `json:"memory_bytes"`            // how much is reserved
 	Cause       events.MigrationCause `json:"cause"`
 	Reason      string                `json:"reason"`
 	Simulated   bool                  `json:"simulated"`
@@ -33,7 +35,7 @@ type Move struct {
 
 // Filter selects moves. An empty field matches all.
 type Filter struct {
-	Node     string `json:"node,omitempty"` // that the workload leaves
+	Node     string `json:"node,omitempty"` // the node that the workload leaves
 	Workload string `json:"workload,omitempty"`
 }
 
@@ -48,41 +50,41 @@ type Listing struct {
 	RetryMS int64  `json:"retry_ms"` // when to ask again
 }
 
-// Claim takes a move. The first one wins.
+// Claim takes a move for an executor. The first claim of a move wins.
 type Claim struct {
 	ID       string `json:"migration_id"`
-	Executor string `json:"executor"` // a name for the record
-	// Token is random. It makes the claim safe to repeat, and proves whose report it is.
+	Executor string `json:"executor"` // its name, as the move's events give it
+	// Token is random. It makes the claim safe to repeat, and shows that a later Report comes from the same executor.
 	Token string `json:"token"`
 }
 
 // Report ends a claimed move. Repeating it is harmless.
 type Report struct {
 	ID     string `json:"migration_id"`
-	Token  string `json:"token"`
-	Done   bool   `json:"done"`
-	Detail string `json:"detail,omitempty"`
+	Token  string `json:"token"`            // the one that the Claim gave
+	Done   bool   `json:"done"`             // the workload runs on the target
+	Detail string `json:"detail,omitempty"` // free text, such as why the move failed
 }
 
 // Question asks what would move now.
 type Question struct {
 	Filter
-	// Limit bounds the workloads that stay. The default is 50, and the most is 1,000.
+	// Limit bounds the rows of workloads that stay. The default is 50, and the most is 1,000.
 	Limit int `json:"limit,omitempty"`
 }
 
-// Plan is the planner's view of the present.
+// Plan says what the planner is moving, would move now, and leaves in place.
 type Plan struct {
 	Policy  string `json:"policy"`
-	Execute bool   `json:"execute"`
-	GPUs    int    `json:"gpus"`           // those with a fresh trend
+	Execute bool   `json:"execute"`        // false if the planner only gives advice
+	GPUs    int    `json:"gpus"`           // how many have a fresh trend
 	Note    string `json:"note,omitempty"` // what the planner could not take into account
 	// Rows holds the open moves, those that a round would add now, and then what stays, busiest GPU first.
 	Rows    []Row `json:"rows"`
-	Omitted int   `json:"omitted"`
+	Omitted int   `json:"omitted"` // how many matching rows were left out
 }
 
-// The verdicts of a Row, besides the steps proposed and started.
+// The verdicts of a Row. The row of an open move has its step in their place: proposed or started.
 const (
 	VerdictMove = "move"
 	VerdictStay = "stay"
@@ -95,9 +97,9 @@ type Row struct {
 	GPUID          string   `json:"gpu_id"`
 	ToGPUID        *string  `json:"to_gpu_id"`
 	MigrationID    *string  `json:"migration_id"`
-	LoadPercent    *float64 `json:"load_percent"`     // the workload's, as expected
-	GPULoadPercent *float64 `json:"gpu_load_percent"` // its GPU's
-	GainPercent    *float64 `json:"gain_percent"`
+	LoadPercent    *float64 `json:"load_percent"`     // the workload's expected load
+	GPULoadPercent *float64 `json:"gpu_load_percent"` // its GPU's expected load
+	GainPercent    *float64 `json:"gain_percent"`     // the expected fall in overload, if it moves
 	Simulated      bool     `json:"simulated"`
 	Reason         string   `json:"reason"`
 }
