@@ -1,9 +1,7 @@
 package admission
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -17,91 +15,128 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// alone begins a job that takes a lock, which all its processes inherit, and says so if another copy has it.
-const alone = `exec 9>"$DIR/lock"; flock -n 9 || say "second copy"; use 2G; `
+// onlyCopy begins a job. It takes a lock, which all the job's processes inherit, and says so if another copy has it.
+const onlyCopy = `exec 9>"$DIR/lock"; flock -n 9 || say "second copy"; use 2G; `
 
-// evict starts a job on GPU 0, and drains that GPU under a planner that executes.
-func evict(t *testing.T, flags, script string) (*site, *testkit.Process, func(step string) *events.Migration) {
+// eviction is a site with a movable job whose GPU has been drained.
+type eviction struct {
+	*site
+	job        *testkit.Process
+	migrations <-chan *events.Migration
+}
+
+// evict starts a job on the first of two GPUs, and drains that GPU under a planner that executes.
+func evict(t *testing.T, flags, script string) eviction {
 	s := newSite(t, fakenvml.GPU{UUID: "GPU-a"}, fakenvml.GPU{UUID: "GPU-b"})
-	s.admission("--lease", "2s")
+	s.startAdmission("--lease", "2s")
 	s.start("trends", "--window", "300ms")
 	s.start("planner", "--execute")
 	migrations := testkit.Events[*events.Migration](t, s.nats.Bus(), events.TypeMigration)
-	job := s.run("--memory 4G --gpu 0 --movable "+flags, alone+script)
-	s.log(1)
+
+	job := s.run("--memory 4G --gpu 0 --movable "+flags, onlyCopy+script)
+	s.awaitLog(1)
 	s.output("drain", "n1/0")
-	return s, job, func(step string) *events.Migration {
-		for {
-			if m := testkit.Receive(t, migrations); string(m.Step) == step {
-				return m
-			}
+	return eviction{site: s, job: job, migrations: migrations}
+}
+
+// awaitStep waits for the move to reach a step.
+func (e eviction) awaitStep(step events.MigrationStep) {
+	e.t.Helper()
+	for {
+		if testkit.Receive(e.t, e.migrations).Step == step {
+			return
 		}
 	}
 }
 
 func (s *site) awaitOnlyGrantOn(gpuID string) grants.Grant {
-	return s.await("one grant on "+gpuID, func(l grants.Listing) bool { return len(l.Grants) == 1 && l.Grants[0].GPUIDs()[0] == gpuID }).Grants[0]
+	listing := s.awaitListing("one grant on "+gpuID, func(l grants.Listing) bool {
+		return len(l.Grants) == 1 && l.Grants[0].GPUIDs()[0] == gpuID
+	})
+	return listing.Grants[0]
+}
+
+// awaitMeasurements waits until the producer has taken so many further measurements.
+func (s *site) awaitMeasurements(count int) {
+	since := time.Now()
+	measurements := testkit.Events[*events.Measurement](s.t, s.nats.Bus(), events.TypeMeasurement)
+	for count > 0 {
+		if testkit.Receive(s.t, measurements).Time().After(since) {
+			count--
+		}
+	}
 }
 
 func TestAMovedJobCheckpointsAndKeepsItsName(t *testing.T) {
-	s, job, step := evict(t, "--probation 300ms", `trap 'sleep 0.2; say saved; exit 143' TERM; say "{gpus} $GPUYARD_JOB_ID"; hold`)
-	step("done")
-	g := s.awaitOnlyGrantOn("n1/GPU-b")
-	assert.True(t, g.Movable && g.Adopted)
-	id := g.Workload[strings.LastIndex(g.Workload, "/")+1:]
-	assert.Equal(t, []string{"GPU-a " + id, "saved", "GPU-b " + id}, s.log(3))
-	s.end()
-	assert.Zero(t, job.Wait())
-	s.awaitNoGrants()
+	e := evict(t, "--probation 300ms", `trap 'sleep 0.2; say saved; exit 143' TERM; say "{gpus} $GPUYARD_JOB_ID"; hold`)
+	e.awaitStep(events.StepDone)
+
+	grant := e.awaitOnlyGrantOn("n1/GPU-b")
+	assert.True(t, grant.Movable && grant.Adopted)
+	jobID := grant.Workload[strings.LastIndex(grant.Workload, "/")+1:]
+	assert.Equal(t, []string{"GPU-a " + jobID, "saved", "GPU-b " + jobID}, e.awaitLog(3))
+
+	e.endJobs()
+	assert.Zero(t, e.job.Wait())
+	e.awaitNoGrants()
 }
 
 func TestWorkersThatIgnoreSIGTERMAreKilledBeforeTheRestart(t *testing.T) {
-	s, job, step := evict(t, "--probation 300ms --grace 300ms",
-		`(setsid sh -c 'trap "" TERM; echo "{gpus}" >>"$DIR/log"; while [ -d "$DIR" ] && [ ! -e "$DIR/end" ]; do sleep 0.05; done' &); hold`)
-	step("done")
-	assert.Equal(t, []string{"GPU-a", "GPU-b"}, s.log(2))
-	assert.Contains(t, job.Stderr(), "killing it")
-	s.end()
-	assert.Zero(t, job.Wait())
+	const worker = `trap "" TERM; echo "{gpus}" >>"$DIR/log"; while [ -d "$DIR" ] && [ ! -e "$DIR/end" ]; do sleep 0.05; done`
+	e := evict(t, "--probation 300ms --grace 300ms", `(setsid sh -c '`+worker+`' &); hold`)
+	e.awaitStep(events.StepDone)
+
+	assert.Equal(t, []string{"GPU-a", "GPU-b"}, e.awaitLog(2))
+	assert.Contains(t, e.job.Stderr(), "killing it")
+
+	e.endJobs()
+	assert.Zero(t, e.job.Wait())
 }
 
 func TestAJobThatFailsOnTheTargetGoesBack(t *testing.T) {
-	s, job, step := evict(t, "--probation 1m", `say {gpus}; [ {gpus} = GPU-a ] || exit 3; hold`)
-	first := s.event(events.GrantGranted)
-	step("failed")
-	assert.Equal(t, first.GrantID, s.awaitOnlyGrantOn("n1/GPU-a").GrantID)
-	assert.Equal(t, []string{"GPU-a", "GPU-b", "GPU-a"}, s.log(3)[:3])
-	s.end()
-	assert.Zero(t, job.Wait())
+	e := evict(t, "--probation 1m", `say {gpus}; [ {gpus} = GPU-a ] || exit 3; hold`)
+	first := e.awaitEvent(events.GrantGranted)
+	e.awaitStep(events.StepFailed)
+
+	assert.Equal(t, first.GrantID, e.awaitOnlyGrantOn("n1/GPU-a").GrantID)
+	assert.Equal(t, []string{"GPU-a", "GPU-b", "GPU-a"}, e.awaitLog(3)[:3])
+
+	e.endJobs()
+	assert.Zero(t, e.job.Wait())
 }
 
 func TestAJobToldToEndInMidMoveIsNotStartedAgain(t *testing.T) {
-	s, job, step := evict(t, "--grace 1m", `trap 'trap "exit 5" TERM; say saving' TERM; say {gpus}; hold`)
-	s.log(2)
-	assert.Equal(t, 5, job.Stop())
-	step("failed")
-	s.awaitNoGrants()
-	assert.Equal(t, []string{"GPU-a", "saving"}, s.log(2))
+	e := evict(t, "--grace 1m", `trap 'trap "exit 5" TERM; say saving' TERM; say {gpus}; hold`)
+	e.awaitLog(2)
+	assert.Equal(t, 5, e.job.Stop())
+
+	e.awaitStep(events.StepFailed)
+	e.awaitNoGrants()
+	assert.Equal(t, []string{"GPU-a", "saving"}, e.awaitLog(2))
 }
 
 // A container's processes are not run's descendants. Here one that the test starts stands in for them.
 func TestAMoveWaitsForProcessesOutsideTheJobsTree(t *testing.T) {
-	s, job, step := evict(t, "--probation 300ms --grace 1m",
+	e := evict(t, "--probation 300ms --grace 1m",
 		`trap 'say stopping; until [ -e "$DIR/outside" ]; do sleep 0.05; done; exit' TERM; say {gpus} {grant}; hold`)
-	grantID := strings.Fields(s.log(2)[0])[1]
+	grantID := strings.Fields(e.awaitLog(2)[0])[1]
+
+	// The outside process takes the job over its grant, so that event shows that it has been measured.
 	cmd := exec.Command("sh", "-c", preamble+"use 3G; hold")
-	cmd.Env = append(s.command().Env, "CUDA_VISIBLE_DEVICES=GPU-a", "GPUYARD_GRANT_ID="+grantID)
+	cmd.Env = append(e.command().Env, "CUDA_VISIBLE_DEVICES=GPU-a", "GPUYARD_GRANT_ID="+grantID)
 	outside := testkit.StartCommand(t, cmd)
-	s.event(events.GrantExceeded)
-	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "outside"), nil, 0o600))
-	job.AwaitText("waiting for a measurement")
-	since, measurements := time.Now(), testkit.Events[*events.Measurement](t, s.nats.Bus(), events.TypeMeasurement)
-	for testkit.Receive(t, measurements).Time().Before(since.Add(500 * time.Millisecond)) {
-	}
-	require.Len(t, s.log(2), 2, "nothing has started on the target")
+	e.awaitEvent(events.GrantExceeded)
+
+	// The job's own processes end. run decides on each measurement, and all of these still show the outside one.
+	e.touch("outside")
+	e.job.AwaitText("waiting for a measurement")
+	e.awaitMeasurements(5)
+	require.Len(t, e.awaitLog(2), 2, "nothing has started on the target")
+
 	outside.Kill()
-	step("done")
-	assert.Contains(t, s.log(3)[2], "GPU-b")
-	s.end()
-	assert.Zero(t, job.Wait())
+	e.awaitStep(events.StepDone)
+	assert.Contains(t, e.awaitLog(3)[2], "GPU-b")
+
+	e.endJobs()
+	assert.Zero(t, e.job.Wait())
 }

@@ -25,26 +25,33 @@ func elevenFree() fakenvml.GPU {
 
 func TestTwentyJobsHoldOneGrantAtATime(t *testing.T) {
 	s := newSite(t, elevenFree())
-	leader := s.admission()
-	s.admission()
-	require.EqualValues(t, 11*gib, *s.await("rooms", func(grants.Listing) bool { return true }).Rooms[0].FreeBytes)
+	leader := s.startAdmission()
+	s.startAdmission()
+	listing := s.awaitListing("rooms", func(grants.Listing) bool { return true })
+	require.EqualValues(t, 11*gib, *listing.Rooms[0].FreeBytes)
+
 	var jobs []*testkit.Process
 	for range 20 {
 		jobs = append(jobs, s.run("--memory 6GiB --wait 10m", "say start; use 6G; sleep 0.1; say end"))
 	}
-	s.log(16)
-	leader.Stop() // the other replica takes over the queue
+
+	s.awaitLog(16)
+	leader.Stop() // The other replica takes over the queue.
 	for _, job := range jobs {
 		require.Zero(t, job.Wait(), job.Stderr())
 	}
-	assert.Equal(t, slices.Repeat([]string{"start", "end"}, 20), s.log(40))
-	for held, ended := 0, 0; ended < 20; {
+	assert.Equal(t, slices.Repeat([]string{"start", "end"}, 20), s.awaitLog(40))
+
+	// The events agree. A job that ends while no replica answers leaves its grant to expire.
+	var held, ended int
+	for ended < 20 {
 		switch testkit.Receive(t, s.events).Action {
 		case events.GrantGranted:
 			held++
 			require.Equal(t, 1, held)
-		case events.GrantReleased, events.GrantExpired: // a job that ends while no replica answers leaves its grant to expire
-			held, ended = held-1, ended+1
+		case events.GrantReleased, events.GrantExpired:
+			held--
+			ended++
 		}
 	}
 	s.awaitNoGrants()
@@ -52,24 +59,30 @@ func TestTwentyJobsHoldOneGrantAtATime(t *testing.T) {
 
 func TestRunPassesOnStreamsSignalsAndStatus(t *testing.T) {
 	s := newSite(t, elevenFree())
-	s.admission()
-	cmd := s.command(runArgs("--memory 2G", `read -r line; echo "$line $CUDA_VISIBLE_DEVICES {gpus} $GPUYARD_GRANT_BYTES $GPUYARD_GRANT_ID {grant}"; exit 42`)...)
+	s.startAdmission()
+
+	// Input, output, the grant's variables and the exit status.
+	const script = `read -r line; echo "$line $CUDA_VISIBLE_DEVICES {gpus} $GPUYARD_GRANT_BYTES $GPUYARD_GRANT_ID {grant}"; exit 42`
+	cmd := s.command(runArgs("--memory 2G", script)...)
 	cmd.Stdin = strings.NewReader("typed\n")
 	job := testkit.StartCommand(t, cmd)
 	assert.Equal(t, 42, job.Wait())
-	released := s.event(events.GrantReleased)
-	assert.Equal(t, fmt.Sprintf("typed %[1]s %[1]s 2147483648 %[2]s %[2]s\n", fakenvml.UUID(0), released.GrantID), job.Stdout())
+	released := s.awaitEvent(events.GrantReleased)
+	want := fmt.Sprintf("typed %[1]s %[1]s 2147483648 %[2]s %[2]s\n", fakenvml.UUID(0), released.GrantID)
+	assert.Equal(t, want, job.Stdout())
 	assert.EqualValues(t, 42, *released.ExitCode)
 
+	// Signals that the job handles.
 	job = s.run("--memory 2G", `trap 'say usr1' USR1; trap 'exit 7' INT; say ready; hold`)
-	s.log(1)
+	s.awaitLog(1)
 	job.Signal(syscall.SIGUSR1)
-	s.log(2)
+	s.awaitLog(2)
 	job.Signal(syscall.SIGINT)
 	assert.Equal(t, 7, job.Wait())
 
+	// The statuses that a shell gives for a fatal signal, and for a missing program.
 	job = s.run("--memory 2G", "say ready; hold")
-	s.log(3)
+	s.awaitLog(3)
 	assert.Equal(t, 128+int(syscall.SIGTERM), job.Stop())
 	assert.Equal(t, 127, s.start("run", "--memory", "2G", "no-such-program", "--memory").Wait())
 	s.awaitNoGrants()
@@ -77,9 +90,10 @@ func TestRunPassesOnStreamsSignalsAndStatus(t *testing.T) {
 
 func TestWaitingRefusalAndCancelling(t *testing.T) {
 	s := newSite(t, elevenFree())
-	s.admission("--lease", "2s")
+	s.startAdmission("--lease", "2s")
 	holder := s.run("--memory 6GiB", "say held; hold")
-	s.log(1)
+	s.awaitLog(1)
+
 	for flags, want := range map[string]struct {
 		status int
 		text   string
@@ -94,33 +108,38 @@ func TestWaitingRefusalAndCancelling(t *testing.T) {
 		assert.Equal(t, want.status, job.Wait(), flags)
 		assert.Contains(t, job.Stderr(), want.text)
 	}
+
 	first := s.run("--memory 6GiB", "say ran")
 	first.AwaitText("place 1 in the queue")
 	second := s.run("--memory 6GiB", "say ran")
 	second.AwaitText("place 2 in the queue")
 	assert.Regexp(t, `(?s),granted,,.*,queued,1,.*,queued,2,`, s.output("queue", "--csv"))
 
+	// One waiter gives up, and the other is cancelled.
 	assert.Equal(t, 128+int(syscall.SIGTERM), first.Stop())
-	l := s.await("one waiter", func(l grants.Listing) bool { return len(l.Waiters) == 1 })
-	s.output("queue", "cancel", l.Waiters[0].GrantID[:12])
+	listing := s.awaitListing("one waiter", func(l grants.Listing) bool { return len(l.Waiters) == 1 })
+	s.output("queue", "cancel", listing.Waiters[0].GrantID[:12])
 	assert.Equal(t, 1, second.Wait())
 	assert.Contains(t, second.Stderr(), "cancelled by")
 
-	assert.Equal(t, 1, s.start("queue", "cancel", l.Grants[0].GrantID).Wait())
-	s.output("queue", "cancel", "--force", l.Grants[0].GrantID)
+	// A running job is cancelled only with --force.
+	assert.Equal(t, 1, s.start("queue", "cancel", listing.Grants[0].GrantID).Wait())
+	s.output("queue", "cancel", "--force", listing.Grants[0].GrantID)
 	assert.Equal(t, 128+int(syscall.SIGTERM), holder.Wait())
-	assert.Equal(t, []string{"held"}, s.log(1))
+	assert.Equal(t, []string{"held"}, s.awaitLog(1))
 }
 
 func TestDrainsAndFaultsCloseAGPUUntilUndrain(t *testing.T) {
 	s := newSite(t, fakenvml.GPU{}, fakenvml.GPU{})
-	s.admission()
+	s.startAdmission()
 	assert.Contains(t, s.output("drain", "n1/0", "--reason", "new fan"), "new fan")
 	assert.Equal(t, fakenvml.UUID(1)+"\n", s.output(runArgs("--memory 1G", "echo {gpus}")...))
+
 	s.gpus.Update(func(state *fakenvml.State) { state.GPUs[1].XIDs = []int{48} })
-	s.await("the fault", func(l grants.Listing) bool { return l.Rooms[1].Closed != "" })
+	s.awaitListing("the fault", func(l grants.Listing) bool { return l.Rooms[1].Closed != "" })
 	job := s.run("--whole", "echo {gpus}")
 	job.AwaitText("is closed: faulty")
+
 	s.output("undrain", fakenvml.UUID(1))
 	require.Zero(t, job.Wait())
 	assert.Equal(t, fakenvml.UUID(1)+"\n", job.Stdout())
@@ -128,49 +147,59 @@ func TestDrainsAndFaultsCloseAGPUUntilUndrain(t *testing.T) {
 
 func TestAJobOutlivesNATSAndAdmission(t *testing.T) {
 	s := newSite(t, elevenFree())
-	admission := s.admission("--lease", "1s")
+	admission := s.startAdmission("--lease", "1s")
 	job := s.run("--memory 6GiB", "use 5G; say start; hold; say end")
-	s.log(1)
+	s.awaitLog(1)
+
 	admission.Stop()
 	s.nats.Stop()
 	job.AwaitText("cannot renew the grant")
+
 	s.nats.Start()
 	waiter := s.run("--memory 6GiB", "say second")
 	waiter.AwaitText("admission does not answer")
-	s.admission("--lease", "1s")
+
+	s.startAdmission("--lease", "1s")
 	job.AwaitText("renewed the grant again")
 	waiter.AwaitText("place 1")
-	s.end()
+
+	s.endJobs()
 	assert.Zero(t, job.Wait())
 	assert.Zero(t, waiter.Wait())
-	assert.Equal(t, []string{"start", "end", "second"}, s.log(3))
+	assert.Equal(t, []string{"start", "end", "second"}, s.awaitLog(3))
 }
 
 func TestAKilledRunKeepsItsMemoryUntilTheJobEnds(t *testing.T) {
 	s := newSite(t, elevenFree())
-	s.admission("--lease", "1s")
+	s.startAdmission("--lease", "1s")
 	job := s.run("--memory 6GiB", "use 1G; say start; hold; say end")
-	s.await("the job's process", func(l grants.Listing) bool { return len(l.Grants) == 1 && l.Grants[0].PeakUsedBytes != nil })
+	s.awaitListing("the job's process", func(l grants.Listing) bool {
+		return len(l.Grants) == 1 && l.Grants[0].PeakUsedBytes != nil
+	})
+
 	job.Signal(syscall.SIGKILL)
-	s.event(events.GrantLapsed)
+	s.awaitEvent(events.GrantLapsed)
 	waiter := s.run("--memory 6GiB", "say second")
 	waiter.AwaitText("place 1")
-	s.end()
-	s.event(events.GrantExpired)
+
+	s.endJobs()
+	s.awaitEvent(events.GrantExpired)
 	assert.Zero(t, waiter.Wait())
-	assert.Equal(t, []string{"start", "end", "second"}, s.log(3))
+	assert.Equal(t, []string{"start", "end", "second"}, s.awaitLog(3))
 }
 
 func TestAStoppedRunGetsItsExpiredGrantBack(t *testing.T) {
 	s := newSite(t, elevenFree())
-	s.admission("--lease", "1s")
+	s.startAdmission("--lease", "1s")
 	job := s.run("--memory 6GiB", "say start; hold")
-	s.log(1)
+	s.awaitLog(1)
+
 	job.Signal(syscall.SIGSTOP)
-	expired := s.event(events.GrantExpired)
+	expired := s.awaitEvent(events.GrantExpired)
 	job.Signal(syscall.SIGCONT)
-	assert.Equal(t, expired.GrantID, s.event(events.GrantGranted).GrantID)
-	s.end()
+	assert.Equal(t, expired.GrantID, s.awaitEvent(events.GrantGranted).GrantID)
+
+	s.endJobs()
 	assert.Zero(t, job.Wait())
 }
 
@@ -178,28 +207,41 @@ func TestSQLShowsAskedAgainstPeakUsedAndTheSchedule(t *testing.T) {
 	s := newSite(t, fakenvml.GPU{}, fakenvml.GPU{})
 	url := testkit.Database(t)
 	s.start("recorder", "--database-url", url)
-	s.admission()
+	s.startAdmission()
+
 	file := filepath.Join(s.dir, "job.yaml")
-	require.NoError(t, os.WriteFile(file, []byte("attempt_wide_fixed_bytes: 1GiB\nproducer_occurrences: [{occurrence_id: scan, isolated_peak_bytes: 3GiB}]"), 0o600))
+	const plan = "attempt_wide_fixed_bytes: 1GiB\nproducer_occurrences: [{occurrence_id: scan, isolated_peak_bytes: 3GiB}]"
+	require.NoError(t, os.WriteFile(file, []byte(plan), 0o600))
+
 	job := s.run("--gpu 1 --schedule "+file, "use 5G; hold")
-	s.event(events.GrantExceeded)
-	s.end()
+	s.awaitEvent(events.GrantExceeded)
+	s.endJobs()
 	require.Zero(t, job.Wait())
 	require.Equal(t, 1, s.run("--memory 1T", "true").Wait())
 
-	testkit.AwaitValue(t, "granted 4 5, exceeded 4 5, released 4 5, refused 1024", url,
-		`SELECT coalesce(string_agg(concat_ws(' ', action, grant_bytes >> 30, peak_used_bytes >> 30), ', ' ORDER BY time), '') FROM gpuyard.grants`)
-	testkit.AwaitValue(t, true, url, `SELECT count(*) > 0 FROM gpuyard.schedules s JOIN gpuyard.allocations a USING (grant_id, gpu_id, workload)
+	testkit.AwaitValue(t, "granted 4 5, exceeded 4 5, released 4 5, refused 1024", url, `
+		SELECT coalesce(string_agg(concat_ws(' ', action, grant_bytes >> 30, peak_used_bytes >> 30), ', ' ORDER BY time), '')
+		FROM gpuyard.grants`)
+	testkit.AwaitValue(t, true, url, `
+		SELECT count(*) > 0
+		FROM gpuyard.schedules s
+		JOIN gpuyard.allocations a USING (grant_id, gpu_id, workload)
 		JOIN gpuyard.process_samples p USING (workload, gpu_id)
-		WHERE s.device_ordinal = 1 AND s.complete_peak_bytes = a.allocated_bytes AND p.memory_used_bytes = a.peak_used_bytes AND a.ended_at IS NOT NULL`)
+		WHERE s.device_ordinal = 1
+			AND s.complete_peak_bytes = a.allocated_bytes
+			AND p.memory_used_bytes = a.peak_used_bytes
+			AND a.ended_at IS NOT NULL`)
 }
 
 func TestVerifyExitsOneOnAChange(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "job.json")
-	require.NoError(t, os.WriteFile(file, []byte(`{"producer_occurrences": [{"occurrence_id": "scan", "isolated_peak_bytes": "2KiB"}]}`), 0o600))
+	const plan = `{"producer_occurrences": [{"occurrence_id": "scan", "isolated_peak_bytes": "2KiB"}]}`
+	require.NoError(t, os.WriteFile(file, []byte(plan), 0o600))
+
 	composed := testkit.Output(t, "schedule", "compose", file)
-	for text, want := range map[string]int{composed: 0, strings.Replace(composed, "scan", "scam", 1): 1} {
+	changed := strings.Replace(composed, "scan", "scam", 1)
+	for text, want := range map[string]int{composed: 0, changed: 1} {
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		_, stderr, status := testkit.Run(t, "schedule", "verify", file)
 		assert.Equal(t, want, status, stderr)

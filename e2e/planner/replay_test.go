@@ -12,27 +12,33 @@ import (
 	"github.com/gpuyard/gpuyard/internal/testkit"
 )
 
-func write(t *testing.T, name, text string) string {
+// writeFile writes a temporary file, and returns its path.
+func writeFile(t *testing.T, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-// crowdedTrace asks for 125% of GPU 0 of two.
+// crowdedTrace writes a trace that, laid over two GPUs, asks for 125% of GPU 0.
 func crowdedTrace(t *testing.T) string {
 	text := "time_s,workload,demand_percent,memory_mib\n"
 	for i := range 10 {
 		text += fmt.Sprintf("%d,a,75,20480\n%[1]d,b,0,1024\n%[1]d,c,50,10240\n", 60*i)
 	}
-	return write(t, "demand.csv", text)
+	return writeFile(t, "demand.csv", text)
 }
 
 func TestReplayPrintsEachPolicyAndWritesTheMoves(t *testing.T) {
 	t.Parallel()
-	trace, moves := crowdedTrace(t), filepath.Join(t.TempDir(), "moves.csv")
-	assert.Equal(t, `{"policy":"never","lost_demand_percent":20,"moves":0,"refused_moves":0,"over_capacity_samples":0,"overloaded_demand_percent":36}
+	trace := crowdedTrace(t)
+
+	const want = `{"policy":"never","lost_demand_percent":20,"moves":0,"refused_moves":0,"over_capacity_samples":0,"overloaded_demand_percent":36}
 {"policy":"default","lost_demand_percent":11,"moves":1,"refused_moves":0,"over_capacity_samples":0,"overloaded_demand_percent":18}
-`, testkit.Output(t, "replay", "migration", trace, "--gpus", "2", "--policy", "never,default", "--json"))
+`
+	got := testkit.Output(t, "replay", "migration", trace, "--gpus", "2", "--policy", "never,default", "--json")
+	assert.Equal(t, want, got)
+
+	moves := filepath.Join(t.TempDir(), "moves.csv")
 	testkit.Output(t, "replay", "migration", trace, "--gpus", "2", "--moves", moves)
 	written, err := os.ReadFile(moves)
 	require.NoError(t, err)
@@ -41,12 +47,16 @@ func TestReplayPrintsEachPolicyAndWritesTheMoves(t *testing.T) {
 
 func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	t.Parallel()
-	call := []string{"replay", "migration", crowdedTrace(t), "--gpus", "2", "--policy", "default", "--json",
-		"--config", write(t, "planner.yaml", "min_migration_size: 1TiB\n")}
-	variable := append([]string{"GPUYARD_MIN_MIGRATION_SIZE=1"}, call...)
-	assert.Contains(t, testkit.Output(t, call...), `"moves":0`)
-	assert.Contains(t, testkit.Output(t, variable...), `"moves":1`)
-	assert.Contains(t, testkit.Output(t, append(variable, "--min-migration-size", "99GiB")...), `"moves":0`)
+	config := writeFile(t, "planner.yaml", "min_migration_size: 1TiB\n")
+	withFile := []string{
+		"replay", "migration", crowdedTrace(t), "--gpus", "2", "--policy", "default", "--json", "--config", config,
+	}
+	withVariable := append([]string{"GPUYARD_MIN_MIGRATION_SIZE=1"}, withFile...)
+	withFlag := append(withVariable, "--min-migration-size", "99GiB")
+
+	assert.Contains(t, testkit.Output(t, withFile...), `"moves":0`)
+	assert.Contains(t, testkit.Output(t, withVariable...), `"moves":1`)
+	assert.Contains(t, testkit.Output(t, withFlag...), `"moves":0`)
 }
 
 func TestWrongCallsAreRefusedByName(t *testing.T) {
