@@ -15,12 +15,12 @@ import (
 )
 
 func (r *rig) diagnose() map[string]string {
-	findings, err := producer.Diagnose(r.Context(), r.Config)
+	checks, err := producer.Diagnose(r.Context(), r.Config)
 	require.NoError(r, err)
 	byCheck := map[string]string{}
-	for _, f := range findings {
-		byCheck[f.Check] = fmt.Sprint(f.Verdict, ": ", f.Detail, " -> ", f.Advice)
-		assert.True(r, f.Advice != "" || f.Verdict == producer.OK || f.Verdict == producer.Off, "%v has no advice", f)
+	for _, f := range checks {
+		byCheck[f.Name] = fmt.Sprint(f.Status, ": ", f.Detail, " -> ", f.Advice)
+		assert.True(r, f.Advice != "" || f.Status == producer.OK || f.Status == producer.Off, "%v has no advice", f)
 	}
 	return byCheck
 }

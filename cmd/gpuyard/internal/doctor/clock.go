@@ -11,12 +11,12 @@ import (
 
 // checkClock compares this machine's clock with a server's. The server read its clock at some point between asked and
 // answered, so only a difference beyond that round trip counts as skew.
-func checkClock(server string, asked, answered, serverTime time.Time) producer.Finding {
-	finding := producer.Finding{Check: "clock"}
+func checkClock(server string, asked, answered, serverTime time.Time) producer.Check {
+	check := producer.Check{Name: "clock"}
 	if serverTime.IsZero() {
-		finding.Verdict = producer.Off
-		finding.Detail = server + " does not tell its time"
-		return finding
+		check.Status = producer.Off
+		check.Detail = server + " does not tell its time"
+		return check
 	}
 
 	skew := asked.Sub(serverTime)
@@ -26,17 +26,17 @@ func checkClock(server string, asked, answered, serverTime time.Time) producer.F
 		direction = "behind"
 	}
 	if skew <= time.Second {
-		finding.Verdict = producer.OK
-		finding.Detail = "within a second of " + server
-		return finding
+		check.Status = producer.OK
+		check.Detail = "within a second of " + server
+		return check
 	}
 
-	finding.Verdict = producer.Warn
-	finding.Detail = fmt.Sprint(units.FormatSpan(skew.Round(time.Second)), " ", direction, " ", server)
-	finding.Advice = "synchronise both clocks with NTP"
+	check.Status = producer.Warn
+	check.Detail = fmt.Sprint(units.FormatSpan(skew.Round(time.Second)), " ", direction, " ", server)
+	check.Advice = "synchronise both clocks with NTP"
 	if skew > fleet.MaxSkew {
-		finding.Verdict = producer.Fail
-		finding.Detail += "; live decisions ignore events that look stale or future-dated"
+		check.Status = producer.Fail
+		check.Detail += "; live decisions ignore events that look stale or future-dated"
 	}
-	return finding
+	return check
 }

@@ -17,7 +17,7 @@ func TestClockSkewLeavesOutTheRoundTrip(t *testing.T) {
 		-2 * time.Second: "warn 2s ahead of NATS",
 		-time.Hour:       "fail 1h ahead of NATS",
 	} {
-		finding := checkClock("NATS", asked, answered, asked.Add(offset))
-		assert.Contains(t, string(finding.Verdict)+" "+finding.Detail, want)
+		check := checkClock("NATS", asked, answered, asked.Add(offset))
+		assert.Contains(t, string(check.Status)+" "+check.Detail, want)
 	}
 }

@@ -32,13 +32,13 @@ type Config struct {
 
 // Run makes every check. A check that fails is a line of the report, not an error.
 func Run(ctx context.Context, config Config) (*Report, error) {
-	findings, err := producer.Diagnose(ctx, config.Producer)
+	checks, err := producer.Diagnose(ctx, config.Producer)
 	if err != nil {
 		return nil, err
 	}
 	host, _ := os.Hostname() // Diagnose has reported a missing one
 
-	report := &Report{findings: findings}
+	report := &Report{checks: checks}
 	report.checkNATS(ctx, config.NATS)
 	report.checkDatabase(ctx, config.DatabaseURL, cmp.Or(config.Producer.Node, host))
 	return report, nil
@@ -72,7 +72,7 @@ func (r *Report) checkNATS(ctx context.Context, options bus.Options) {
 			"start nats-server with -js, and check this user's permissions")
 	default:
 		r.add("nats", producer.OK, "connected to "+bus.Redact(b.Conn().ConnectedUrl())+", and the streams exist", "")
-		r.findings = append(r.findings, checkClock("NATS", asked, time.Now(), stream.CachedInfo().TimeStamp))
+		r.checks = append(r.checks, checkClock("NATS", asked, time.Now(), stream.CachedInfo().TimeStamp))
 	}
 }
 
@@ -107,6 +107,6 @@ func (r *Report) checkDatabase(ctx context.Context, url, node string) {
 
 	asked := time.Now()
 	if serverTime, err := db.Now(ctx); err == nil {
-		r.findings = append(r.findings, checkClock("the database", asked, time.Now(), serverTime))
+		r.checks = append(r.checks, checkClock("the database", asked, time.Now(), serverTime))
 	}
 }

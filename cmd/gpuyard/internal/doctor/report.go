@@ -11,21 +11,21 @@ import (
 
 // Report holds the result of each check, in the order in which they were made.
 type Report struct {
-	findings []producer.Finding
+	checks []producer.Check
 }
 
-func (r *Report) add(check string, verdict producer.Verdict, detail, advice string) {
-	r.findings = append(r.findings, producer.Finding{
-		Check:   check,
-		Verdict: verdict,
-		Detail:  detail,
-		Advice:  advice,
+func (r *Report) add(name string, status producer.Status, detail, advice string) {
+	r.checks = append(r.checks, producer.Check{
+		Name:   name,
+		Status: status,
+		Detail: detail,
+		Advice: advice,
 	})
 }
 
 // Failed reports whether any check failed. A warning is not a failure.
 func (r *Report) Failed() bool {
-	return slices.ContainsFunc(r.findings, func(f producer.Finding) bool { return f.Verdict == producer.Fail })
+	return slices.ContainsFunc(r.checks, func(check producer.Check) bool { return check.Status == producer.Fail })
 }
 
 // Write prints the report.
@@ -36,22 +36,22 @@ func (r *Report) Write(w io.Writer, format render.Format) error {
 	}
 
 	table := render.Table{Columns: []string{"check", "status", "detail", "advice"}}
-	for _, f := range r.findings {
+	for _, check := range r.checks {
 		var advice render.Cell
-		if f.Advice != "" {
-			advice = render.Text(f.Advice)
+		if check.Advice != "" {
+			advice = render.Text(check.Advice)
 		}
-		table.Add(render.Text(f.Check), render.Text(string(f.Verdict)), render.Text(f.Detail), advice)
+		table.Add(render.Text(check.Name), render.Text(string(check.Status)), render.Text(check.Detail), advice)
 	}
 	return table.Write(w, format)
 }
 
 // writeText puts the advice on a line of its own, since it and the detail are both too long for a table's column.
 func (r *Report) writeText(w io.Writer) {
-	for _, f := range r.findings {
-		fmt.Fprintf(w, "%-4s  %-14s  %s\n", f.Verdict, f.Check, render.Safe(f.Detail))
-		if f.Advice != "" {
-			fmt.Fprintf(w, "%22s-> %s\n", "", f.Advice)
+	for _, check := range r.checks {
+		fmt.Fprintf(w, "%-4s  %-14s  %s\n", check.Status, check.Name, render.Safe(check.Detail))
+		if check.Advice != "" {
+			fmt.Fprintf(w, "%22s-> %s\n", "", check.Advice)
 		}
 	}
 }
