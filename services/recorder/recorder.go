@@ -1,7 +1,7 @@
 // Package recorder stores every event of the streams in PostgreSQL, exactly once.
 //
-// It is the only writer of the database. A batch is acknowledged after it commits, and a ledger of
-// ids makes a second delivery harmless, so any number of recorders may share the streams and be
+// It is the only writer of the database. A batch is acknowledged after it commits, and the stored
+// ids make a second delivery harmless, so any number of recorders may share the streams and be
 // killed at any moment. What cannot be stored goes to gpuyard.dead_letters. While PostgreSQL is
 // away the recorder holds a few batches, is not ready, and leaves the rest in the streams.
 //

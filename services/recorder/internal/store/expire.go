@@ -80,7 +80,7 @@ func (s *Store) expirePartition(ctx context.Context, p partition) error {
 	})
 }
 
-// seal lets the rollups note what they count, since the ledger that would reject it again is about to go.
+// seal lets the rollups note what they count, since the stored ids that would reject it again are about to go.
 func seal(ctx context.Context, tx pgx.Tx, p partition) error {
 	if !p.series.rolled {
 		return nil

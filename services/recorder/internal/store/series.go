@@ -8,11 +8,11 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// A series is a group of tables that are partitioned alike and expire together, with the ledger
+// A series is a group of tables that are partitioned alike and expire together, with the stored ids
 // of the events in them. A row and its event's id are therefore either both there or both gone.
 type series struct {
 	name    string
-	tables  []string // besides the ledger
+	tables  []string // besides that of the stored ids
 	monthly bool     // a partition holds a UTC month, not a day
 	rolled  bool     // its samples feed the hourly rollups
 }
@@ -27,7 +27,7 @@ var (
 	control    = &series{name: "control", monthly: true, tables: []string{"gpu_faults", "grants", "migrations"}}
 )
 
-// allSeries is in the order in which writers lock the ledgers.
+// allSeries is in the order in which writers lock the stored ids.
 var allSeries = []*series{liveSamples, imports, liveTrends, routing, control}
 
 func seriesOf(e *events.Envelope) *series {
@@ -44,10 +44,11 @@ func seriesOf(e *events.Envelope) *series {
 	return control
 }
 
-func (s *series) ledger() string { return s.name + "_ids" }
+// idTable names the table of the series' stored ids.
+func (s *series) idTable() string { return s.name + "_ids" }
 
-// allTables lists the ledger first, which is the order in which writers lock them.
-func (s *series) allTables() []string { return append([]string{s.ledger()}, s.tables...) }
+// allTables lists the stored ids first, which is the order in which writers lock them.
+func (s *series) allTables() []string { return append([]string{s.idTable()}, s.tables...) }
 
 // A partition is one day or month of every table of a series.
 type partition struct {

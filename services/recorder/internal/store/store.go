@@ -1,7 +1,7 @@
 // Package store writes events to PostgreSQL exactly once, and keeps the tables in order.
 //
-// A batch is one transaction. It enters each event's time and id in a ledger, and copies the rows
-// of the events that were not there yet. Any number of writers may do so at once: they enter ids
+// A batch is one transaction. It adds each event's time and id to the stored ids, and copies the rows
+// of the events that were not there yet. Any number of writers may do so at once: they add ids
 // in one order, so the second to bring an event waits for the first, and then skips it.
 //
 // Upkeep (rollups and expiry) takes turns across all recorders under an advisory lock. It needs no
@@ -26,7 +26,7 @@ const (
 	lockGaps    = 3
 )
 
-// sessionSettings overrides the defaults that would break a promise. The ledger and the dirty
+// sessionSettings overrides the defaults that would break a promise. The stored ids and the dirty
 // marks rely on READ COMMITTED, an acknowledgement on a durable commit, and the other recorders
 // on a frozen one losing its locks.
 const sessionSettings = `SET default_transaction_isolation = 'read committed';

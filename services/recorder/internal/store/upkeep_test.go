@@ -52,7 +52,7 @@ func TestASampleStoredDuringARefreshKeepsItsHourDirty(t *testing.T) {
 	require.Zero(t, count(t, url, `gpuyard_store.dirty_hours`))
 }
 
-func TestEachKindExpiresAtItsOwnTimeWithItsLedger(t *testing.T) {
+func TestEachKindExpiresAtItsOwnTimeWithItsStoredIDs(t *testing.T) {
 	s, url := migrated(t)
 	countSamples(t, url, "")
 	write(t, s.NewWriter(), tick("a", noon, false), tick("a", noon.Add(day), false), tick("b", noon.AddDate(-5, 0, 0), true),

@@ -47,9 +47,9 @@ type Writer struct {
 
 const stale = -1
 
-// An entry is an event on its way to the ledger.
+// An entry is an event on its way to the database.
 type entry struct {
-	key     ledgerKey
+	key     eventKey
 	series  *series
 	message *Message
 	node    string // on a measurement, and never empty there
@@ -84,7 +84,7 @@ func (w *Writer) Prepare(messages []Message) (write func(context.Context) (Resul
 	}
 }
 
-// encodeAll returns the batch's distinct events in the ledger's order. Nearly always all of them are
+// encodeAll returns the batch's distinct events in the stored ids' order. Nearly always all of them are
 // new, so it encodes each one's rows at once, while it is in the CPU's cache, and keeps no event.
 func (w *Writer) encodeAll(messages []Message, result *Result) []entry {
 	now, entries := time.Now(), w.entries[:0]
@@ -122,7 +122,7 @@ func decode(m *Message, now time.Time) (events.Event, error) {
 
 func newEntry(e events.Event, m *Message) entry {
 	head := e.Head()
-	made := entry{key: ledgerKey{head.TimeUnixUS, rows.ID(head)}, series: seriesOf(head), message: m}
+	made := entry{key: eventKey{head.TimeUnixUS, rows.ID(head)}, series: seriesOf(head), message: m}
 	if measurement, ok := e.(*events.Measurement); ok {
 		made.node = measurement.Node
 	}

@@ -8,16 +8,16 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// A ledgerKey identifies an event, however often and by whatever path it is delivered.
-type ledgerKey struct {
+// An eventKey identifies an event, however often and by whatever path it is delivered.
+type eventKey struct {
 	timeUS int64
 	id     [16]byte
 }
 
-// expectDuplicates makes the writer ask the ledger for a while, since duplicates come in runs.
+// expectDuplicates makes the writer check the stored ids for a while, since duplicates come in runs.
 func (w *Writer) expectDuplicates() { w.waryUntil = time.Now().Add(10 * time.Second) }
 
-// claim enters sorted entries in their ledgers, and returns those that were not there yet.
+// claim adds sorted entries to the stored ids, and returns those that were not there yet.
 //
 // Duplicates are rare, and COPY costs less than half of INSERT ... ON CONFLICT. So unless it
 // expects some, it copies the ids, and a duplicate fails the transaction with uniqueViolation.
@@ -59,7 +59,7 @@ func (w *Writer) copyIDs(ctx context.Context, tx pgx.Tx, run []entry) error {
 		w.ids.Time("time", e.key.timeUS)
 		w.ids.UUID("id", e.key.id)
 	}
-	return copyInto(ctx, tx, run[0].series.ledger(), &w.ids)
+	return copyInto(ctx, tx, run[0].series.idTable(), &w.ids)
 }
 
 func insertIDs(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, error) {
@@ -67,16 +67,16 @@ func insertIDs(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, error) {
 	for i, e := range run {
 		times[i], ids[i] = time.UnixMicro(e.key.timeUS), e.key.id
 	}
-	inserted, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.ledger())+` (time, id)
+	inserted, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.idTable())+` (time, id)
 		SELECT * FROM unnest($1::timestamptz[], $2::uuid[]) ORDER BY 1, 2
 		ON CONFLICT DO NOTHING RETURNING time, id`, times, ids)
 	var (
 		at  time.Time
 		id  [16]byte
-		won = make(map[ledgerKey]bool, len(run))
+		won = make(map[eventKey]bool, len(run))
 	)
 	_, err := pgx.ForEachRow(inserted, []any{&at, &id}, func() error {
-		won[ledgerKey{at.UnixMicro(), id}] = true
+		won[eventKey{at.UnixMicro(), id}] = true
 		return nil
 	})
 	return slices.DeleteFunc(slices.Clone(run), func(e entry) bool { return !won[e.key] }), err
