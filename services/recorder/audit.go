@@ -12,45 +12,13 @@ import (
 // rewindPause keeps two recorders that share a stream but not a database from rewinding it for ever.
 const rewindPause = 10 * time.Minute
 
-// watchStreams creates the streams and then keeps their gauges.
-func (r *recorder) watchStreams(ctx context.Context) {
-	if retry.Until(ctx, func() error { return r.Bus.EnsureStreams(ctx) }, func(err error) {
-		r.Ops.Set("nats", err)
-		r.Log.Warn("waiting for NATS", "error", err)
-	}) != nil {
-		return
-	}
-	r.Ops.Check("nats", r.Bus.Ready)
-	retry.Every(ctx, r.UpkeepInterval, func() {
-		for _, stream := range bus.Streams() {
-			if err := r.gauge(ctx, stream); err != nil {
-				r.metrics.hide(stream)
-			}
-		}
-	})
-}
-
-func (r *recorder) gauge(ctx context.Context, stream bus.Stream) error {
-	state, err := r.Bus.State(ctx, stream)
-	if err != nil {
-		return err
-	}
-	var lag time.Duration
-	if state.Unrecorded > 0 {
-		if lag, err = r.Bus.Lag(ctx, stream, bus.RecorderConsumer); err != nil {
-			return err
-		}
-	}
-	r.metrics.show(state, lag)
-	return nil
-}
-
 // audit compares each stream with the database's receipts, until ctx ends.
 func (r *recorder) audit(ctx context.Context) {
 	var auditors []*auditor
 	for _, stream := range bus.Streams() {
 		auditors = append(auditors, &auditor{recorder: r, stream: stream})
 	}
+
 	retry.Every(ctx, r.UpkeepInterval, func() {
 		for _, a := range auditors {
 			if err := a.pass(ctx); err != nil && ctx.Err() == nil {
@@ -63,17 +31,20 @@ func (r *recorder) audit(ctx context.Context) {
 	})
 }
 
+// An auditor finds the events of one stream that the database lacks. It has those that the stream
+// still holds read again, and reports the others as gaps.
 type auditor struct {
 	*recorder
 	stream bus.Stream
-	// previous is the stream as it was at seen, when the database was answering.
-	previous      bus.StreamState
-	seen, rewound time.Time
+	// previous is the stream as it was at previousAt. The database has been answering ever since.
+	previous   bus.StreamState
+	previousAt time.Time
+	rewoundAt  time.Time
 }
 
 func (a *auditor) pass(ctx context.Context) error {
-	// The floor also rises when events are dropped, so it is read before the stream's first sequence.
-	floor, err := a.Bus.Acknowledged(ctx, a.stream, bus.RecorderConsumer)
+	// This floor also rises when events are dropped, so it is read before the stream's first sequence.
+	acknowledged, err := a.Bus.Acknowledged(ctx, a.stream, bus.RecorderConsumer)
 	if err != nil {
 		return err
 	}
@@ -81,45 +52,61 @@ func (a *auditor) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := a.refill(ctx, state, min(floor, state.LastSequence)); err != nil {
+
+	if err := a.refill(ctx, state, min(acknowledged, state.LastSequence)); err != nil {
 		return err
 	}
 	return a.reportGaps(ctx, state)
 }
 
-// refill reads the stream again if the database lacks events that were acknowledged, as it does
-// after a restore, or a failover to a replica that was behind.
-func (a *auditor) refill(ctx context.Context, state bus.StreamState, floor uint64) error {
-	if state.Messages == 0 || time.Since(a.rewound) < rewindPause {
+// refill reads the stream again if the database lacks events up to the acknowledged sequence, as it
+// does after a restore, or a failover to a replica that was behind.
+func (a *auditor) refill(ctx context.Context, state bus.StreamState, acknowledged uint64) error {
+	if state.Messages == 0 || time.Since(a.rewoundAt) < rewindPause {
 		return nil
 	}
-	unseen, err := a.store.Unseen(ctx, store.Stream{Name: string(a.stream), Created: state.Created}, state.FirstSequence, floor)
-	deleted := state.LastSequence - state.FirstSequence + 1 - state.Messages
-	if err != nil || unseen <= deleted {
+
+	stream := store.Stream{Name: string(a.stream), Created: state.Created}
+	unseen, err := a.store.Unseen(ctx, stream, state.FirstSequence, acknowledged)
+	if err != nil {
 		return err
 	}
-	a.Log.Warn("the database lacks events that were recorded before; reading the stream again", "stream", a.stream, "events", unseen-deleted)
+	// A message that an operator deleted has no receipt either, and reading again would not bring it.
+	deleted := state.LastSequence - state.FirstSequence + 1 - state.Messages
+	if unseen <= deleted {
+		return nil
+	}
+
+	a.Log.Warn("the database lacks events that were recorded before; reading the stream again",
+		"stream", a.stream, "events", unseen-deleted)
 	if err := a.Bus.Rewind(ctx, a.stream, bus.RecorderConsumer); err != nil {
 		return err
 	}
-	a.rewound = time.Now()
+	a.rewoundAt = time.Now()
 	return nil
 }
 
 // reportGaps judges the stream as it was AckWait ago, since a recorder may still hold, and then
 // store, events that the stream has just dropped.
-func (a *auditor) reportGaps(ctx context.Context, now bus.StreamState) error {
-	if !a.previous.Created.Equal(now.Created) {
-		a.previous, a.seen = now, time.Now()
+func (a *auditor) reportGaps(ctx context.Context, current bus.StreamState) error {
+	if !a.previous.Created.Equal(current.Created) {
+		a.remember(current)
 	}
-	if time.Since(a.seen) < a.AckWait {
+	if time.Since(a.previousAt) < a.AckWait {
 		return a.store.Ping(ctx)
 	}
-	gaps, err := a.store.ReportGaps(ctx, store.Stream{Name: string(a.stream), Created: now.Created}, a.previous.FirstSequence)
+
+	stream := store.Stream{Name: string(a.stream), Created: current.Created}
+	gaps, err := a.store.ReportGaps(ctx, stream, a.previous.FirstSequence)
 	for _, gap := range gaps {
 		a.Log.Warn("events were lost; see gpuyard.gaps", "stream", a.stream, "detail", gap.Detail)
-		a.metrics.gap("stream", gap.Lost)
+		a.metrics.countGap("stream", gap.Lost)
 	}
-	a.previous, a.seen = now, time.Now()
+	a.remember(current)
 	return err
+}
+
+func (a *auditor) remember(state bus.StreamState) {
+	a.previous = state
+	a.previousAt = time.Now()
 }

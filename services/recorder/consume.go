@@ -13,26 +13,42 @@ const (
 	batchEvents = 2048
 	batchBytes  = 8 << 20
 	linger      = 50 * time.Millisecond
+
+	// maxUnacked bounds the events that all the recorders of a stream hold together.
+	maxUnacked = 64 * batchEvents
 )
 
 // consume stores one stream's events until ctx ends.
 func (r *recorder) consume(ctx context.Context, stream bus.Stream) {
-	connections, parallel := 1, 1
+	connections := 1
+	parallel := 1
 	if stream == bus.Measurements {
+		connections = r.Writers
 		// One more batch is decoded meanwhile, so that a connection never waits for that.
-		connections, parallel = r.Writers, r.Writers+1
+		parallel = r.Writers + 1
 	}
-	writers, turns := make(chan *store.Writer, parallel), make(chan struct{}, connections)
+
+	connectionsInUse := make(chan struct{}, connections)
+	idleWriters := make(chan *store.Writer, parallel)
 	for range parallel {
-		writers <- r.store.NewWriter()
+		idleWriters <- r.store.NewWriter()
 	}
-	r.Bus.Consume(ctx, bus.Consumer{
-		Name: bus.RecorderConsumer, Stream: stream, Batch: batchEvents, BatchBytes: batchBytes,
-		Parallel: parallel, Linger: linger, AckWait: r.AckWait, MaxUnacked: 64 * batchEvents,
-	}, func(ctx context.Context, batch []bus.Message) error {
-		writer := <-writers
-		defer func() { writers <- writer }()
-		err := r.record(ctx, writer, turns, stream, batch)
+
+	consumer := bus.Consumer{
+		Name:       bus.RecorderConsumer,
+		Stream:     stream,
+		Batch:      batchEvents,
+		BatchBytes: batchBytes,
+		Parallel:   parallel,
+		Linger:     linger,
+		AckWait:    r.AckWait,
+		MaxUnacked: maxUnacked,
+	}
+	r.Bus.Consume(ctx, consumer, func(ctx context.Context, batch []bus.Message) error {
+		writer := <-idleWriters
+		defer func() { idleWriters <- writer }()
+
+		err := r.record(ctx, writer, connectionsInUse, stream, batch)
 		r.Ops.Set("storing "+string(stream), err)
 		if err != nil && ctx.Err() == nil {
 			r.metrics.failures.WithLabelValues("write").Inc()
@@ -42,24 +58,37 @@ func (r *recorder) consume(ctx context.Context, stream bus.Stream) {
 	})
 }
 
-// record returns nil once the batch may be acknowledged. It holds a place in turns while it uses the database.
-func (r *recorder) record(ctx context.Context, writer *store.Writer, turns chan struct{}, stream bus.Stream, batch []bus.Message) error {
-	messages, sequences := make([]store.Message, len(batch)), make([]uint64, len(batch))
+// record returns nil once the batch may be acknowledged. connectionsInUse is a semaphore, which it
+// holds while it uses the database.
+func (r *recorder) record(
+	ctx context.Context, writer *store.Writer, connectionsInUse chan struct{}, stream bus.Stream, batch []bus.Message,
+) error {
+	messages := make([]store.Message, len(batch))
+	sequences := make([]uint64, len(batch))
 	for i, m := range batch {
-		messages[i] = store.Message{Subject: m.Subject, ContentType: m.ContentType, Body: m.Body, Published: m.Stored, Redelivered: m.Redelivered}
+		messages[i] = store.Message{
+			Subject:     m.Subject,
+			ContentType: m.ContentType,
+			Body:        m.Body,
+			Published:   m.Stored,
+			Redelivered: m.Redelivered,
+		}
 		sequences[i] = m.Sequence
 	}
 	write := writer.Prepare(messages)
-	turns <- struct{}{}
-	defer func() { <-turns }()
+
+	connectionsInUse <- struct{}{}
+	defer func() { <-connectionsInUse }()
 	result, err := write(ctx)
 	if err != nil {
 		return err
 	}
-	r.metrics.count(stream, result)
+
+	r.metrics.countBatch(stream, result)
 	if len(result.Dead) > 0 {
 		first := result.Dead[0]
-		r.Log.Warn("set messages aside in gpuyard.dead_letters", "count", len(result.Dead), "subject", first.Subject, "reason", first.Reason)
+		r.Log.Warn("set messages aside in gpuyard.dead_letters",
+			"count", len(result.Dead), "subject", first.Subject, "reason", first.Reason)
 	}
 	return r.store.Receive(ctx, store.Stream{Name: string(stream), Created: batch[0].StreamCreated}, sequences)
 }

@@ -15,6 +15,7 @@ func Migrate(ctx context.Context, databaseURL string) (from, to int64, err error
 		return 0, 0, err
 	}
 	defer db.Close()
+
 	versions, err := db.Migrate(ctx)
 	return versions.From, versions.To, err
 }
@@ -27,6 +28,7 @@ func ExpireImports(ctx context.Context, databaseURL string, before time.Time) (m
 		return nil, err
 	}
 	defer db.Close()
+
 	if _, err := db.Migrate(ctx); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ func SetPrice(ctx context.Context, databaseURL, model string, price *float64) er
 		return err
 	}
 	defer db.Close()
+
 	if _, err := db.Migrate(ctx); err != nil {
 		return err
 	}

@@ -26,12 +26,17 @@ import (
 const (
 	day        = 24 * time.Hour
 	maxWriters = 64
+	// taskConnections is one connection each for upkeep, the audit and readiness.
+	taskConnections = 3
 )
 
 // Config configures Run. Only Bus and DatabaseURL are required.
 type Config struct {
+	// Bus is the connection to NATS.
 	Bus *bus.Bus
+	// Log gets the recorder's messages. By default they are discarded.
 	Log *slog.Logger
+	// Ops gets its metrics and its readiness.
 	Ops *ops.Service
 	// DatabaseURL names a database of PostgreSQL 14 or later that its user owns.
 	DatabaseURL string
@@ -51,10 +56,17 @@ type Config struct {
 	AckWait time.Duration
 }
 
+// withDefaults fills in what the config leaves out, and checks the result.
 func (c Config) withDefaults() (Config, error) {
-	c.Log, c.Ops = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Ops, ops.New("recorder"))
-	c.Writers, c.UpkeepInterval, c.AckWait = cmp.Or(c.Writers, 2), cmp.Or(c.UpkeepInterval, 5*time.Second), cmp.Or(c.AckWait, 15*time.Second)
-	c.KeepSamples, c.KeepRequests, c.KeepEvents = cmp.Or(c.KeepSamples, 30*day), cmp.Or(c.KeepRequests, 30*day), cmp.Or(c.KeepEvents, 400*day)
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	c.Ops = cmp.Or(c.Ops, ops.New("recorder"))
+	c.Writers = cmp.Or(c.Writers, 2)
+	c.UpkeepInterval = cmp.Or(c.UpkeepInterval, 5*time.Second)
+	c.AckWait = cmp.Or(c.AckWait, 15*time.Second)
+	c.KeepSamples = cmp.Or(c.KeepSamples, 30*day)
+	c.KeepRequests = cmp.Or(c.KeepRequests, 30*day)
+	c.KeepEvents = cmp.Or(c.KeepEvents, 400*day)
+
 	switch {
 	case c.Bus == nil:
 		return c, errors.New("the recorder needs a connection to NATS")
@@ -82,34 +94,47 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	// Beside the writers: one for each other stream, and one each for upkeep, gaps and readiness.
-	db, err := store.Open(ctx, config.DatabaseURL, config.Writers+len(bus.Streams())-1+3)
+
+	// Besides the writers of measurements, each other stream needs a connection.
+	otherStreams := len(bus.Streams()) - 1
+	db, err := store.Open(ctx, config.DatabaseURL, config.Writers+otherStreams+taskConnections)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
+
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r := &recorder{Config: config, store: db, metrics: newMetrics(config.Ops.Registry), fail: fail}
+	r := &recorder{
+		Config:  config,
+		store:   db,
+		metrics: newMetrics(config.Ops.Registry),
+		fail:    fail,
+	}
 	r.run(ctx)
+
 	if err := context.Cause(ctx); errors.Is(err, store.ErrNewerSchema) {
 		return err
 	}
 	return nil
 }
 
+// run starts the recorder's tasks, and returns once ctx has ended and they have stopped.
 func (r *recorder) run(ctx context.Context) {
 	r.Ops.Set("database", errors.New("migrating"))
 	r.Ops.Set("nats", errors.New("creating the streams"))
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	// The streams come first and their gauges keep moving, so that events are kept and seen to pile up while the database is away.
+
+	// The streams come first, so that while the database is away events are kept, and the gauges show them pile up.
 	tasks.Go(func() { r.watchStreams(ctx) })
+
 	viewInUse, err := r.awaitTables(ctx)
 	if err != nil {
 		return
 	}
 	r.Ops.Check("database", r.store.Ping)
+
 	for _, stream := range bus.Streams() {
 		tasks.Go(func() { r.consume(ctx, stream) })
 	}

@@ -24,12 +24,20 @@ const (
 	measurements = string(bus.Measurements)
 )
 
-func quick(t *testing.T, b *bus.Bus, url string) recorder.Config {
-	return recorder.Config{Bus: b, Log: testkit.Log(t), Ops: ops.New("recorder"), DatabaseURL: url, UpkeepInterval: 100 * time.Millisecond, AckWait: time.Second}
+// quickConfig has short intervals, so that a test need not wait long.
+func quickConfig(t *testing.T, b *bus.Bus, url string) recorder.Config {
+	return recorder.Config{
+		Bus:            b,
+		Log:            testkit.Log(t),
+		Ops:            ops.New("recorder"),
+		DatabaseURL:    url,
+		UpkeepInterval: 100 * time.Millisecond,
+		AckWait:        time.Second,
+	}
 }
 
 func start(t *testing.T, b *bus.Bus, url string) (service *ops.Service, stop func()) {
-	config := quick(t, b, url)
+	config := quickConfig(t, b, url)
 	return config.Ops, testkit.Go(t, func(ctx context.Context) error { return recorder.Run(ctx, config) })
 }
 
@@ -40,22 +48,29 @@ func recentTicks(node string, n int) (ticks []events.Event) {
 	return ticks
 }
 
-// awaitMetric waits until the sum of one metric, over the services and its labels, is right.
+// sumMetric sums one metric over the services and its labels.
+func sumMetric(t *testing.T, name string, services []*ops.Service) (sum float64, found bool) {
+	for _, service := range services {
+		families, err := service.Registry.Gather()
+		require.NoError(t, err)
+		for _, family := range families {
+			if family.GetName() != "gpuyard_recorder_"+name {
+				continue
+			}
+			for _, m := range family.GetMetric() {
+				sum += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+				found = true
+			}
+		}
+	}
+	return sum, found
+}
+
+// awaitMetric waits until the sum of one metric is right.
 func awaitMetric(t *testing.T, name string, right func(float64) bool, services ...*ops.Service) {
 	t.Helper()
 	testkit.Await(t, func() error {
-		sum, found := 0.0, false
-		for _, service := range services {
-			families, err := service.Registry.Gather()
-			require.NoError(t, err)
-			for _, family := range families {
-				for _, m := range family.GetMetric() {
-					if family.GetName() == "gpuyard_recorder_"+name {
-						sum, found = sum+m.GetCounter().GetValue()+m.GetGauge().GetValue(), true
-					}
-				}
-			}
-		}
+		sum, found := sumMetric(t, name, services)
 		if !found || !right(sum) {
 			return fmt.Errorf("%s is %v (found: %v)", name, sum, found)
 		}
@@ -68,9 +83,11 @@ func positive(got float64) bool          { return got > 0 }
 
 func TestTwoRecordersStoreRepublishedEventsOnceAndRollThemUp(t *testing.T) {
 	t.Parallel()
-	b, url := testkit.Bus(t), testkit.Database(t)
+	b := testkit.Bus(t)
+	url := testkit.Database(t)
 	first, _ := start(t, b, url)
 	second, _ := start(t, b, url)
+
 	ticks := recentTicks("a", 300)
 	require.NoError(t, b.Publish(t.Context(), ticks...))
 	for _, e := range ticks { // with no message id, as if past the stream's window for duplicates
@@ -93,8 +110,10 @@ func TestTwoRecordersStoreRepublishedEventsOnceAndRollThemUp(t *testing.T) {
 
 func TestItWaitsUnreadyForPostgreSQLAndNATSAndCatchesUp(t *testing.T) {
 	t.Parallel()
-	nats, postgres := testkit.NATS(t), testkit.Postgres(t)
-	b, url := nats.Bus(), postgres.URL(stack.Database)
+	nats := testkit.NATS(t)
+	postgres := testkit.Postgres(t)
+	b := nats.Bus()
+	url := postgres.URL(stack.Database)
 	postgres.Stop()
 	service, _ := start(t, b, url)
 	awaitReady := func(want bool) {
@@ -105,11 +124,13 @@ func TestItWaitsUnreadyForPostgreSQLAndNATSAndCatchesUp(t *testing.T) {
 			return nil
 		})
 	}
+
 	for outage := range 2 { // at its start, and later
 		require.NoError(t, b.Publish(t.Context(), recentTicks("a", 10)...))
 		awaitMetric(t, "pending_events", is(10), service)
 		awaitMetric(t, "lag_seconds", positive, service)
 		awaitReady(false)
+
 		require.NoError(t, postgres.Start(t.Context()))
 		testkit.AwaitValue(t, 10*(outage+1), url, countSamples)
 		awaitReady(true)
@@ -119,33 +140,43 @@ func TestItWaitsUnreadyForPostgreSQLAndNATSAndCatchesUp(t *testing.T) {
 			postgres.Stop()
 		}
 	}
+
 	nats.Stop()
 	awaitReady(false)
 	nats.Start()
 	awaitReady(true)
 	require.NoError(t, b.Publish(t.Context(), recentTicks("a", 10)...))
 	testkit.AwaitValue(t, 30, url, countSamples)
-	require.Equal(t, 1, testkit.Value[int](t, url, `SELECT count(*) FROM gpuyard_store.receipts`), "a restart does not make the stream a new one")
+	require.Equal(t, 1, testkit.Value[int](t, url, `SELECT count(*) FROM gpuyard_store.receipts`),
+		"a restart does not make the stream a new one")
 }
 
 func TestWhatAStreamOrSpoolDroppedIsReportedOnce(t *testing.T) {
 	t.Parallel()
-	b, url := testkit.Bus(t), testkit.Database(t)
+	b := testkit.Bus(t)
+	url := testkit.Database(t)
 	stream, err := b.JetStream().Stream(t.Context(), measurements)
 	require.NoError(t, err)
 	config := stream.CachedInfo().Config
 	config.MaxMsgs = 20
 	_, err = b.JetStream().UpdateStream(t.Context(), config)
 	require.NoError(t, err)
+
 	service, stop := start(t, b, url)
 	require.NoError(t, b.Publish(t.Context(), recentTicks("a", 15)...))
 	testkit.AwaitValue(t, 15, url, countSamples)
 	awaitMetric(t, "pending_events", is(0), service)
 	stop()
 
-	spooled := &events.Fault{Envelope: source.Next(events.TypeFault, time.Now()), Node: "b", Kind: events.FaultGap, Code: new(int64(7))}
+	spooled := &events.Fault{
+		Envelope: source.Next(events.TypeFault, time.Now()),
+		Node:     "b",
+		Kind:     events.FaultGap,
+		Code:     new(int64(7)),
+	}
 	spooled.SinceUnixUS = new(spooled.TimeUnixUS - 60e6)
 	require.NoError(t, b.Publish(t.Context(), append(recentTicks("b", 50), spooled)...))
+
 	first, _ := start(t, b, url)
 	second, _ := start(t, b, url)
 	awaitMetric(t, "lost_events_total", is(37), first, second)
@@ -162,11 +193,13 @@ func TestWhatAStreamOrSpoolDroppedIsReportedOnce(t *testing.T) {
 
 func TestAMessageThatAnOperatorDeletedIsNoReasonToReadAgain(t *testing.T) {
 	t.Parallel()
-	b, url := testkit.Bus(t), testkit.Database(t)
+	b := testkit.Bus(t)
+	url := testkit.Database(t)
 	require.NoError(t, b.Publish(t.Context(), recentTicks("a", 5)...))
 	stream, err := b.JetStream().Stream(t.Context(), measurements)
 	require.NoError(t, err)
 	require.NoError(t, stream.DeleteMsg(t.Context(), 3))
+
 	start(t, b, url)
 	testkit.AwaitValue(t, 4, url, countSamples)
 	before, err := stream.Consumer(t.Context(), bus.RecorderConsumer)
@@ -176,6 +209,7 @@ func TestAMessageThatAnOperatorDeletedIsNoReasonToReadAgain(t *testing.T) {
 	testkit.AwaitValue(t, 1, url, `SELECT count(*) FROM gpuyard.requests`)
 	require.NoError(t, b.JetStream().DeleteStream(t.Context(), string(bus.Routing)))
 	testkit.AwaitValue(t, 1, url, `SELECT count(*) FROM gpuyard.gaps`) // so the streams have been audited since
+
 	after, err := stream.Consumer(t.Context(), bus.RecorderConsumer)
 	require.NoError(t, err)
 	require.Equal(t, before.CachedInfo().Created, after.CachedInfo().Created)
@@ -185,7 +219,11 @@ func TestOldLiveSamplesExpireUnasked(t *testing.T) {
 	t.Parallel()
 	imported := tick("b", noon, 1)
 	imported.Imported = true
-	url := recordertest.Database(t, tick("a", time.Now().Add(-32*24*time.Hour), 1), tick("a", time.Now().Add(-29*24*time.Hour), 2), imported)
+	url := recordertest.Database(t,
+		tick("a", time.Now().Add(-32*24*time.Hour), 1),
+		tick("a", time.Now().Add(-29*24*time.Hour), 2),
+		imported)
+
 	start(t, testkit.Bus(t), url)
 	testkit.AwaitValue(t, 2, url, countSamples)
 	requireRows(t, url, `SELECT node, utilization_percent FROM gpuyard.gpu_samples ORDER BY 1`, `["a", 2]`, `["b", 1]`)
@@ -217,10 +255,11 @@ func TestAUsersOpenTransactionDelaysNewViewsButNotRecording(t *testing.T) {
 
 func TestAWrongConfigIsRefusedWithoutItsPassword(t *testing.T) {
 	t.Parallel()
-	config := quick(t, testkit.Bus(t), "postgres://ada:se cret@[/db")
+	config := quickConfig(t, testkit.Bus(t), "postgres://ada:se cret@[/db")
 	err := recorder.Run(t.Context(), config)
 	require.ErrorContains(t, err, "URL is not valid")
 	require.NotContains(t, err.Error(), "cret")
+
 	config.Writers = -1
 	require.ErrorContains(t, recorder.Run(t.Context(), config), "writers")
 }

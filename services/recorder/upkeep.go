@@ -19,24 +19,26 @@ const (
 
 const (
 	maxHoursPerPass = 1000
-	// restFactor spaces the refreshes of one hour by their cost, so that a long import takes at most
+	// pauseFactor spaces the refreshes of one hour by their cost, so that a long import takes at most
 	// a twentieth of one core.
-	restFactor = 20
+	pauseFactor = 20
 )
 
 // upkeep refreshes rollups and drops what has expired, until ctx ends.
 func (r *recorder) upkeep(ctx context.Context) {
-	resting, passes := map[store.Hour]time.Time{}, 0
+	pausedUntil := map[store.Hour]time.Time{}
+	passes := 0
 	retry.Every(ctx, r.UpkeepInterval, func() {
-		r.report(ctx, "rollup", r.rollUp(ctx, resting))
+		r.noteFailure(ctx, "rollup", r.rollUp(ctx, pausedUntil))
 		if passes%expireEvery == 0 {
-			r.report(ctx, "expire", r.expire(ctx))
+			r.noteFailure(ctx, "expire", r.expire(ctx))
 		}
 		passes++
 	})
 }
 
-func (r *recorder) report(ctx context.Context, task string, err error) {
+// noteFailure counts and logs a task's error, if it has one.
+func (r *recorder) noteFailure(ctx context.Context, task string, err error) {
 	if err == nil || ctx.Err() != nil {
 		return
 	}
@@ -46,48 +48,62 @@ func (r *recorder) report(ctx context.Context, task string, err error) {
 	}
 }
 
-// rollUp refreshes the dirty hours that are due. One that fails does not hold up the others.
-func (r *recorder) rollUp(ctx context.Context, resting map[store.Hour]time.Time) (failure error) {
-	maps.DeleteFunc(resting, func(_ store.Hour, until time.Time) bool { return time.Now().After(until) })
-	hours, err := r.store.DirtyHours(ctx, maxHoursPerPass)
+// rollUp refreshes the dirty hours that are due, and pauses each for a while. One that fails does not
+// hold up the others.
+func (r *recorder) rollUp(ctx context.Context, pausedUntil map[store.Hour]time.Time) (failure error) {
+	maps.DeleteFunc(pausedUntil, func(_ store.Hour, until time.Time) bool { return time.Now().After(until) })
+
+	dirtyHours, err := r.store.DirtyHours(ctx, maxHoursPerPass)
 	if err != nil {
 		return err
 	}
-	r.metrics.dirtyHours.Set(float64(len(hours)))
-	for _, h := range hours {
-		if _, rests := resting[h.Hour]; rests || !r.due(h) {
+	r.metrics.dirtyHours.Set(float64(len(dirtyHours)))
+
+	for _, dirty := range dirtyHours {
+		if _, paused := pausedUntil[dirty.Hour]; paused || !r.due(dirty) {
 			continue
 		}
+
 		started := time.Now()
-		err := r.store.Refresh(ctx, h.Hour, r.quiet(h))
+		err := r.store.Refresh(ctx, dirty.Hour, r.quiet(dirty))
 		if errors.Is(err, store.ErrBusy) || ctx.Err() != nil {
 			break
 		}
-		resting[h.Hour] = time.Now().Add(r.rest(h, time.Since(started)))
+
+		pause := r.pauseAfter(dirty, time.Since(started))
 		if err != nil {
-			failure, resting[h.Hour] = err, resting[h.Hour].Add(refreshBusyAfter*r.UpkeepInterval)
+			failure = err
+			pause += refreshBusyAfter * r.UpkeepInterval
 		}
+		pausedUntil[dirty.Hour] = time.Now().Add(pause)
 	}
 	return failure
 }
 
-func (r *recorder) due(h store.DirtyHour) bool {
-	return r.quiet(h) || h.Waiting >= refreshBusyAfter*r.UpkeepInterval
+func (r *recorder) due(hour store.DirtyHour) bool {
+	return r.quiet(hour) || hour.Waiting >= refreshBusyAfter*r.UpkeepInterval
 }
 
-func (r *recorder) quiet(h store.DirtyHour) bool { return h.Quiet >= r.UpkeepInterval/2 }
+// quiet reports whether samples have stopped arriving for the hour.
+func (r *recorder) quiet(hour store.DirtyHour) bool { return hour.Quiet >= r.UpkeepInterval/2 }
 
-// rest is capped for a live hour. Its refresh costs as much as has arrived since the last, so a
-// longer rest would save nothing, and would leave reports more raw samples to read.
-func (r *recorder) rest(h store.DirtyHour, cost time.Duration) time.Duration {
-	if h.Imported {
-		return restFactor * cost
+// pauseAfter is how long an hour is left alone after a refresh that took cost.
+//
+// It is capped for a live hour. That one's refresh costs as much as has arrived since the last, so a
+// longer pause would save nothing, and would leave reports more raw samples to read.
+func (r *recorder) pauseAfter(hour store.DirtyHour, cost time.Duration) time.Duration {
+	if hour.Imported {
+		return pauseFactor * cost
 	}
-	return min(restFactor*cost, refreshBusyAfter*r.UpkeepInterval)
+	return min(pauseFactor*cost, refreshBusyAfter*r.UpkeepInterval)
 }
 
 func (r *recorder) expire(ctx context.Context) error {
-	dropped, err := r.store.Expire(ctx, time.Now(), store.Retention{Samples: r.KeepSamples, Requests: r.KeepRequests, Events: r.KeepEvents})
+	dropped, err := r.store.Expire(ctx, time.Now(), store.Retention{
+		Samples:  r.KeepSamples,
+		Requests: r.KeepRequests,
+		Events:   r.KeepEvents,
+	})
 	if dropped > 0 {
 		r.Log.Info("dropped expired partitions", "count", dropped)
 	}

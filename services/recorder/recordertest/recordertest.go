@@ -18,7 +18,7 @@ import (
 func Database(t testing.TB, batch ...events.Event) string {
 	t.Helper()
 	url := testkit.Database(t)
-	with(t, url, func(db *store.Store) {
+	withStore(t, url, func(db *store.Store) {
 		_, err := db.Migrate(t.Context())
 		require.NoError(t, err)
 		write(t, db, batch)
@@ -30,26 +30,26 @@ func Database(t testing.TB, batch ...events.Event) string {
 // Store adds events, and leaves their hours dirty. An event that would be a dead letter fails the test.
 func Store(t testing.TB, url string, batch ...events.Event) {
 	t.Helper()
-	with(t, url, func(db *store.Store) { write(t, db, batch) })
+	withStore(t, url, func(db *store.Store) { write(t, db, batch) })
 }
 
 // RollUp refreshes every dirty hour.
 func RollUp(t testing.TB, url string) {
 	t.Helper()
-	with(t, url, func(db *store.Store) { require.NoError(t, db.RollUp(t.Context())) })
+	withStore(t, url, func(db *store.Store) { require.NoError(t, db.RollUp(t.Context())) })
 }
 
 // RollUpAt refreshes every dirty hour as a recorder would at the time now, with samples still arriving or not.
 func RollUpAt(t testing.TB, url string, now time.Time, quiet bool) {
 	t.Helper()
-	with(t, url, func(db *store.Store) { require.NoError(t, db.RollUpAt(t.Context(), now, quiet)) })
+	withStore(t, url, func(db *store.Store) { require.NoError(t, db.RollUpAt(t.Context(), now, quiet)) })
 }
 
 // Expire rolls up and drops the live samples of each day, and the imported ones of each month, that ends by before.
 func Expire(t testing.TB, url string, before time.Time) {
 	t.Helper()
 	const century = 36500 * 24 * time.Hour
-	with(t, url, func(db *store.Store) {
+	withStore(t, url, func(db *store.Store) {
 		_, err := db.Expire(t.Context(), before, store.Retention{Requests: century, Events: century})
 		require.NoError(t, err)
 		_, err = db.ExpireImports(t.Context(), before)
@@ -57,22 +57,26 @@ func Expire(t testing.TB, url string, before time.Time) {
 	})
 }
 
-func with(t testing.TB, url string, use func(*store.Store)) {
+func withStore(t testing.TB, url string, use func(*store.Store)) {
 	db, err := store.Open(t.Context(), url, 1)
 	require.NoError(t, err)
 	defer db.Close()
 	use(db)
 }
 
+// batchEvents is the size of a recorder's batch.
+const batchEvents = 2048
+
 func write(t testing.TB, db *store.Store, batch []events.Event) {
 	writer := db.NewWriter()
-	for part := range slices.Chunk(batch, 2048) {
+	for part := range slices.Chunk(batch, batchEvents) {
 		messages := make([]store.Message, len(part))
 		for i, e := range part {
 			body, err := events.Marshal(e)
 			require.NoError(t, err)
 			messages[i] = store.Message{Subject: events.Subject(e), Body: body}
 		}
+
 		result, err := writer.Write(t.Context(), messages)
 		require.NoError(t, err)
 		for _, letter := range result.Dead {

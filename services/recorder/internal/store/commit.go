@@ -14,31 +14,36 @@ import (
 
 // commit stores the entries that are new, in one transaction, and counts them in the result.
 func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) error {
-	var won []entry
+	var fresh []entry
 	var copied int
 	err := pgx.BeginFunc(ctx, w.store.pool, func(tx pgx.Tx) (err error) {
-		if won, err = w.claim(ctx, tx, entries); err != nil {
+		fresh, err = w.storeIDs(ctx, tx, entries)
+		if err != nil {
 			return err
 		}
-		if err = w.encode(won); err != nil {
+		if err := w.encodeOnly(fresh); err != nil {
 			return err
 		}
-		if copied, err = w.copyRows(ctx, tx); err != nil {
+		copied, err = w.copyRows(ctx, tx)
+		if err != nil {
 			return err
 		}
-		return w.noteSamples(ctx, tx, won)
+		return w.noteSamples(ctx, tx, fresh)
 	})
-	if err == nil {
-		w.rows.Stored()
-		result.Stored += len(won)
-		result.Rows += copied
-		result.SpoolGaps = append(result.SpoolGaps, spoolGaps(won)...)
+	if err != nil {
+		return err
 	}
-	return err
+
+	w.rows.Stored()
+	result.Stored += len(fresh)
+	result.Rows += copied
+	result.SpoolGaps = append(result.SpoolGaps, spoolGaps(fresh)...)
+	return nil
 }
 
-func spoolGaps(won []entry) (lost []int64) {
-	for _, e := range won {
+// spoolGaps returns the number of events lost in each gap that the entries report.
+func spoolGaps(entries []entry) (lost []int64) {
+	for _, e := range entries {
 		if e.lost != nil {
 			lost = append(lost, max(0, *e.lost))
 		}
@@ -46,18 +51,21 @@ func spoolGaps(won []entry) (lost []int64) {
 	return lost
 }
 
-// encode leaves exactly the winners' rows in the batch.
-func (w *Writer) encode(won []entry) error {
+// encodeOnly leaves exactly these entries' rows in the batch. Usually encodeAll has done so already.
+func (w *Writer) encodeOnly(entries []entry) error {
+	// Another database may lack the devices that this writer has stored.
 	if incarnation := w.store.incarnation.Load(); incarnation != w.incarnation {
-		w.incarnation, w.encoded = incarnation, stale
+		w.incarnation = incarnation
+		w.encoded = stale
 		w.rows.Forget()
 	}
-	if w.encoded == len(won) {
+	if w.encoded == len(entries) {
 		return nil
 	}
+
 	w.rows.Reset()
 	w.encoded = stale
-	for _, entry := range won {
+	for _, entry := range entries {
 		e, err := decode(entry.message, time.Now())
 		if err != nil {
 			return err
@@ -68,6 +76,7 @@ func (w *Writer) encode(won []entry) error {
 	return nil
 }
 
+// copyRows sends the batch's rows to their tables, and counts them.
 func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx) (copied int, err error) {
 	for table, buffer := range w.rows.Tables() {
 		if err := copyInto(ctx, tx, table, buffer); err != nil {
@@ -82,7 +91,8 @@ func copyInto(ctx context.Context, tx pgx.Tx, table string, buffer *pgcopy.Buffe
 	if buffer.Rows() == 0 {
 		return nil
 	}
-	statement := fmt.Sprintf(`COPY %s ("%s") FROM STDIN (FORMAT binary)`, qualified(table), strings.Join(buffer.Columns(), `", "`))
+	columns := strings.Join(buffer.Columns(), `", "`)
+	statement := fmt.Sprintf(`COPY %s ("%s") FROM STDIN (FORMAT binary)`, qualified(table), columns)
 	_, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(buffer.Bytes()), statement)
 	return err
 }

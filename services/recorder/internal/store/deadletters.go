@@ -15,6 +15,7 @@ type DeadLetter struct {
 	Reason string
 }
 
+// key is the same at each delivery of the message, so that a redelivery adds no row.
 func (d DeadLetter) key() [16]byte {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%d %q ", d.Published.UnixNano(), d.Subject)
@@ -22,11 +23,12 @@ func (d DeadLetter) key() [16]byte {
 	return [16]byte(hash.Sum(nil))
 }
 
-// setAside stores dead letters, each once. Their notes are kept to ASCII, which a database of any encoding accepts.
+// setAside stores dead letters, each once. All but the body is kept to ASCII, which a database of any encoding accepts.
 func (s *Store) setAside(ctx context.Context, letters []DeadLetter) error {
 	if len(letters) == 0 {
 		return nil
 	}
+
 	var batch pgx.Batch
 	for _, d := range letters {
 		batch.Queue(`INSERT INTO gpuyard_store.dead_letters (key, subject, content_type, reason, payload)
@@ -36,6 +38,7 @@ func (s *Store) setAside(ctx context.Context, letters []DeadLetter) error {
 	return s.pool.SendBatch(ctx, &batch).Close()
 }
 
+// ascii escapes all but printable ASCII characters, as a Go string would.
 func ascii(s string) string {
 	var text []byte
 	for _, r := range s {

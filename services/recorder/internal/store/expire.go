@@ -27,11 +27,16 @@ var errNotRolledUp = errors.New("samples arrived while it was being rolled up; t
 // Expire drops the live data that is past its retention at now, and counts the partitions dropped.
 // A failure in one series does not stop the others.
 func (s *Store) Expire(ctx context.Context, now time.Time, keep Retention) (dropped int, err error) {
-	for series, span := range map[*series]time.Duration{
-		liveSamples: keep.Samples, liveTrends: keep.Samples, routing: keep.Requests, control: keep.Events,
-	} {
-		spans, seriesErr := s.expireSeries(ctx, series, now.Add(-span))
-		dropped, err = dropped+len(spans), errors.Join(err, seriesErr)
+	retentions := map[*series]time.Duration{
+		liveSamples: keep.Samples,
+		liveTrends:  keep.Samples,
+		routing:     keep.Requests,
+		control:     keep.Events,
+	}
+	for series, retention := range retentions {
+		starts, seriesErr := s.expireSeries(ctx, series, now.Add(-retention))
+		dropped += len(starts)
+		err = errors.Join(err, seriesErr)
 	}
 	return dropped, errors.Join(err, s.prune(ctx, now, keep))
 }
@@ -41,6 +46,7 @@ func (s *Store) ExpireImports(ctx context.Context, before time.Time) ([]time.Tim
 	return s.expireSeries(ctx, imports, before)
 }
 
+// expireSeries drops the partitions that end by before, oldest first, and returns the start of each one dropped.
 func (s *Store) expireSeries(ctx context.Context, series *series, before time.Time) (dropped []time.Time, err error) {
 	rows, _ := s.pool.Query(ctx, `SELECT starts FROM gpuyard_store.partitions
 		WHERE series = $1 AND ends <= $2 ORDER BY starts`, series.name, before)
@@ -48,6 +54,7 @@ func (s *Store) expireSeries(ctx context.Context, series *series, before time.Ti
 	if err != nil {
 		return nil, err
 	}
+
 	for _, start := range starts {
 		p := series.partitionAt(start)
 		if err := s.expirePartition(ctx, p); err != nil {
@@ -58,15 +65,18 @@ func (s *Store) expireSeries(ctx context.Context, series *series, before time.Ti
 	return dropped, nil
 }
 
+// hoursOfPartition is a condition on dirty_hours. Its arguments are the start, the end, and whether it is imported.
 const hoursOfPartition = `hour >= $1 AND hour < $2 AND imported = $3`
 
+// expirePartition drops a partition, but never a sample that the rollups do not count yet.
 func (s *Store) expirePartition(ctx context.Context, p partition) error {
-	if p.series.rolled {
+	if p.series.rolledUp {
 		if err := s.rollUp(ctx, afterAll, true, hoursOfPartition, p.start(), p.end(), p.series == imports); err != nil {
 			return err
 		}
 	}
-	return s.inTurn(ctx, func(tx pgx.Tx) error {
+
+	return s.withUpkeepLock(ctx, func(tx pgx.Tx) error {
 		if err := seal(ctx, tx, p); err != nil {
 			return err
 		}
@@ -80,9 +90,10 @@ func (s *Store) expirePartition(ctx context.Context, p partition) error {
 	})
 }
 
-// seal lets the rollups note what they count, since the stored ids that would reject it again are about to go.
+// seal makes the partition's rollups final. Its stored ids are about to go, so from then on only the
+// rollups can tell that a sample has been counted.
 func seal(ctx context.Context, tx pgx.Tx, p partition) error {
-	if !p.series.rolled {
+	if !p.series.rolledUp {
 		return nil
 	}
 	_, err := tx.Exec(ctx, `SELECT gpuyard_store.seal_hours($1, $2, $3)`, p.start(), p.end(), p.series == imports)
@@ -97,6 +108,7 @@ func lockSeries(ctx context.Context, tx pgx.Tx, series *series) error {
 	for i, table := range tables {
 		tables[i] = "ONLY " + qualified(table)
 	}
+
 	_, err := tx.Exec(ctx, `SET LOCAL statement_timeout = '900ms';
 		LOCK TABLE `+strings.Join(tables, ", ")+` IN ACCESS EXCLUSIVE MODE;
 		SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '900ms'`)
@@ -106,10 +118,12 @@ func lockSeries(ctx context.Context, tx pgx.Tx, series *series) error {
 	return nil
 }
 
+// checkRolledUp fails if one of the partition's hours is dirty.
 func checkRolledUp(ctx context.Context, tx pgx.Tx, p partition) error {
-	if !p.series.rolled {
+	if !p.series.rolledUp {
 		return nil
 	}
+
 	var dirty bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE `+hoursOfPartition+`)`,
 		p.start(), p.end(), p.series == imports).Scan(&dirty)
@@ -122,12 +136,14 @@ func checkRolledUp(ctx context.Context, tx pgx.Tx, p partition) error {
 func dropPartition(ctx context.Context, tx pgx.Tx, p partition) error {
 	tables := p.series.allTables()
 	for i, table := range tables {
-		tables[i] = p.of(table)
+		tables[i] = p.tableName(table)
 	}
+
 	if _, err := tx.Exec(ctx, `DROP TABLE IF EXISTS `+strings.Join(tables, ", ")); err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, `DELETE FROM gpuyard_store.partitions WHERE series = $1 AND starts = $2`, p.series.name, p.start())
+	const unlist = `DELETE FROM gpuyard_store.partitions WHERE series = $1 AND starts = $2`
+	_, err := tx.Exec(ctx, unlist, p.series.name, p.start())
 	return err
 }
 
@@ -135,12 +151,16 @@ func dropPartition(ctx context.Context, tx pgx.Tx, p partition) error {
 func (s *Store) prune(ctx context.Context, now time.Time, keep Retention) error {
 	var batch pgx.Batch
 	batch.Queue(`DELETE FROM gpuyard_store.gaps WHERE time < $1`, now.Add(-keep.Events))
+
+	// A holding stays for as long as raw samples may refer to it.
 	batch.Queue(`DELETE FROM gpuyard_store.holdings WHERE NOT imported AND last_seen < least($1,
 		(SELECT min(starts) FROM gpuyard_store.partitions WHERE series = $2))`, now.Add(-keep.Events), liveSamples.name)
+
 	batch.Queue(`DELETE FROM gpuyard_store.dead_letters WHERE key IN (
 		SELECT key FROM (
 			SELECT key, time, sum(greatest(octet_length(payload), 1024)) OVER (ORDER BY time DESC, key) AS bytes
 			FROM gpuyard_store.dead_letters) newest
 		WHERE time < $1 OR bytes > $2)`, now.Add(-keepDeadLetters), maxDeadLetterBytes)
-	return s.inTurn(ctx, func(tx pgx.Tx) error { return tx.SendBatch(ctx, &batch).Close() })
+
+	return s.withUpkeepLock(ctx, func(tx pgx.Tx) error { return tx.SendBatch(ctx, &batch).Close() })
 }

@@ -37,14 +37,14 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) (Versions, error) {
 		return Versions{}, err
 	}
 
-	config := s.pool.Config().ConnConfig
 	// The lock lasts as long as this connection, so a killed caller releases it.
-	guard, err := pgx.ConnectConfig(ctx, config)
+	config := s.pool.Config().ConnConfig
+	lockHolder, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return Versions{}, err
 	}
-	defer guard.Close(context.WithoutCancel(ctx))
-	if err := prepareDatabase(ctx, guard); err != nil {
+	defer lockHolder.Close(context.WithoutCancel(ctx))
+	if err := prepareDatabase(ctx, lockHolder); err != nil {
 		return Versions{}, err
 	}
 
@@ -60,7 +60,7 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) (Versions, error) {
 		return Versions{}, err
 	}
 
-	err = applyDefinitions(ctx, guard, definitions, &versions)
+	err = applyDefinitions(ctx, lockHolder, definitions, &versions)
 	return versions, err
 }
 
@@ -69,9 +69,11 @@ func prepareDatabase(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1, $2)`, lockSpace, lockMigrate); err != nil {
 		return err
 	}
+
 	// CREATE SCHEMA IF NOT EXISTS needs the CREATE privilege even when the schema is there.
 	var exists bool
-	if err := conn.QueryRow(ctx, `SELECT to_regnamespace('gpuyard_store') IS NOT NULL`).Scan(&exists); err != nil || exists {
+	err := conn.QueryRow(ctx, `SELECT to_regnamespace('gpuyard_store') IS NOT NULL`).Scan(&exists)
+	if err != nil || exists {
 		return err
 	}
 	if _, err := conn.Exec(ctx, `CREATE SCHEMA gpuyard_store`); err != nil {
@@ -80,6 +82,7 @@ func prepareDatabase(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
+// applyMigrations runs the goose migrations that the database lacks, unless it is ahead of them.
 func applyMigrations(ctx context.Context, provider *goose.Provider) (Versions, error) {
 	have, want, err := provider.GetVersions(ctx)
 	if err != nil {
@@ -89,6 +92,7 @@ func applyMigrations(ctx context.Context, provider *goose.Provider) (Versions, e
 		return Versions{}, fmt.Errorf("%w: it is at version %d, and this binary knows up to %d; "+
 			"upgrade gpuyard, or restore a backup from before the upgrade", ErrNewerSchema, have, want)
 	}
+
 	if _, err := provider.Up(ctx); err != nil {
 		return Versions{}, fmt.Errorf("migrate the schema from version %d: %w", have, err)
 	}

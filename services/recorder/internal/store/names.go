@@ -10,18 +10,51 @@ import (
 // for each column, and unnest in a select list reads those side by side with no copy between.
 const (
 	insertDevices = `INSERT INTO gpuyard_store.devices
-		SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]),
-			unnest($6::bigint[]), unnest($7::text[]), unnest($8::text[]), unnest($9::boolean[]), unnest($10::boolean[])
+		SELECT
+			unnest($1::bigint[]) AS key,
+			unnest($2::text[]) AS node,
+			unnest($3::text[]) AS gpu_id,
+			unnest($4::text[]) AS parent_gpu_id,
+			unnest($5::text[]) AS vendor,
+			unnest($6::bigint[]) AS device_index,
+			unnest($7::text[]) AS gpu_name,
+			unnest($8::text[]) AS pci_address,
+			unnest($9::boolean[]) AS simulated,
+			unnest($10::boolean[]) AS imported
 		ON CONFLICT DO NOTHING`
 
+	// mergeHoldings keeps the latest that is known of each holding, in whatever order its ticks arrive.
 	mergeHoldings = `INSERT INTO gpuyard_store.holdings AS h
-		SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]),
-			unnest($6::bigint[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]),
-			unnest($11::text[]), unnest($12::boolean[]), unnest($13::boolean[]), unnest($14::text[]), unnest($15::text[])::text[],
-			unnest($16::timestamptz[]), unnest($17::timestamptz[]), unnest($18::bigint[]), unnest($19::bigint[]), unnest($20::bigint[])
+		SELECT
+			unnest($1::bigint[]) AS key,
+			unnest($2::text[]) AS node,
+			unnest($3::text[]) AS gpu_id,
+			unnest($4::text[]) AS parent_gpu_id,
+			unnest($5::text[]) AS vendor,
+			unnest($6::bigint[]) AS device_index,
+			unnest($7::text[]) AS workload,
+			unnest($8::text[]) AS user_name,
+			unnest($9::text[]) AS program,
+			unnest($10::text[]) AS grant_id,
+			unnest($11::text[]) AS source,
+			unnest($12::boolean[]) AS simulated,
+			unnest($13::boolean[]) AS imported,
+			unnest($14::text[]) AS controller,
+			unnest($15::text[])::text[] AS labels,
+			unnest($16::timestamptz[]) AS first_seen,
+			unnest($17::timestamptz[]) AS last_seen,
+			unnest($18::bigint[]) AS interval_ms,
+			unnest($19::bigint[]) AS peak_memory_bytes,
+			unnest($20::bigint[]) AS grant_peak_bytes
 		ON CONFLICT (key) DO UPDATE SET
-			controller = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.controller, h.controller) ELSE coalesce(h.controller, excluded.controller) END,
-			labels = CASE WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.labels, h.labels) ELSE coalesce(h.labels, excluded.labels) END,
+			controller = CASE
+				WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.controller, h.controller)
+				ELSE coalesce(h.controller, excluded.controller)
+			END,
+			labels = CASE
+				WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.labels, h.labels)
+				ELSE coalesce(h.labels, excluded.labels)
+			END,
 			interval_ms = CASE WHEN excluded.last_seen >= h.last_seen THEN excluded.interval_ms ELSE h.interval_ms END,
 			first_seen = least(h.first_seen, excluded.first_seen),
 			last_seen = greatest(h.last_seen, excluded.last_seen),
@@ -29,13 +62,15 @@ const (
 			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes)`
 )
 
-// noteSamples stores what the samples refer to, and marks their hours dirty. It comes last, and in
-// the order of the keys, so that writers hold the rows that they share briefly and cannot deadlock.
-func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error {
-	marks := marksOf(won)
+// noteSamples marks the samples' hours dirty, and stores the devices and holdings that they refer to.
+// It comes last in a batch, and goes in the order of the keys, so that writers lock the rows that they
+// share only briefly and cannot deadlock.
+func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, entries []entry) error {
+	marks := marksOf(entries)
 	if len(marks) == 0 {
 		return nil
 	}
+
 	var batch pgx.Batch
 	for _, m := range marks {
 		batch.Queue(insertMark, m.Start(), m.Imported, m.nodes, m.earliest)
@@ -43,12 +78,14 @@ func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, won []entry) error 
 	if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
 	}
+
 	if err := execArrays(ctx, tx, insertDevices, w.rows.NewDevices()); err != nil {
 		return err
 	}
 	return execArrays(ctx, tx, mergeHoldings, w.rows.Holdings())
 }
 
+// execArrays runs a statement whose arguments are arrays in PostgreSQL's binary form, unless there are none.
 func execArrays(ctx context.Context, tx pgx.Tx, statement string, arrays [][]byte) error {
 	if arrays == nil {
 		return nil

@@ -22,12 +22,18 @@ type Gap struct {
 	Detail string
 }
 
+// A receipt says that a sequence of a stream is accounted for: stored, set aside, or reported as a gap.
 const (
 	addReceipts = `INSERT INTO gpuyard_store.receipts AS r VALUES ($1, $2, $3::text::int8multirange)
 		ON CONFLICT (stream, created_unix_ns) DO UPDATE SET sequences = r.sequences + excluded.sequences`
 
 	// countUnseen counts the sequences from $3 up to, but not including, $4 that have no receipt.
-	countUnseen = `SELECT coalesce(sum(upper(run) - lower(run)), 0)::bigint, coalesce(min(lower(run)), 0), coalesce(max(upper(run)) - 1, 0)
+	// It also gives the first and the last of them.
+	countUnseen = `
+		SELECT
+			coalesce(sum(upper(run) - lower(run)), 0)::bigint,
+			coalesce(min(lower(run)), 0),
+			coalesce(max(upper(run)) - 1, 0)
 		FROM unnest(int8multirange(int8range($3, $4)) - coalesce(
 			(SELECT sequences FROM gpuyard_store.receipts WHERE stream = $1 AND created_unix_ns = $2), '{}')) AS run`
 )
@@ -42,6 +48,7 @@ func (s *Store) Receive(ctx context.Context, stream Stream, sequences []uint64) 
 // multirange sorts the sequences and writes their runs as an int8multirange.
 func multirange(sequences []uint64) string {
 	slices.Sort(sequences)
+
 	var runs []string
 	for first := 0; first < len(sequences); {
 		last := first
@@ -63,16 +70,19 @@ func (s *Store) Unseen(ctx context.Context, stream Stream, first, last uint64) (
 	return count, err
 }
 
-// ReportGaps stores what is now known to be lost, given the oldest sequence that the stream holds.
+// ReportGaps stores what is known to be lost, given the oldest sequence that the stream holds.
 // Of several recorders, only one is told of each gap.
-func (s *Store) ReportGaps(ctx context.Context, stream Stream, oldest uint64) (gaps []Gap, err error) {
-	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if gaps, err = findGaps(ctx, tx, stream, max(oldest, 1)); err != nil {
+func (s *Store) ReportGaps(ctx context.Context, stream Stream, oldest uint64) ([]Gap, error) {
+	const insertGap = `INSERT INTO gpuyard_store.gaps (stream, lost_events, detail) VALUES ($1, $2, $3)`
+
+	var gaps []Gap
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+		gaps, err = findGaps(ctx, tx, stream, max(oldest, 1))
+		if err != nil {
 			return err
 		}
 		for _, gap := range gaps {
-			if _, err := tx.Exec(ctx, `INSERT INTO gpuyard_store.gaps (stream, lost_events, detail) VALUES ($1, $2, $3)`,
-				stream.Name, gap.Lost, gap.Detail); err != nil {
+			if _, err := tx.Exec(ctx, insertGap, stream.Name, gap.Lost, gap.Detail); err != nil {
 				return err
 			}
 		}
@@ -84,22 +94,32 @@ func (s *Store) ReportGaps(ctx context.Context, stream Stream, oldest uint64) (g
 	return gaps, nil
 }
 
+// findGaps returns the gaps that have not been found before, and changes the receipts so that they are not found again.
 func findGaps(ctx context.Context, tx pgx.Tx, stream Stream, oldest uint64) (gaps []Gap, err error) {
-	name, created := stream.Name, stream.Created.UnixNano()
 	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, $2)`, lockSpace, lockGaps); err != nil {
 		return nil, err
 	}
-	earlier, err := tx.Exec(ctx, `DELETE FROM gpuyard_store.receipts WHERE stream = $1 AND created_unix_ns < $2`, name, created)
+
+	// Receipts from an earlier life of the stream show that it was deleted.
+	created := stream.Created.UnixNano()
+	const deleteEarlier = `DELETE FROM gpuyard_store.receipts WHERE stream = $1 AND created_unix_ns < $2`
+	earlier, err := tx.Exec(ctx, deleteEarlier, stream.Name, created)
 	if err != nil {
 		return nil, err
 	}
 	if earlier.RowsAffected() > 0 {
 		gaps = append(gaps, Gap{Detail: "the stream was created anew; any events that the old one had yet to deliver are lost"})
 	}
+
+	// A sequence that has left the stream with no receipt will never be stored.
 	var lost, first, last int64
-	if err := tx.QueryRow(ctx, countUnseen, name, created, 1, oldest).Scan(&lost, &first, &last); err != nil || lost == 0 {
+	err = tx.QueryRow(ctx, countUnseen, stream.Name, created, 1, oldest).Scan(&lost, &first, &last)
+	if err != nil || lost == 0 {
 		return gaps, err
 	}
-	_, err = tx.Exec(ctx, addReceipts, name, created, fmt.Sprintf("{[1,%d)}", oldest))
-	return append(gaps, Gap{&lost, fmt.Sprintf("the stream dropped %d events between sequences %d and %d before they were stored", lost, first, last)}), err
+	detail := fmt.Sprintf("the stream dropped %d events between sequences %d and %d before they were stored", lost, first, last)
+	gaps = append(gaps, Gap{Lost: &lost, Detail: detail})
+
+	_, err = tx.Exec(ctx, addReceipts, stream.Name, created, fmt.Sprintf("{[1,%d)}", oldest))
+	return gaps, err
 }

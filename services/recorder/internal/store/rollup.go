@@ -32,7 +32,10 @@ var ErrBusy = errors.New("another recorder is doing this")
 func (s *Store) DirtyHours(ctx context.Context, limit int) ([]DirtyHour, error) {
 	rows, _ := s.pool.Query(ctx, `
 		SELECT extract(epoch FROM hour)::bigint, imported, now() - min(marked_at), now() - max(marked_at)
-		FROM gpuyard_store.dirty_hours GROUP BY hour, imported ORDER BY min(marked_at), hour LIMIT $1`, limit)
+		FROM gpuyard_store.dirty_hours
+		GROUP BY hour, imported
+		ORDER BY min(marked_at), hour
+		LIMIT $1`, limit)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (h DirtyHour, err error) {
 		err = row.Scan(&h.StartUnix, &h.Imported, &h.Waiting, &h.Quiet)
 		return h, err
@@ -43,20 +46,22 @@ func (s *Store) DirtyHours(ctx context.Context, limit int) ([]DirtyHour, error) 
 // gone quiet, it leaves the newest for next time, since others of their age may be on their way.
 func (s *Store) Refresh(ctx context.Context, hour Hour, quiet bool) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		var mine bool
-		if err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep).Scan(&mine); err != nil {
+		var locked bool
+		err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep).Scan(&locked)
+		if err != nil {
 			return err
 		}
-		if !mine {
+		if !locked {
 			return ErrBusy
 		}
 		return refresh(ctx, tx, hour, nil, quiet)
 	})
 }
 
-// refresh goes by the database's clock if now is nil.
+// refresh rolls an hour up as of the time now, or by the database's clock if that is nil.
 func refresh(ctx context.Context, tx pgx.Tx, hour Hour, now *time.Time, quiet bool) error {
-	if _, err := tx.Exec(ctx, `SELECT gpuyard_store.advance_hour($1, $2, coalesce($3, now()), $4)`, hour.Start(), hour.Imported, now, quiet); err != nil {
+	const advance = `SELECT gpuyard_store.advance_hour($1, $2, coalesce($3, now()), $4)`
+	if _, err := tx.Exec(ctx, advance, hour.Start(), hour.Imported, now, quiet); err != nil {
 		return fmt.Errorf("roll up %s: %w", hour.Start().Format(time.RFC3339), err)
 	}
 	return nil
@@ -81,16 +86,18 @@ func (s *Store) rollUp(ctx context.Context, now time.Time, quiet bool, where str
 	if err != nil {
 		return err
 	}
+
 	for _, hour := range hours {
-		if err := s.inTurn(ctx, func(tx pgx.Tx) error { return refresh(ctx, tx, hour, &now, quiet) }); err != nil {
+		err := s.withUpkeepLock(ctx, func(tx pgx.Tx) error { return refresh(ctx, tx, hour, &now, quiet) })
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// inTurn runs a transaction that no other upkeep overlaps.
-func (s *Store) inTurn(ctx context.Context, work func(pgx.Tx) error) error {
+// withUpkeepLock runs a transaction that no other upkeep overlaps.
+func (s *Store) withUpkeepLock(ctx context.Context, work func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, $2)`, lockSpace, lockUpkeep); err != nil {
 			return err

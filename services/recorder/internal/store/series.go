@@ -11,20 +11,27 @@ import (
 // A series is a group of tables that are partitioned alike and expire together, with the stored ids
 // of the events in them. A row and its event's id are therefore either both there or both gone.
 type series struct {
-	name    string
-	tables  []string // besides that of the stored ids
-	monthly bool     // a partition holds a UTC month, not a day
-	rolled  bool     // its samples feed the hourly rollups
+	name     string
+	tables   []string // besides that of the stored ids
+	monthly  bool     // a partition holds a UTC month, not a day
+	rolledUp bool     // its samples feed the hourly rollups
 }
 
 var (
-	liveSamples = &series{name: "samples", rolled: true,
-		tables: []string{"gpu_samples_live", "process_samples_live", "allocation_samples_live"}}
-	imports = &series{name: "imports", rolled: true, monthly: true,
-		tables: []string{"gpu_samples_imported", "process_samples_imported", "allocation_samples_imported", "trends_imported"}}
+	liveSamples = &series{
+		name:     "samples",
+		tables:   []string{"gpu_samples_live", "process_samples_live", "allocation_samples_live"},
+		rolledUp: true,
+	}
+	imports = &series{
+		name:     "imports",
+		tables:   []string{"gpu_samples_imported", "process_samples_imported", "allocation_samples_imported", "trends_imported"},
+		monthly:  true,
+		rolledUp: true,
+	}
 	liveTrends = &series{name: "trends", tables: []string{"trends_live"}}
 	routing    = &series{name: "routing", tables: []string{"routing_records"}}
-	control    = &series{name: "control", monthly: true, tables: []string{"gpu_faults", "grants", "migrations"}}
+	control    = &series{name: "control", tables: []string{"gpu_faults", "grants", "migrations"}, monthly: true}
 )
 
 // allSeries is in the order in which writers lock the stored ids.
@@ -52,19 +59,19 @@ func (s *series) allTables() []string { return append([]string{s.idTable()}, s.t
 
 // A partition is one day or month of every table of a series.
 type partition struct {
-	series *series
-	startS int64 // Unix seconds
+	series    *series
+	startUnix int64
 }
 
 func (s *series) partitionAt(t time.Time) partition {
 	if !s.monthly {
-		return partition{s, t.Truncate(24 * time.Hour).Unix()}
+		return partition{series: s, startUnix: t.Truncate(24 * time.Hour).Unix()}
 	}
 	year, month, _ := t.UTC().Date()
-	return partition{s, time.Date(year, month, 1, 0, 0, 0, 0, time.UTC).Unix()}
+	return partition{series: s, startUnix: time.Date(year, month, 1, 0, 0, 0, 0, time.UTC).Unix()}
 }
 
-func (p partition) start() time.Time { return time.Unix(p.startS, 0).UTC() }
+func (p partition) start() time.Time { return time.Unix(p.startUnix, 0).UTC() }
 
 func (p partition) end() time.Time {
 	if p.series.monthly {
@@ -73,9 +80,10 @@ func (p partition) end() time.Time {
 	return p.start().AddDate(0, 0, 1)
 }
 
-// of names the partition's share of a table.
-func (p partition) of(table string) string {
+// tableName names the partition's share of a table.
+func (p partition) tableName(table string) string {
 	return qualified(table + "_" + p.start().Format("20060102"))
 }
 
+// qualified quotes the name of a table in gpuyard_store.
 func qualified(table string) string { return pgx.Identifier{"gpuyard_store", table}.Sanitize() }

@@ -34,13 +34,14 @@ func sqlState(err error) string {
 	return ""
 }
 
-// isBadContent tells an event that can never be stored from a database that cannot store now.
-// In doubt it is the database, since waiting loses nothing.
+// isBadContent reports whether an error means that an event can never be stored, rather than that the
+// database cannot store it now. In doubt it blames the database, since waiting loses nothing.
 func isBadContent(err error) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
 		return false
 	}
+
 	// PostgreSQL uses rowTooLarge's code also when it runs out of transaction ids.
 	tooLarge := pgErr.Code == rowTooLarge && pgErr.File != "varsup.c" && pgErr.File != "multixact.c"
 	return tooLarge || pgErr.Code == notNullViolation || strings.HasPrefix(pgErr.Code, dataException)

@@ -26,13 +26,16 @@ const (
 	lockGaps    = 3
 )
 
-// sessionSettings overrides the defaults that would break a promise. The stored ids and the dirty
-// marks rely on READ COMMITTED, an acknowledgement on a durable commit, and the other recorders
-// on a frozen one losing its locks.
+// sessionSettings overrides the server's defaults where the store depends on them. The stored ids and
+// the dirty marks need READ COMMITTED. An acknowledgement needs a durable commit. The other recorders
+// need a frozen one to lose its locks.
 const sessionSettings = `SET default_transaction_isolation = 'read committed';
 	SET idle_in_transaction_session_timeout = '60s';
 	SET jit = off;
 	SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`
+
+// connectTimeout applies unless the URL sets its own.
+const connectTimeout = 10 * time.Second
 
 // Store is a database. It is safe for concurrent use.
 type Store struct {
@@ -51,24 +54,29 @@ func Open(ctx context.Context, url string, connections int) (*Store, error) {
 		// The parser's own error can quote a password.
 		return nil, errors.New("the database URL is not valid: write it as postgres://user:password@host:5432/database")
 	}
+
 	config.MaxConns = int32(connections)
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = 10 * time.Second
+		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
-	if params := config.ConnConfig.RuntimeParams; params["application_name"] == "" {
+	params := config.ConnConfig.RuntimeParams
+	if params["application_name"] == "" {
 		params["application_name"] = "gpuyard recorder"
 	}
-	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	params["client_encoding"] = "UTF8"
+
 	s := new(Store)
-	config.AfterConnect = s.prepare
+	config.AfterConnect = s.prepareConnection
 	s.pool, err = pgxpool.NewWithConfig(ctx, config)
 	return s, err
 }
 
-func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
+// prepareConnection applies the settings to a new connection, and notes which database it has reached.
+func (s *Store) prepareConnection(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := conn.Exec(ctx, sessionSettings); err != nil {
 		return err
 	}
+
 	var incarnation int64
 	err := conn.QueryRow(ctx, `SELECT hashtextextended(extract(epoch FROM pg_postmaster_start_time()) || ' ' || oid, 0)
 		FROM pg_database WHERE datname = current_database()`).Scan(&incarnation)

@@ -9,35 +9,40 @@ import (
 )
 
 // An eventKey identifies an event, however often and by whatever path it is delivered.
+// Each series has a table of the keys of its events, which are its stored ids.
 type eventKey struct {
 	timeUS int64
 	id     [16]byte
 }
 
-// expectDuplicates makes the writer check the stored ids for a while, since duplicates come in runs.
-func (w *Writer) expectDuplicates() { w.waryUntil = time.Now().Add(10 * time.Second) }
+// duplicateWindow is how long a writer expects more duplicates after it met one, since they come in runs.
+const duplicateWindow = 10 * time.Second
 
-// claim adds sorted entries to the stored ids, and returns those that were not there yet.
+func (w *Writer) expectDuplicates() { w.duplicatesUntil = time.Now().Add(duplicateWindow) }
+
+// storeIDs adds sorted entries to the stored ids, and returns those that were not there yet.
 //
 // Duplicates are rare, and COPY costs less than half of INSERT ... ON CONFLICT. So unless it
 // expects some, it copies the ids, and a duplicate fails the transaction with uniqueViolation.
-func (w *Writer) claim(ctx context.Context, tx pgx.Tx, entries []entry) ([]entry, error) {
-	if time.Now().After(w.waryUntil) {
-		return entries, eachSeries(entries, func(run []entry) error { return w.copyIDs(ctx, tx, run) })
+func (w *Writer) storeIDs(ctx context.Context, tx pgx.Tx, entries []entry) ([]entry, error) {
+	if time.Now().After(w.duplicatesUntil) {
+		err := eachSeries(entries, func(run []entry) error { return w.copyIDs(ctx, tx, run) })
+		return entries, err
 	}
-	var won []entry
+
+	var fresh []entry
 	err := eachSeries(entries, func(run []entry) error {
-		fresh, err := insertIDs(ctx, tx, run)
-		won = append(won, fresh...)
+		inserted, err := insertIDs(ctx, tx, run)
+		fresh = append(fresh, inserted...)
 		return err
 	})
-	if len(won) < len(entries) {
+	if len(fresh) < len(entries) {
 		w.expectDuplicates()
 	}
-	return won, err
+	return fresh, err
 }
 
-// eachSeries passes each run of entries of one series.
+// eachSeries calls do with each run of entries of one series, until it fails.
 func eachSeries(entries []entry, do func([]entry) error) error {
 	for len(entries) > 0 {
 		n := 1
@@ -52,6 +57,7 @@ func eachSeries(entries []entry, do func([]entry) error) error {
 	return nil
 }
 
+// copyIDs stores the ids of one series' entries, and fails if any is there already.
 func (w *Writer) copyIDs(ctx context.Context, tx pgx.Tx, run []entry) error {
 	w.ids.Reset()
 	for _, e := range run {
@@ -62,22 +68,29 @@ func (w *Writer) copyIDs(ctx context.Context, tx pgx.Tx, run []entry) error {
 	return copyInto(ctx, tx, run[0].series.idTable(), &w.ids)
 }
 
+// insertIDs stores the ids of one series' entries, and returns the entries that were not there yet.
 func insertIDs(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, error) {
-	times, ids := make([]time.Time, len(run)), make([][16]byte, len(run))
+	times := make([]time.Time, len(run))
+	ids := make([][16]byte, len(run))
 	for i, e := range run {
-		times[i], ids[i] = time.UnixMicro(e.key.timeUS), e.key.id
+		times[i] = time.UnixMicro(e.key.timeUS)
+		ids[i] = e.key.id
 	}
-	inserted, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.idTable())+` (time, id)
+
+	// ForEachRow returns the query's error.
+	rows, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.idTable())+` (time, id)
 		SELECT * FROM unnest($1::timestamptz[], $2::uuid[]) ORDER BY 1, 2
 		ON CONFLICT DO NOTHING RETURNING time, id`, times, ids)
 	var (
-		at  time.Time
-		id  [16]byte
-		won = make(map[eventKey]bool, len(run))
+		at time.Time
+		id [16]byte
 	)
-	_, err := pgx.ForEachRow(inserted, []any{&at, &id}, func() error {
-		won[eventKey{at.UnixMicro(), id}] = true
+	inserted := make(map[eventKey]bool, len(run))
+	_, err := pgx.ForEachRow(rows, []any{&at, &id}, func() error {
+		inserted[eventKey{timeUS: at.UnixMicro(), id: id}] = true
 		return nil
 	})
-	return slices.DeleteFunc(slices.Clone(run), func(e entry) bool { return !won[e.key] }), err
+
+	isDuplicate := func(e entry) bool { return !inserted[e.key] }
+	return slices.DeleteFunc(slices.Clone(run), isDuplicate), err
 }

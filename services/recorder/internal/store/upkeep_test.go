@@ -16,10 +16,13 @@ var keep = Retention{Samples: 30 * day, Requests: 10 * day, Events: 400 * day}
 
 // countSamples replaces the rollups with a plain count for each hour, which runs extra after it has counted.
 func countSamples(t *testing.T, url, extra string) {
-	testkit.Exec(t, url, `CREATE TABLE IF NOT EXISTS counted (hour timestamptz, imported boolean, samples bigint, UNIQUE (hour, imported));
-		CREATE OR REPLACE FUNCTION gpuyard_store.refresh_hour(hour timestamptz, imported boolean, summed timestamptz, until timestamptz, late text[])
+	testkit.Exec(t, url, `
+		CREATE TABLE IF NOT EXISTS counted (hour timestamptz, imported boolean, samples bigint, UNIQUE (hour, imported));
+		CREATE OR REPLACE FUNCTION gpuyard_store.refresh_hour(
+			hour timestamptz, imported boolean, summed timestamptz, until timestamptz, late text[])
 		RETURNS void LANGUAGE sql AS $$
-			INSERT INTO counted SELECT $1, $2, count(*) FROM gpuyard.gpu_samples s WHERE time >= $1 AND time < $1 + '1h' AND s.imported = $2
+			INSERT INTO counted SELECT $1, $2, count(*)
+			FROM gpuyard.gpu_samples s WHERE time >= $1 AND time < $1 + '1h' AND s.imported = $2
 			ON CONFLICT (hour, imported) DO UPDATE SET samples = excluded.samples; `+extra+`$$`)
 }
 
@@ -30,17 +33,22 @@ func counted(t *testing.T, url string) int {
 func TestASampleStoredDuringARefreshKeepsItsHourDirty(t *testing.T) {
 	s, url := migrated(t)
 	countSamples(t, url, `SELECT pg_advisory_xact_lock(7)`)
-	writer, hour := s.NewWriter(), Hour{StartUnix: noon.Unix()}
+	writer := s.NewWriter()
+	hour := Hour{StartUnix: noon.Unix()}
 	write(t, writer, tick("a", noon, false))
 
+	// The refresh stops at this lock, after it has counted.
 	gate, err := s.pool.Begin(t.Context())
 	require.NoError(t, err)
 	defer gate.Rollback(t.Context()) //nolint:errcheck // it has ended unless the test failed
 	_, err = gate.Exec(t.Context(), `SELECT pg_advisory_xact_lock(7)`)
 	require.NoError(t, err)
+
 	var refreshing errgroup.Group
 	refreshing.Go(func() error { return s.Refresh(t.Context(), hour, true) })
-	testkit.AwaitValue(t, 1, url, `SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()`)
+	testkit.AwaitValue(t, 1, url, `SELECT count(*) FROM pg_stat_activity
+		WHERE wait_event = 'advisory' AND datname = current_database()`)
+
 	write(t, writer, tick("a", noon.Add(time.Minute), false))
 	require.ErrorIs(t, s.Refresh(t.Context(), hour, true), ErrBusy)
 	require.NoError(t, gate.Commit(t.Context()))
@@ -55,16 +63,29 @@ func TestASampleStoredDuringARefreshKeepsItsHourDirty(t *testing.T) {
 func TestEachKindExpiresAtItsOwnTimeWithItsStoredIDs(t *testing.T) {
 	s, url := migrated(t)
 	countSamples(t, url, "")
-	write(t, s.NewWriter(), tick("a", noon, false), tick("a", noon.Add(day), false), tick("b", noon.AddDate(-5, 0, 0), true),
-		&events.Trend{Envelope: source.Next(events.TypeTrend, noon), Node: "a", Series: []events.TrendSeries{{GPUID: "a/GPU-0"}}},
+	write(t, s.NewWriter(),
+		tick("a", noon, false),
+		tick("a", noon.Add(day), false),
+		tick("b", noon.AddDate(-5, 0, 0), true),
+		&events.Trend{
+			Envelope: source.Next(events.TypeTrend, noon),
+			Node:     "a",
+			Series:   []events.TrendSeries{{GPUID: "a/GPU-0"}},
+		},
 		&events.Routing{Envelope: source.Next(events.TypeRouting, noon)},
 		&events.Fault{Envelope: source.Next(events.TypeFault, noon), Node: "a", Kind: events.FaultLost})
+
 	left := func(after time.Duration) []int {
 		_, err := s.Expire(t.Context(), noon.Add(after), keep)
 		require.NoError(t, err)
-		return testkit.Value[[]int](t, url, `SELECT ARRAY[(SELECT count(*) FROM gpuyard.requests), (SELECT count(*) FROM gpuyard.trends),
-			(SELECT count(*) FROM gpuyard.process_samples WHERE node = 'a'), (SELECT count(*) FROM gpuyard_store.samples_ids),
-			(SELECT count(*) FROM gpuyard.gpu_faults), (SELECT count(*) FROM gpuyard_store.holdings), (SELECT count(*) FROM gpuyard.gpu_samples WHERE imported)]`)
+		return testkit.Value[[]int](t, url, `SELECT ARRAY[
+			(SELECT count(*) FROM gpuyard.requests),
+			(SELECT count(*) FROM gpuyard.trends),
+			(SELECT count(*) FROM gpuyard.process_samples WHERE node = 'a'),
+			(SELECT count(*) FROM gpuyard_store.samples_ids),
+			(SELECT count(*) FROM gpuyard.gpu_faults),
+			(SELECT count(*) FROM gpuyard_store.holdings),
+			(SELECT count(*) FROM gpuyard.gpu_samples WHERE imported)]`)
 	}
 	require.Equal(t, []int{1, 1, 2, 2, 1, 2, 1}, left(10*day))
 	require.Equal(t, []int{0, 1, 2, 2, 1, 2, 1}, left(30*day))
@@ -79,16 +100,20 @@ func TestEachKindExpiresAtItsOwnTimeWithItsStoredIDs(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []time.Time{time.Date(2019, 3, 1, 0, 0, 0, 0, time.UTC)}, months)
 	require.Equal(t, 3, counted(t, url))
-	require.Zero(t, count(t, url, `gpuyard.gpu_samples`)+count(t, url, `gpuyard_store.imports_ids`)+count(t, url, `gpuyard_store.partitions`))
+	require.Zero(t, count(t, url, `gpuyard.gpu_samples`))
+	require.Zero(t, count(t, url, `gpuyard_store.imports_ids`))
+	require.Zero(t, count(t, url, `gpuyard_store.partitions`))
 }
 
 func TestSamplesThatCannotBeRolledUpDoNotExpire(t *testing.T) {
 	s, url := migrated(t)
 	write(t, s.NewWriter(), tick("a", noon, false))
-	for extra, reason := range map[string]string{
+
+	failures := map[string]string{
 		`SELECT 1 / (count(*) - 1) FROM counted`:                "division by zero",
 		`INSERT INTO gpuyard_store.dirty_hours VALUES ($1, $2)`: errNotRolledUp.Error(),
-	} {
+	}
+	for extra, reason := range failures {
 		countSamples(t, url, extra)
 		_, err := s.Expire(t.Context(), noon.Add(99*day), keep)
 		require.ErrorContains(t, err, reason)
@@ -125,8 +150,10 @@ func TestDeadLettersAreBounded(t *testing.T) {
 	testkit.Exec(t, url, `INSERT INTO gpuyard_store.dead_letters (key, time, subject, reason, payload)
 		SELECT gen_random_uuid(), now() - n * interval '1 hour', n, '', payload
 		FROM generate_series(0, 19) n, (SELECT convert_to(repeat('x', 16 << 20), 'UTF8') AS payload) p`)
-	for after, want := range []int{16, 0} {
-		_, err := s.Expire(t.Context(), time.Now().Add(time.Duration(after)*31*day), keep)
+
+	// Of twenty letters of 16 MiB, the newest 16 fit the limit. A month later all are too old.
+	for months, want := range []int{16, 0} {
+		_, err := s.Expire(t.Context(), time.Now().Add(time.Duration(months)*31*day), keep)
 		require.NoError(t, err)
 		require.Equal(t, want, count(t, url, `gpuyard_store.dead_letters WHERE subject::int < 16`))
 		require.Equal(t, want, count(t, url, `gpuyard_store.dead_letters`))

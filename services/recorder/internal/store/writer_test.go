@@ -33,6 +33,7 @@ func open(t *testing.T, url string) *Store {
 	return s
 }
 
+// migrated marks the test as parallel, and returns a store on a new database, with its URL.
 func migrated(t *testing.T) (*Store, string) {
 	t.Parallel()
 	url := testkit.Database(t)
@@ -45,8 +46,13 @@ func migrated(t *testing.T) (*Store, string) {
 // tick is a measurement of one GPU with one process.
 func tick(node string, at time.Time, imported bool) *events.Measurement {
 	m := &events.Measurement{
-		Envelope: source.Next(events.TypeMeasurement, at), Node: node,
-		Devices:   []events.Device{{DeviceIdentifier: "GPU-0", IntervalMS: new(int64(5000)), ComputeUtilization: new(events.Percent(50))}},
+		Envelope: source.Next(events.TypeMeasurement, at),
+		Node:     node,
+		Devices: []events.Device{{
+			DeviceIdentifier:   "GPU-0",
+			IntervalMS:         new(int64(5000)),
+			ComputeUtilization: new(events.Percent(50)),
+		}},
 		Processes: []events.Process{{DeviceIdentifier: "GPU-0", ProcessID: 1, Workload: new("user:ada/python")}},
 	}
 	m.Imported = imported
@@ -83,7 +89,9 @@ func TestRacingWritersStoreEachEventOnce(t *testing.T) {
 		for i := range 12 { // over two days, both live and imported, with times that some share
 			pool = append(pool, tick(node, noon.Add(time.Duration(i/3)*5*time.Hour), i%4 == 0))
 		}
-		sent, stored := map[events.Event]bool{}, make([]int, 3)
+
+		sent := map[events.Event]bool{}
+		stored := make([]int, 3)
 		var writers errgroup.Group
 		for i := range stored {
 			picked := rapid.SliceOfN(rapid.SampledFrom(pool), 1, 16).Draw(t, "batch")
@@ -99,20 +107,28 @@ func TestRacingWritersStoreEachEventOnce(t *testing.T) {
 			})
 		}
 		require.NoError(t, writers.Wait())
+
 		var samples, processes int
 		require.NoError(t, s.pool.QueryRow(ctx, `SELECT (SELECT count(*) FROM gpuyard.gpu_samples WHERE node = $1),
 			(SELECT count(*) FROM gpuyard.process_samples WHERE node = $1)`, node).Scan(&samples, &processes))
-		require.Equal(t, []int{len(sent), len(sent), len(sent)}, []int{samples, processes, stored[0] + stored[1] + stored[2]})
+		require.Equal(t, len(sent), samples)
+		require.Equal(t, len(sent), processes)
+		require.Equal(t, len(sent), stored[0]+stored[1]+stored[2])
 	})
 }
 
 func TestABadEventIsSetAsideOnceAndSparesItsNeighbours(t *testing.T) {
 	s, url := migrated(t)
-	unnamed, unindexable, endless := tick("a", noon, false), tick("b", noon, false), tick("a", noon, false)
-	unnamed.Devices[0].DeviceIdentifier, endless.Devices[0].IntervalMS = "", new(int64(1<<62))
+	unnamed := tick("a", noon, false)
+	unindexable := tick("b", noon, false)
+	endless := tick("a", noon, false)
+	unnamed.Devices[0].DeviceIdentifier = ""
+	endless.Devices[0].IntervalMS = new(int64(1 << 62))
 	for range 400 {
 		*unindexable.Processes[0].Workload += rand.Text()
 	}
+	const overfull = `{"type":"measurement","devices":[{"compute_utilization":{"value":2,"unit":"fraction"}}]}`
+
 	reasons := map[string]Message{
 		"no MessagePack map":       {Subject: "gpuyard.v1.fault.\xff", Body: []byte("gar\x00b\\age\xff")},
 		"send JSON":                {},
@@ -124,19 +140,22 @@ func TestABadEventIsSetAsideOnceAndSparesItsNeighbours(t *testing.T) {
 		"over a year ahead":        messages(t, tick("a", time.Now().AddDate(2, 0, 0), false))[0],
 		"PostgreSQL refused it":    messages(t, unindexable)[0],
 		"over the limit of 800":    messages(t, tick(strings.Repeat("n", 801), noon, false))[0],
-		"is outside 0 to 100":      {ContentType: "application/json", Body: []byte(`{"type":"measurement","devices":[{"compute_utilization":{"value":2,"unit":"fraction"}}]}`)},
+		"is outside 0 to 100":      {ContentType: "application/json", Body: []byte(overfull)},
 		"the body ends inside a v": {Body: messages(t, tick("a", noon, false))[0].Body[:200]},
 	}
 	var batch []Message
 	for _, bad := range reasons {
-		batch = append(append(batch, bad), messages(t, tick("b", noon, false))...)
+		batch = append(batch, bad)
+		batch = append(batch, messages(t, tick("b", noon, false))...)
 	}
+
 	writer := s.NewWriter()
 	for _, wantStored := range []int{len(reasons), 0} {
 		result, err := writer.Write(t.Context(), batch)
 		require.NoError(t, err)
 		require.Equal(t, wantStored, result.Stored)
 	}
+
 	require.Equal(t, len(reasons), count(t, url, `gpuyard.gpu_samples WHERE gpu_id = 'b/GPU-0'`))
 	require.Equal(t, len(reasons), count(t, url, `gpuyard.dead_letters`))
 	for reason, bad := range reasons {
@@ -150,22 +169,32 @@ func TestTextThatPostgreSQLCannotHoldIsMendedNotLost(t *testing.T) {
 	m := tick("a\x00'\"", noon, false)
 	m.Processes[0].Program = new("py\xffthon")
 	m.Workloads = []events.Workload{{Workload: "user:ada/python", Labels: map[string]string{"te\x00am": `{"x",\}`}}}
-	document, err := json.Marshal(&events.Fault{Envelope: source.Next(events.TypeFault, noon), Node: "a", Kind: "xid", Detail: "\x00"})
+	document, err := json.Marshal(&events.Fault{
+		Envelope: source.Next(events.TypeFault, noon),
+		Node:     "a",
+		Kind:     "xid",
+		Detail:   "\x00",
+	})
 	require.NoError(t, err)
-	result, err := s.NewWriter().Write(t.Context(), append(messages(t, m), Message{Subject: "gpuyard.v1.fault.a", ContentType: "application/json", Body: document}))
+	fault := Message{Subject: "gpuyard.v1.fault.a", ContentType: "application/json", Body: document}
+
+	result, err := s.NewWriter().Write(t.Context(), append(messages(t, m), fault))
 	require.NoError(t, err)
 	require.Equal(t, 2, result.Stored)
 	require.Equal(t, []string{"a\uFFFD'\"", "py\uFFFDthon", "te\uFFFDam=" + `{"x",\}`, "\uFFFD"},
-		testkit.Value[[]string](t, url, `SELECT ARRAY[p.node, program, labels[1], detail] FROM gpuyard.process_samples p, gpuyard.gpu_faults`))
+		testkit.Value[[]string](t, url, `SELECT ARRAY[p.node, program, labels[1], detail]
+			FROM gpuyard.process_samples p, gpuyard.gpu_faults`))
 }
 
 func TestAnyLabelsComeBackAsTheyWere(t *testing.T) {
 	s, url := migrated(t)
 	text := rapid.OneOf(rapid.StringOfN(rapid.RuneFrom([]rune(`"\{}, 'aé`+"\n")), 0, 6, -1), rapid.Just("NULL"))
 	rapid.Check(t, func(r *rapid.T) {
-		m, labels := tick(events.NewID(), noon, false), rapid.MapOfN(text, text, 0, 4).Draw(r, "labels")
+		m := tick(events.NewID(), noon, false)
+		labels := rapid.MapOfN(text, text, 0, 4).Draw(r, "labels")
 		m.Workloads = []events.Workload{{Workload: "user:ada/python", Labels: labels}}
 		write(t, s.NewWriter(), m)
+
 		var want []string
 		for key, value := range labels {
 			want = append(want, key+"="+value)
@@ -177,10 +206,12 @@ func TestAnyLabelsComeBackAsTheyWere(t *testing.T) {
 
 func TestADatabaseThatCannotStoreLosesNothing(t *testing.T) {
 	s, url := migrated(t)
-	writer, batch := s.NewWriter(), messages(t, tick("a", noon, false))
+	writer := s.NewWriter()
+	batch := messages(t, tick("a", noon, false))
 	testkit.Exec(t, url, `REVOKE INSERT ON gpuyard_store.holdings FROM CURRENT_USER`)
 	_, err := writer.Write(t.Context(), batch)
 	require.ErrorContains(t, err, "permission denied")
+
 	testkit.Exec(t, url, `GRANT INSERT ON gpuyard_store.holdings TO CURRENT_USER`)
 	_, err = writer.Write(t.Context(), batch)
 	require.NoError(t, err)
@@ -191,7 +222,8 @@ func TestADatabaseThatCannotStoreLosesNothing(t *testing.T) {
 func TestMigrationsTakeTurnsAndRefuseANewerSchema(t *testing.T) {
 	t.Parallel()
 	url := testkit.Database(t)
-	s, applied := open(t, url), make(chan Versions, 3)
+	s := open(t, url)
+	applied := make(chan Versions, 3)
 	var starts errgroup.Group
 	for range cap(applied) {
 		starts.Go(func() error {
@@ -216,13 +248,15 @@ func TestReceiptsCountExactlyWhatIsMissing(t *testing.T) {
 	s, _ := migrated(t)
 	ctx := t.Context()
 	rapid.Check(t, func(t *rapid.T) {
-		stream, received := Stream{Name: rand.Text(), Created: noon}, map[uint64]bool{}
+		stream := Stream{Name: rand.Text(), Created: noon}
+		received := map[uint64]bool{}
 		for _, batch := range rapid.SliceOfN(rapid.SliceOf(rapid.Uint64Range(1, 30)), 0, 3).Draw(t, "batches") {
 			require.NoError(t, s.Receive(ctx, stream, batch))
 			for _, sequence := range batch {
 				received[sequence] = true
 			}
 		}
+
 		oldest := rapid.Uint64Range(0, 32).Draw(t, "oldest")
 		var want, got int64
 		for sequence := uint64(1); sequence < oldest; sequence++ {
@@ -230,6 +264,7 @@ func TestReceiptsCountExactlyWhatIsMissing(t *testing.T) {
 				want++
 			}
 		}
+
 		for range 2 {
 			gaps, err := s.ReportGaps(ctx, stream, oldest)
 			require.NoError(t, err)
