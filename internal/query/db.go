@@ -1,11 +1,12 @@
-// Package query holds every SQL read. It uses only the public views and functions, on connections that cannot write.
+// Package query holds every SQL read.
+//
+// It uses only the public views and functions, on connections that cannot write.
 package query
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,33 +17,53 @@ import (
 // DB is a pool of read-only connections. It is safe for concurrent use.
 type DB struct{ pool *pgxpool.Pool }
 
-// takeReaderRole drops to the read-only role, where it exists, is open to us and has been given the views.
-const takeReaderRole = `SELECT set_config('role', r.rolname, false) FROM pg_roles r, pg_namespace n
-	WHERE r.rolname = 'gpuyard_reader' AND n.nspname = 'gpuyard' AND pg_has_role(r.oid, 'USAGE') AND has_schema_privilege(r.oid, n.oid, 'USAGE')`
+// takeReaderRole switches to the read-only role, if it exists, this user may take it, and it has been given the views.
+const takeReaderRole = `
+	SELECT set_config('role', r.rolname, false)
+	FROM pg_roles r, pg_namespace n
+	WHERE r.rolname = 'gpuyard_reader'
+	  AND n.nspname = 'gpuyard'
+	  AND pg_has_role(r.oid, 'USAGE')
+	  AND has_schema_privilege(r.oid, n.oid, 'USAGE')`
 
-// Open checks the URL, and connects at the first query. Each statement may run for the timeout, or without limit if that is 0.
+// sessionSettings takes the statement timeout in milliseconds.
+const sessionSettings = `SET default_transaction_read_only = on;
+	SET jit = off;
+	SET search_path = gpuyard, public;
+	SET statement_timeout = %d`
+
+const (
+	connectTimeout = 10 * time.Second // unless the URL sets its own
+	minPoolSize    = 8
+)
+
+// Open checks the URL, and connects at the first query. Each statement may run for the timeout, or
+// without limit if that is 0.
 func Open(ctx context.Context, url string, timeout time.Duration) (*DB, error) {
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil { // its text may hold the password
-		return nil, errors.New("the database URL is malformed, or names a file that cannot be read: write postgres://user:password@host:5432/database, with special characters as %XX")
+	if err != nil {
+		// The parser's own error can quote a password.
+		return nil, errors.New("the database URL is malformed, or names a file that cannot be read: " +
+			"write postgres://user:password@host:5432/database, with special characters as %XX")
 	}
+
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = 10 * time.Second
+		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
-	config.MaxConns = max(config.MaxConns, 8)
+	config.MaxConns = max(config.MaxConns, minPoolSize)
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, "SET default_transaction_read_only = on; SET jit = off; SET search_path = gpuyard, public; SET statement_timeout = "+
-			strconv.FormatInt(timeout.Milliseconds(), 10))
-		if err == nil {
-			_, _ = conn.Exec(ctx, takeReaderRole) // without it, the connection is read-only all the same
+		if _, err := conn.Exec(ctx, fmt.Sprintf(sessionSettings, timeout.Milliseconds())); err != nil {
+			return err
 		}
-		return err
+		_, _ = conn.Exec(ctx, takeReaderRole) // without it, the connection is read-only all the same
+		return nil
 	}
+
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	return &DB{pool}, nil
+	return &DB{pool: pool}, nil
 }
 
 // Close ends the connections.
@@ -61,6 +82,14 @@ func collect[Row any](ctx context.Context, db *DB, sql string, args ...any) ([]R
 	return collected, advise(err)
 }
 
+// The SQLSTATE codes that have a usual cause.
+const (
+	readOnlyTransaction   = "25006"
+	undefinedSchema       = "3F000"
+	insufficientPrivilege = "42501"
+	undefinedTable        = "42P01"
+)
+
 // advise adds the next step to the errors that have a usual cause.
 func advise(err error) error {
 	if _, unreachable := errors.AsType[*pgconn.ConnectError](err); unreachable {
@@ -70,10 +99,11 @@ func advise(err error) error {
 	if !ok {
 		return err
 	}
+
 	switch failure.Code {
-	case "42P01", "3F000":
+	case undefinedTable, undefinedSchema:
 		return fmt.Errorf("%w; `gpuyard sql` with no query lists the views, and `gpuyard db migrate` creates them", err)
-	case "25006", "42501":
+	case readOnlyTransaction, insufficientPrivilege:
 		return fmt.Errorf("%w; this connection only reads the views in the schema gpuyard", err)
 	}
 	if failure.Hint != "" {

@@ -13,6 +13,7 @@ func (db *DB) Now(ctx context.Context) (now time.Time, err error) {
 
 // LastSample returns the time of a node's latest live sample, or nil if it has none.
 func (db *DB) LastSample(ctx context.Context, node string) (last *time.Time, err error) {
-	err = db.pool.QueryRow(ctx, "SELECT max(last_seen) FROM gpuyard.gpus WHERE node = $1 AND NOT imported", node).Scan(&last)
+	const sql = "SELECT max(last_seen) FROM gpuyard.gpus WHERE node = $1 AND NOT imported"
+	err = db.pool.QueryRow(ctx, sql, node).Scan(&last)
 	return last, advise(err)
 }

@@ -9,23 +9,36 @@ import (
 
 // Listing narrows a list for people to read, and cuts a page from it. An empty field does not narrow.
 type Listing struct {
-	From, To            time.Time
-	Node, GPU, Workload string
-	Text                string // part of a name or id, in any letter case
-	State               string
-	Simulated           *bool
-	Offset, Limit       int
+	From      time.Time
+	To        time.Time
+	Node      string
+	GPU       string
+	Workload  string
+	Text      string // part of a name or id, in any letter case
+	State     string
+	Simulated *bool
+	Offset    int
+	Limit     int
 }
 
 // list runs a query that names the listing's fields as @from, @node and so on.
 // It is planned anew each time, so that PostgreSQL drops the conditions on empty fields.
 func list[Row any](ctx context.Context, db *DB, sql string, l Listing) ([]Row, error) {
 	return collect[Row](ctx, db, sql, pgx.QueryExecModeCacheDescribe, pgx.NamedArgs{
-		"from": l.From, "to": l.To, "node": l.Node, "gpu": l.GPU, "workload": l.Workload, "text": l.Text,
-		"state": l.State, "simulated": l.Simulated, "offset": l.Offset, "limit": l.Limit,
+		"from":      l.From,
+		"to":        l.To,
+		"node":      l.Node,
+		"gpu":       l.GPU,
+		"workload":  l.Workload,
+		"text":      l.Text,
+		"state":     l.State,
+		"simulated": l.Simulated,
+		"offset":    l.Offset,
+		"limit":     l.Limit,
 	})
 }
 
+// The clauses that many listings share.
 const (
 	inRange   = ` time >= @from AND time < @to `
 	inDataset = ` (@simulated::boolean IS NULL OR simulated = @simulated) `
@@ -40,23 +53,39 @@ func mentions(columns string) string {
 // FoundEntry is something that a search turned up.
 type FoundEntry struct {
 	Kind      string // request, grant, migration or workload
-	ID, Label string
+	ID        string
+	Label     string
 	Time      time.Time
 	Simulated bool
 }
 
-// Find returns the requests with the id, the grants and moves whose ids begin with it, and the workloads that mention it.
+// Find returns the requests whose id is the text, the grants and moves whose ids begin with it, and the
+// workloads that mention it.
 func (db *DB) Find(ctx context.Context, text string, limit int) ([]FoundEntry, error) {
 	return list[FoundEntry](ctx, db, `
-		(SELECT 'request' AS kind, request_uid AS id, coalesce(request_id, request_uid) AS label, time, simulated
-		 FROM gpuyard.requests WHERE request_id = @text OR request_uid = @text ORDER BY time DESC LIMIT @limit)
-		UNION ALL
-		(SELECT 'grant', grant_id, grant_id, max(time), bool_or(simulated) FROM gpuyard.grants
-		 WHERE length(@text) >= 6 AND starts_with(grant_id, @text) GROUP BY grant_id LIMIT @limit)
-		UNION ALL
-		(SELECT 'migration', migration_id, migration_id, max(time), bool_or(simulated) FROM gpuyard.migrations
-		 WHERE length(@text) >= 6 AND starts_with(migration_id, @text) GROUP BY migration_id LIMIT @limit)
-		UNION ALL
-		(SELECT 'workload', workload, workload, last_seen, simulated FROM gpuyard.workloads
-		 WHERE`+mentions("workload, user_name")+`ORDER BY last_seen DESC, workload LIMIT @limit)`, Listing{Text: text, Limit: limit})
+		(
+			SELECT 'request' AS kind, request_uid AS id, coalesce(request_id, request_uid) AS label, time, simulated
+			FROM gpuyard.requests
+			WHERE request_id = @text OR request_uid = @text
+			ORDER BY time DESC
+			LIMIT @limit
+		) UNION ALL (
+			SELECT 'grant', grant_id, grant_id, max(time), bool_or(simulated)
+			FROM gpuyard.grants
+			WHERE length(@text) >= 6 AND starts_with(grant_id, @text)
+			GROUP BY grant_id
+			LIMIT @limit
+		) UNION ALL (
+			SELECT 'migration', migration_id, migration_id, max(time), bool_or(simulated)
+			FROM gpuyard.migrations
+			WHERE length(@text) >= 6 AND starts_with(migration_id, @text)
+			GROUP BY migration_id
+			LIMIT @limit
+		) UNION ALL (
+			SELECT 'workload', workload, workload, last_seen, simulated
+			FROM gpuyard.workloads
+			WHERE`+mentions("workload, user_name")+`
+			ORDER BY last_seen DESC, workload
+			LIMIT @limit
+		)`, Listing{Text: text, Limit: limit})
 }

@@ -7,40 +7,67 @@ import (
 
 // GPUEntry is a GPU that the database knows.
 type GPUEntry struct {
-	Node, GPUID, ParentGPUID, GPUName string
-	DeviceIndex, MemoryTotalBytes     *int64
-	LastSeen                          *time.Time
-	Simulated, Imported               bool
+	Node             string
+	GPUID            string
+	ParentGPUID      string
+	GPUName          string
+	DeviceIndex      *int64
+	MemoryTotalBytes *int64
+	LastSeen         *time.Time
+	Simulated        bool
+	Imported         bool
 }
 
 // ListGPUs returns the GPUs ever seen, the latest first.
 func (db *DB) ListGPUs(ctx context.Context, limit int) ([]GPUEntry, error) {
 	return collect[GPUEntry](ctx, db, `
-		SELECT node, gpu_id, coalesce(parent_gpu_id, '') AS parent_gpu_id, coalesce(gpu_name, '') AS gpu_name,
-		       device_index, memory_total_bytes, last_seen, simulated, imported
-		FROM gpuyard.gpus ORDER BY last_seen DESC NULLS LAST LIMIT $1`, limit)
+		SELECT
+			node,
+			gpu_id,
+			coalesce(parent_gpu_id, '') AS parent_gpu_id,
+			coalesce(gpu_name, '') AS gpu_name,
+			device_index, memory_total_bytes, last_seen, simulated, imported
+		FROM gpuyard.gpus
+		ORDER BY last_seen DESC NULLS LAST
+		LIMIT $1`, limit)
 }
 
 // WorkloadEntry is an owner that has been seen on a GPU.
 type WorkloadEntry struct {
-	Kind, Scope, UserName, Controller *string
-	Labels, Programs, GPUIDs          []string
-	FirstSeen, LastSeen               time.Time
-	PeakMemoryBytes                   *int64
-	Simulated, Imported               bool
+	Kind            *string
+	Scope           *string
+	UserName        *string
+	Controller      *string
+	Labels          []string
+	Programs        []string
+	GPUIDs          []string
+	FirstSeen       time.Time
+	LastSeen        time.Time
+	PeakMemoryBytes *int64
+	Simulated       bool
+	Imported        bool
 }
 
-// ListWorkload returns what is known of a workload: a row for its real life, then one for its simulated one.
+// ListWorkload returns what is known of a workload: a row for the real one, then one for a simulated one of that name.
 func (db *DB) ListWorkload(ctx context.Context, workload string) ([]WorkloadEntry, error) {
 	return collect[WorkloadEntry](ctx, db, `
-		SELECT kind, scope, user_name, controller, labels, programs, gpu_ids, first_seen, last_seen, peak_memory_bytes, simulated, imported
-		FROM gpuyard.workloads WHERE workload = $1 ORDER BY simulated`, workload)
+		SELECT
+			kind, scope, user_name, controller, labels, programs, gpu_ids,
+			first_seen, last_seen, peak_memory_bytes, simulated, imported
+		FROM gpuyard.workloads
+		WHERE workload = $1
+		ORDER BY simulated`, workload)
 }
 
 // ListLabelKeys returns the names of the labels that workloads carry.
 func (db *DB) ListLabelKeys(ctx context.Context, limit int) ([]string, error) {
 	rows, err := collect[struct{ Keys []string }](ctx, db, `
-		SELECT ARRAY(SELECT DISTINCT split_part(label, '=', 1) FROM gpuyard.workloads, unnest(labels) label ORDER BY 1 LIMIT $1) AS keys`, limit)
+		SELECT ARRAY(
+			SELECT DISTINCT split_part(label, '=', 1)
+			FROM gpuyard.workloads, unnest(labels) label
+			ORDER BY 1
+			LIMIT $1
+		) AS keys`, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -49,17 +76,20 @@ func (db *DB) ListLabelKeys(ctx context.Context, limit int) ([]string, error) {
 
 // HolderEntry is what one owner had of a GPU or a node.
 type HolderEntry struct {
-	Workload, UserName              *string
-	AllocatedGPUHours, UsedGPUHours *float64
-	UtilizationPercent              *float64
-	PeakMemoryBytes                 *int64
+	Workload           *string
+	UserName           *string
+	AllocatedGPUHours  *float64
+	UsedGPUHours       *float64
+	UtilizationPercent *float64
+	PeakMemoryBytes    *int64
 }
 
 // ListHolders returns the owners of a GPU or a node, the largest first.
 func (db *DB) ListHolders(ctx context.Context, l Listing) ([]HolderEntry, error) {
 	return list[HolderEntry](ctx, db, `
 		SELECT workload, user_name, allocated_gpu_hours, used_gpu_hours, utilization_percent, peak_memory_bytes
-		FROM gpuyard.holders(@from, @to, nullif(@gpu, ''), nullif(@node, '')) WHERE`+inDataset+onePage, l)
+		FROM gpuyard.holders(@from, @to, nullif(@gpu, ''), nullif(@node, ''))
+		WHERE`+inDataset+onePage, l)
 }
 
 // SamplingEntry says how some GPUs were sampled in a range.
@@ -71,9 +101,16 @@ type SamplingEntry struct {
 // Sampling reads the raw samples of a GPU, a node or a workload's GPUs.
 func (db *DB) Sampling(ctx context.Context, l Listing) (SamplingEntry, error) {
 	rows, err := list[SamplingEntry](ctx, db, `
-		SELECT min(time) AS first, least(coalesce(max(interval_ms), 0), 3600000) AS longest_interval_ms FROM gpuyard.gpu_samples
-		WHERE`+inRange+`AND (@gpu = '' OR gpu_id = @gpu) AND (@node = '' OR node = @node)
-		  AND (@workload = '' OR gpu_id = ANY (ARRAY(SELECT unnest(gpu_ids) FROM gpuyard.workloads WHERE workload = @workload)))`, l)
+		SELECT
+			min(time) AS first,
+			least(coalesce(max(interval_ms), 0), 3600000) AS longest_interval_ms
+		FROM gpuyard.gpu_samples
+		WHERE`+inRange+`
+		  AND (@gpu = '' OR gpu_id = @gpu)
+		  AND (@node = '' OR node = @node)
+		  AND (@workload = '' OR gpu_id = ANY (ARRAY(
+			SELECT unnest(gpu_ids) FROM gpuyard.workloads WHERE workload = @workload
+		  )))`, l)
 	if err != nil {
 		return SamplingEntry{}, err
 	}
@@ -82,25 +119,42 @@ func (db *DB) Sampling(ctx context.Context, l Listing) (SamplingEntry, error) {
 
 // FaultEntry is something that went wrong, or came right again.
 type FaultEntry struct {
-	Time                time.Time
-	Node, GPUID         string
-	Kind, Class, Detail string
-	Code                *int64
-	Workload            *string
-	Simulated           bool
+	Time      time.Time
+	Node      string
+	GPUID     string
+	Kind      string
+	Class     string
+	Detail    string
+	Code      *int64
+	Workload  *string
+	Simulated bool
 }
 
 // ListFaults returns faults, the latest first. State is a class. A GPU's faults include those of its whole node.
 // A workload's are those that name it, and those of its GPUs while it was known.
 func (db *DB) ListFaults(ctx context.Context, l Listing) ([]FaultEntry, error) {
 	return list[FaultEntry](ctx, db, `
-		SELECT time, node, coalesce(gpu_id, '') AS gpu_id, kind, coalesce(class, '') AS class, coalesce(detail, '') AS detail, code, workload, simulated
+		SELECT
+			time,
+			node,
+			coalesce(gpu_id, '') AS gpu_id,
+			kind,
+			coalesce(class, '') AS class,
+			coalesce(detail, '') AS detail,
+			code, workload, simulated
 		FROM gpuyard.gpu_faults f
-		WHERE`+inRange+`AND`+inDataset+`AND (@state = '' OR class = @state)
-		  AND (@node = '' OR node = @node) AND (@gpu = '' OR gpu_id = @gpu OR gpu_id IS NULL)
+		WHERE`+inRange+`
+		  AND`+inDataset+`
+		  AND (@state = '' OR class = @state)
+		  AND (@node = '' OR node = @node)
+		  AND (@gpu = '' OR gpu_id = @gpu OR gpu_id IS NULL)
 		  AND (@workload = '' OR workload = @workload OR workload IS NULL AND EXISTS (
-		      SELECT FROM gpuyard.workloads w
-		      WHERE w.workload = @workload AND f.gpu_id = ANY (w.gpu_ids) AND f.time BETWEEN w.first_seen AND w.last_seen + interval '2 minutes'))
+			SELECT
+			FROM gpuyard.workloads w
+			WHERE w.workload = @workload
+			  AND f.gpu_id = ANY (w.gpu_ids)
+			  AND f.time BETWEEN w.first_seen AND w.last_seen + interval '2 minutes'
+		  ))
 		ORDER BY time DESC, gpu_id, kind`+onePage, l)
 }
 
@@ -116,12 +170,24 @@ type GrowthEntry struct {
 // ListGrowth returns the GPUs whose latest trend, if it is from the last ten minutes, fills them within the horizon.
 func (db *DB) ListGrowth(ctx context.Context, horizon time.Duration, limit int) ([]GrowthEntry, error) {
 	return collect[GrowthEntry](ctx, db, `
-		SELECT DISTINCT ON (gpu_id) time, gpu_id, workload, seconds_until_full, memory_growth_bytes_per_second AS bytes_per_second
+		SELECT DISTINCT ON (gpu_id)
+			time, gpu_id, workload, seconds_until_full, memory_growth_bytes_per_second AS bytes_per_second
 		FROM gpuyard.trends t
-		WHERE time > now() - interval '10 minutes' AND time < now() + interval '5 minutes' AND NOT imported AND NOT ended AND seconds_until_full < $1
-		  AND NOT EXISTS (SELECT FROM gpuyard.trends n
-		                  WHERE n.gpu_id = t.gpu_id AND n.time > t.time AND n.time > now() - interval '10 minutes' AND n.time < now() + interval '5 minutes')
-		ORDER BY gpu_id, workload IS NULL, bytes_per_second DESC NULLS LAST LIMIT $2`, horizon.Seconds(), limit)
+		WHERE time > now() - interval '10 minutes'
+		  AND time < now() + interval '5 minutes'
+		  AND NOT imported
+		  AND NOT ended
+		  AND seconds_until_full < $1
+		  AND NOT EXISTS (
+			SELECT
+			FROM gpuyard.trends n
+			WHERE n.gpu_id = t.gpu_id
+			  AND n.time > t.time
+			  AND n.time > now() - interval '10 minutes'
+			  AND n.time < now() + interval '5 minutes'
+		  )
+		ORDER BY gpu_id, workload IS NULL, bytes_per_second DESC NULLS LAST
+		LIMIT $2`, horizon.Seconds(), limit)
 }
 
 // LossEntry counts one kind of loss of data.
@@ -134,6 +200,13 @@ type LossEntry struct {
 // ListLosses returns a row for each kind of loss that has happened since a time.
 func (db *DB) ListLosses(ctx context.Context, since time.Time) ([]LossEntry, error) {
 	return collect[LossEntry](ctx, db, `
-		SELECT 'gaps' AS view, count(*) AS count, max(time) AS latest FROM gpuyard.gaps WHERE time >= $1 HAVING count(*) > 0
-		UNION ALL SELECT 'dead_letters', count(*), max(time) FROM gpuyard.dead_letters WHERE time >= $1 HAVING count(*) > 0`, since)
+		SELECT 'gaps' AS view, count(*) AS count, max(time) AS latest
+		FROM gpuyard.gaps
+		WHERE time >= $1
+		HAVING count(*) > 0
+		UNION ALL
+		SELECT 'dead_letters', count(*), max(time)
+		FROM gpuyard.dead_letters
+		WHERE time >= $1
+		HAVING count(*) > 0`, since)
 }

@@ -7,12 +7,17 @@ import (
 
 // MoveEntry is a move at its latest step.
 type MoveEntry struct {
-	Time                                      time.Time // of its proposal
-	MigrationID, Step                         string
-	Workload, FromGPUID, ToGPUID              string
-	Cause                                     *string
-	PredictedGainPercent, MeasuredGainPercent *float64
-	Advice, Simulated                         bool
+	Time                 time.Time // of its proposal
+	MigrationID          string
+	Step                 string
+	Workload             string
+	FromGPUID            string
+	ToGPUID              string
+	Cause                *string
+	PredictedGainPercent *float64
+	MeasuredGainPercent  *float64
+	Advice               bool
+	Simulated            bool
 }
 
 const (
@@ -21,41 +26,70 @@ const (
 
 	// latestMoveSteps holds the latest step of each move that had a step in the range, with the time of its proposal.
 	latestMoveSteps = `WITH latest AS (
-		SELECT DISTINCT ON (migration_id) *, min(time) OVER (PARTITION BY migration_id) AS began,
-		       CASE WHEN advice THEN 'advice' WHEN step IN ('done', 'measured') THEN 'done'
-		            WHEN step IN ('failed', 'expired') THEN 'failed' ELSE 'pending' END AS state
-		FROM gpuyard.migrations WHERE migration_id IN (SELECT migration_id FROM gpuyard.migrations WHERE` + inRange + `)
-		ORDER BY migration_id, time DESC, ` + moveStepRank + ` DESC) `
+		SELECT DISTINCT ON (migration_id)
+			*,
+			min(time) OVER (PARTITION BY migration_id) AS began,
+			CASE
+				WHEN advice THEN 'advice'
+				WHEN step IN ('done', 'measured') THEN 'done'
+				WHEN step IN ('failed', 'expired') THEN 'failed'
+				ELSE 'pending'
+			END AS state
+		FROM gpuyard.migrations
+		WHERE migration_id IN (SELECT migration_id FROM gpuyard.migrations WHERE` + inRange + `)
+		ORDER BY migration_id, time DESC, ` + moveStepRank + ` DESC
+	) `
 )
 
 // ListMoves returns moves, the latest first. State is advice, pending, done or failed.
 func (db *DB) ListMoves(ctx context.Context, l Listing) ([]MoveEntry, error) {
 	return list[MoveEntry](ctx, db, latestMoveSteps+`
-		SELECT began AS time, migration_id, step, coalesce(workload, '') AS workload, coalesce(from_gpu_id, '') AS from_gpu_id,
-		       coalesce(to_gpu_id, '') AS to_gpu_id, cause, predicted_gain_percent, measured_gain_percent, advice, simulated
+		SELECT
+			began AS time,
+			migration_id,
+			step,
+			coalesce(workload, '') AS workload,
+			coalesce(from_gpu_id, '') AS from_gpu_id,
+			coalesce(to_gpu_id, '') AS to_gpu_id,
+			cause, predicted_gain_percent, measured_gain_percent, advice, simulated
 		FROM latest
-		WHERE`+inDataset+`AND (@state = '' OR state = @state) AND (@workload = '' OR workload = @workload)
-		  AND (@gpu = '' OR @gpu IN (from_gpu_id, to_gpu_id)) AND (@node = '' OR @node IN (node, to_node))
+		WHERE`+inDataset+`
+		  AND (@state = '' OR state = @state)
+		  AND (@workload = '' OR workload = @workload)
+		  AND (@gpu = '' OR @gpu IN (from_gpu_id, to_gpu_id))
+		  AND (@node = '' OR @node IN (node, to_node))
 		  AND`+mentions("migration_id, workload, from_gpu_id, to_gpu_id, cause")+`
 		ORDER BY began DESC, migration_id`+onePage, l)
 }
 
 // MoveTotals sums up the moves of a range. The two gains are means over the moves that have both.
 type MoveTotals struct {
-	Advice, Pending, Done, Failed, Measured, Helped int64
-	PredictedGainPercent, MeasuredGainPercent       *float64
-	CostSeconds                                     *float64
-	Simulated                                       bool
+	Advice               int64
+	Pending              int64
+	Done                 int64
+	Failed               int64
+	Measured             int64
+	Helped               int64
+	PredictedGainPercent *float64
+	MeasuredGainPercent  *float64
+	CostSeconds          *float64
+	Simulated            bool
 }
 
 // SumMoves returns a row for the real moves and one for the simulated, where there are any.
 func (db *DB) SumMoves(ctx context.Context, l Listing) ([]MoveTotals, error) {
 	return list[MoveTotals](ctx, db, latestMoveSteps+`
-		SELECT count(*) FILTER (WHERE state = 'advice') AS advice, count(*) FILTER (WHERE state = 'pending') AS pending,
-		       count(*) FILTER (WHERE state = 'done') AS done, count(*) FILTER (WHERE state = 'failed') AS failed,
-		       count(measured_gain_percent) AS measured, count(*) FILTER (WHERE measured_gain_percent > 0) AS helped,
-		       avg(predicted_gain_percent) FILTER (WHERE measured_gain_percent IS NOT NULL) AS predicted_gain_percent,
-		       avg(measured_gain_percent) FILTER (WHERE predicted_gain_percent IS NOT NULL) AS measured_gain_percent,
-		       avg(measured_cost_seconds) AS cost_seconds, simulated
-		FROM latest GROUP BY simulated`, l)
+		SELECT
+			count(*) FILTER (WHERE state = 'advice') AS advice,
+			count(*) FILTER (WHERE state = 'pending') AS pending,
+			count(*) FILTER (WHERE state = 'done') AS done,
+			count(*) FILTER (WHERE state = 'failed') AS failed,
+			count(measured_gain_percent) AS measured,
+			count(*) FILTER (WHERE measured_gain_percent > 0) AS helped,
+			avg(predicted_gain_percent) FILTER (WHERE measured_gain_percent IS NOT NULL) AS predicted_gain_percent,
+			avg(measured_gain_percent) FILTER (WHERE predicted_gain_percent IS NOT NULL) AS measured_gain_percent,
+			avg(measured_cost_seconds) AS cost_seconds,
+			simulated
+		FROM latest
+		GROUP BY simulated`, l)
 }

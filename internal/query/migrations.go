@@ -35,39 +35,70 @@ type MigrationStep struct {
 // MigrationSteps returns a move's steps in order, and none if the id is unknown.
 func (db *DB) MigrationSteps(ctx context.Context, id string) ([]MigrationStep, error) {
 	return collect[MigrationStep](ctx, db, `
-		SELECT time, migration_id, step, workload, from_gpu_id, to_gpu_id, policy, cause, reason, advice, grant_id, memory_bytes,
-		       executor, detail, predicted_gain_percent, predicted_cost_seconds, measured_gain_percent, measured_cost_seconds,
-		       workload_before_percent, workload_after_percent, simulated
-		FROM gpuyard.migrations WHERE migration_id = $1 ORDER BY time LIMIT 100`, id)
+		SELECT
+			time, migration_id, step, workload, from_gpu_id, to_gpu_id, policy, cause, reason, advice,
+			grant_id, memory_bytes, executor, detail,
+			predicted_gain_percent, predicted_cost_seconds, measured_gain_percent, measured_cost_seconds,
+			workload_before_percent, workload_after_percent, simulated
+		FROM gpuyard.migrations
+		WHERE migration_id = $1
+		ORDER BY time
+		LIMIT 100`, id)
 }
 
 // RecordedLoad is a GPU's, or a workload's, use of one window.
 type RecordedLoad struct {
-	Time                time.Time
-	WindowMS            int64
-	Node, GPUID         string
-	Vendor, Model       string
-	Workload            string  // empty for the GPU as a whole
-	Percent             float64 // for a workload that came or went, spread over the window
-	Bytes, TotalBytes   int64
-	Simulated, Imported bool
+	Time       time.Time
+	WindowMS   int64
+	Node       string
+	GPUID      string
+	Vendor     string
+	Model      string
+	Workload   string  // empty for the GPU as a whole
+	Percent    float64 // for a workload that came or went, spread over the window
+	Bytes      int64
+	TotalBytes int64
+	Simulated  bool
+	Imported   bool
 }
 
 // RecordedLoads streams the trends of a stretch of time that can be replayed: those of whole GPUs with known
 // utilisation and memory, and of workloads. They come in order of time and GPU, each GPU before its workloads.
+// The load is reused between calls of each, which must not keep it.
 func (db *DB) RecordedLoads(ctx context.Context, since, until time.Time, each func(*RecordedLoad) error) error {
+	// ForEachRow returns the query's error.
 	rows, _ := db.pool.Query(ctx, `
-		WITH models AS MATERIALIZED (SELECT gpu_id, max(vendor) AS vendor, max(gpu_name) AS gpu_name FROM gpuyard.gpus GROUP BY 1)
-		SELECT t.time, t.window_ms, t.node, t.gpu_id, coalesce(m.vendor, ''), coalesce(m.gpu_name, ''), coalesce(t.workload, ''),
-		       coalesce(t.mean_percent, 0) * CASE WHEN t.workload IS NULL THEN 1 ELSE coalesce(t.coverage, 1) END,
-		       coalesce(t.memory_used_bytes, 0), coalesce(t.memory_total_bytes, 0), t.simulated, t.imported
-		FROM gpuyard.trends t LEFT JOIN models m USING (gpu_id)
-		WHERE t.time > $1 AND t.time <= $2 AND NOT t.ended AND t.parent_gpu_id IS NULL
-		  AND (t.workload IS NOT NULL OR t.mean_percent IS NOT NULL AND t.memory_used_bytes IS NOT NULL AND t.memory_total_bytes > 0)
-		ORDER BY t.time, t.gpu_id COLLATE "C", t.workload COLLATE "C" NULLS FIRST, t.imported`, since, until) // ForEachRow returns the error
-	var r RecordedLoad
-	_, err := pgx.ForEachRow(rows, []any{
-		&r.Time, &r.WindowMS, &r.Node, &r.GPUID, &r.Vendor, &r.Model, &r.Workload, &r.Percent, &r.Bytes, &r.TotalBytes, &r.Simulated, &r.Imported,
-	}, func() error { return each(&r) })
+		WITH models AS MATERIALIZED (
+			SELECT gpu_id, max(vendor) AS vendor, max(gpu_name) AS gpu_name FROM gpuyard.gpus GROUP BY 1
+		)
+		SELECT
+			t.time,
+			t.window_ms,
+			t.node,
+			t.gpu_id,
+			coalesce(m.vendor, ''),
+			coalesce(m.gpu_name, ''),
+			coalesce(t.workload, ''),
+			coalesce(t.mean_percent, 0) * CASE WHEN t.workload IS NULL THEN 1 ELSE coalesce(t.coverage, 1) END,
+			coalesce(t.memory_used_bytes, 0),
+			coalesce(t.memory_total_bytes, 0),
+			t.simulated,
+			t.imported
+		FROM gpuyard.trends t
+		LEFT JOIN models m USING (gpu_id)
+		WHERE t.time > $1
+		  AND t.time <= $2
+		  AND NOT t.ended
+		  AND t.parent_gpu_id IS NULL
+		  AND (t.workload IS NOT NULL
+		       OR t.mean_percent IS NOT NULL AND t.memory_used_bytes IS NOT NULL AND t.memory_total_bytes > 0)
+		ORDER BY t.time, t.gpu_id COLLATE "C", t.workload COLLATE "C" NULLS FIRST, t.imported`, since, until)
+
+	var load RecordedLoad
+	fields := []any{
+		&load.Time, &load.WindowMS, &load.Node, &load.GPUID, &load.Vendor, &load.Model, &load.Workload,
+		&load.Percent, &load.Bytes, &load.TotalBytes, &load.Simulated, &load.Imported,
+	}
+	_, err := pgx.ForEachRow(rows, fields, func() error { return each(&load) })
 	return advise(err)
 }

@@ -16,12 +16,14 @@ import (
 
 // Report describes one of the report functions in the schema gpuyard.
 type Report struct {
-	Name, Summary string
+	Name    string
+	Summary string
 	// By lists the groupings that it takes, the default first. "label:KEY" stands for any label.
 	By []string
 	// Empty says why it may have no rows.
 	Empty string
 
+	// call is the call of its SQL function. statement supplies the arguments.
 	call string
 }
 
@@ -30,20 +32,56 @@ const noSamples = "No GPU was measured in this range. Widen it, or start a produ
 // Reports lists every report.
 func Reports() []Report {
 	return []Report{
-		{Name: "usage", Summary: "GPU-hours allocated and used, with memory, energy and cost", call: "usage($1, $2, $3)",
-			By: []string{"workload", "scope", "user", "label:KEY", "node", "gpu", "model"}, Empty: noSamples},
-		{Name: "idle", Summary: "Who holds GPUs without using them, for how long and at what cost", call: "idle($1, $2, $3, $4)",
-			Empty: "No owner was seen to hold a GPU idle for that long in this range."},
-		{Name: "rightsize", Summary: "Memory asked for against peak memory used", call: "rightsize($1, $2)",
-			Empty: "No workload held a grant or a scheduler's allocation in this range."},
-		{Name: "health", Summary: "Faults, throttling and time lost for each GPU, and the jobs that were hit", call: "health($1, $2)", Empty: noSamples},
-		{Name: "routing", Summary: "Time to first token, queueing, cache hits and regret", call: "routing($1, $2, $3)",
-			By: []string{"model", "worker", "tenant", "policy"}, Empty: "No request passed through a router in this range."},
-		{Name: "migrations", Summary: "Predicted against measured gain of each move", call: "migrations($1, $2)",
-			Empty: "The planner proposed no move in this range."},
-		{Name: "coverage", Summary: "How much of the time each GPU was measured", call: "coverage($1, $2)", Empty: noSamples},
-		{Name: "gaps", Summary: "Each span in which a node's samples are missing", call: "coverage_gaps($1, $2)",
-			Empty: "No GPU's samples have a gap in this range."},
+		{
+			Name:    "usage",
+			Summary: "GPU-hours allocated and used, with memory, energy and cost",
+			By:      []string{"workload", "scope", "user", "label:KEY", "node", "gpu", "model"},
+			Empty:   noSamples,
+			call:    "usage($1, $2, $3)",
+		},
+		{
+			Name:    "idle",
+			Summary: "Who holds GPUs without using them, for how long and at what cost",
+			Empty:   "No owner was seen to hold a GPU idle for that long in this range.",
+			call:    "idle($1, $2, $3, $4)",
+		},
+		{
+			Name:    "rightsize",
+			Summary: "Memory asked for against peak memory used",
+			Empty:   "No workload held a grant or a scheduler's allocation in this range.",
+			call:    "rightsize($1, $2)",
+		},
+		{
+			Name:    "health",
+			Summary: "Faults, throttling and time lost for each GPU, and the jobs that were hit",
+			Empty:   noSamples,
+			call:    "health($1, $2)",
+		},
+		{
+			Name:    "routing",
+			Summary: "Time to first token, queueing, cache hits and regret",
+			By:      []string{"model", "worker", "tenant", "policy"},
+			Empty:   "No request passed through a router in this range.",
+			call:    "routing($1, $2, $3)",
+		},
+		{
+			Name:    "migrations",
+			Summary: "Predicted against measured gain of each move",
+			Empty:   "The planner proposed no move in this range.",
+			call:    "migrations($1, $2)",
+		},
+		{
+			Name:    "coverage",
+			Summary: "How much of the time each GPU was measured",
+			Empty:   noSamples,
+			call:    "coverage($1, $2)",
+		},
+		{
+			Name:    "gaps",
+			Summary: "Each span in which a node's samples are missing",
+			Empty:   "No GPU's samples have a gap in this range.",
+			call:    "coverage_gaps($1, $2)",
+		},
 	}
 }
 
@@ -61,7 +99,8 @@ func FindReport(name string) (Report, error) {
 
 // ReportOptions choose what a report covers: the samples and events from Since up to, and not including, Until.
 type ReportOptions struct {
-	Since, Until time.Time
+	Since time.Time
+	Until time.Time
 	// By is one of the report's groupings, or empty for its default.
 	By string
 	// Limit bounds the rows. It is MaxReportRows if 0.
@@ -74,22 +113,41 @@ type ReportOptions struct {
 // MaxReportRows bounds a report, which is held in memory.
 const MaxReportRows = 100_000
 
+const defaultIdleFor = 30 * time.Minute
+
 // Check refuses options that the report cannot take.
 func (r Report) Check(o ReportOptions) error {
-	key, isLabel := strings.CutPrefix(o.By, "label:")
 	switch {
 	case o.Since.After(o.Until):
-		return fmt.Errorf("the range starts at %s, after its end at %s", o.Since.Format(time.RFC3339), o.Until.Format(time.RFC3339))
+		return fmt.Errorf("the range starts at %s, after its end at %s",
+			o.Since.Format(time.RFC3339), o.Until.Format(time.RFC3339))
 	case o.Limit < 0 || o.Limit > MaxReportRows:
 		return fmt.Errorf("a report has 1 to %d rows: use `gpuyard sql` for more", MaxReportRows)
-	case !(o.IdleBelowPercent >= 0 && o.IdleBelowPercent <= 100):
+	case !(o.IdleBelowPercent >= 0 && o.IdleBelowPercent <= 100): // NaN too
 		return fmt.Errorf("utilisation runs from 0 to 100, so %g cannot mark idleness", o.IdleBelowPercent)
-	case o.By == "", slices.Contains(r.By, o.By), isLabel && key != "" && slices.Contains(r.By, "label:KEY"):
+	case o.By == "" || r.groupsBy(o.By):
 		return nil
 	case len(r.By) == 0:
 		return fmt.Errorf("the %s report has no groupings", r.Name)
 	}
 	return fmt.Errorf("%s cannot be grouped by %.40q: choose from %s", r.Name, o.By, strings.Join(r.By, ", "))
+}
+
+// groupsBy reports whether the report takes a grouping.
+func (r Report) groupsBy(by string) bool {
+	if key, isLabel := strings.CutPrefix(by, "label:"); isLabel && key != "" {
+		by = "label:KEY"
+	}
+	return slices.Contains(r.By, by)
+}
+
+// checkedReport returns the report of that name, if it can take the options.
+func checkedReport(name string, o ReportOptions) (Report, error) {
+	r, err := FindReport(name)
+	if err != nil {
+		return Report{}, err
+	}
+	return r, r.Check(o)
 }
 
 // statement returns the query and its arguments.
@@ -98,47 +156,59 @@ func (r Report) statement(o ReportOptions) (string, []any) {
 	if len(r.By) > 0 {
 		args = append(args, cmp.Or(o.By, r.By[0]))
 	} else if r.Name == "idle" {
-		args = append(args, cmp.Or(o.IdleBelowPercent, fleet.IdleBelowPercent), cmp.Or(o.IdleFor, 30*time.Minute))
+		args = append(args, cmp.Or(o.IdleBelowPercent, fleet.IdleBelowPercent), cmp.Or(o.IdleFor, defaultIdleFor))
 	}
 	return fmt.Sprintf("SELECT * FROM gpuyard.%s LIMIT %d", r.call, cmp.Or(o.Limit, MaxReportRows)), args
 }
 
 // Report runs a report by name. In a grouped one, the first column is named after the grouping.
 func (db *DB) Report(ctx context.Context, name string, o ReportOptions) (render.Table, error) {
-	r, err := FindReport(name)
-	if err = cmp.Or(err, r.Check(o)); err != nil {
+	r, err := checkedReport(name, o)
+	if err != nil {
 		return render.Table{}, err
 	}
+
 	sql, args := r.statement(o)
 	table, err := db.Table(ctx, sql, args...)
 	if err != nil {
 		return table, err
 	}
+
 	if len(r.By) > 0 {
 		table.Columns[0] = groupColumn(cmp.Or(o.By, r.By[0]))
 	}
 	for _, row := range table.Rows {
 		for i, column := range table.Columns {
-			row[i] = forPeople(column, row[i])
+			row[i] = withUnit(column, row[i])
 		}
 	}
 	return table, nil
 }
 
+// groupColumn names a grouping's column as the views name the same thing.
 func groupColumn(by string) string {
 	by, _, _ = strings.Cut(by, ":")
-	return cmp.Or(map[string]string{"user": "user_name", "gpu": "gpu_id"}[by], by)
+	switch by {
+	case "user":
+		return "user_name"
+	case "gpu":
+		return "gpu_id"
+	}
+	return by
 }
 
-// forPeople shows a cell in the unit that ends its column's name. Its exact value stays.
-func forPeople(column string, c render.Cell) render.Cell {
-	number, _ := strconv.ParseFloat(c.Value, 64)
+// withUnit shows a cell in the unit that ends its column's name, and a list shortened. Its exact value stays.
+func withUnit(column string, c render.Cell) render.Cell {
 	var items []json.RawMessage
-	switch {
-	case c.Kind == render.KindJSON && json.Unmarshal([]byte(c.Value), &items) == nil:
+	if c.Kind == render.KindJSON && json.Unmarshal([]byte(c.Value), &items) == nil {
 		return c.Showing(shortList(items))
-	case c.Kind != render.KindNumber:
+	}
+	if c.Kind != render.KindNumber {
 		return c
+	}
+
+	number, _ := strconv.ParseFloat(c.Value, 64)
+	switch {
 	case strings.HasSuffix(column, "_bytes"):
 		return render.Bytes(int64(number))
 	case strings.HasSuffix(column, "_seconds"):
@@ -153,11 +223,12 @@ func forPeople(column string, c render.Cell) render.Cell {
 
 // shortList shows as many items as fit in a narrow column, and counts the rest.
 func shortList(items []json.RawMessage) string {
+	const width = 60
 	var shown []string
 	for i, item := range items {
 		text := string(item)
 		_ = json.Unmarshal(item, &text) // a number stays as written
-		if i > 0 && len(strings.Join(shown, ", "))+len(text) > 60 {
+		if i > 0 && len(strings.Join(shown, ", "))+len(text) > width {
 			return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(items)-i)
 		}
 		shown = append(shown, text)

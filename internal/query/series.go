@@ -7,19 +7,23 @@ import (
 
 // SeriesOptions choose a chart: of a GPU, a node, a workload, or with none of them the fleet.
 type SeriesOptions struct {
-	Since, Until time.Time
+	Since time.Time
+	Until time.Time
 	// Step is the least time between points. Each point says which step it got.
-	Step                  time.Duration
-	GPUID, Node, Workload string
+	Step     time.Duration
+	GPUID    string
+	Node     string
+	Workload string
 }
 
 // SeriesPoint is a row of gpuyard.series: means over one step, summed over GPUs. Nil is unknown.
 type SeriesPoint struct {
 	// Time is the step's start, which may lie before Since.
-	Time                    time.Time
-	StepSeconds             int64
-	GPUs                    int64
-	AllocatedGPUs, UsedGPUs *float64
+	Time          time.Time
+	StepSeconds   int64
+	GPUs          int64
+	AllocatedGPUs *float64
+	UsedGPUs      *float64
 	// UtilizationPercent is a workload's use of its own share, and otherwise the GPUs' mean.
 	UtilizationPercent     *float64
 	PeakUtilizationPercent *float64
@@ -34,6 +38,6 @@ type SeriesPoint struct {
 
 // Series returns a point for each step that has samples, oldest first. Real and simulated GPUs get separate points.
 func (db *DB) Series(ctx context.Context, o SeriesOptions) ([]SeriesPoint, error) {
-	return collect[SeriesPoint](ctx, db, "SELECT * FROM gpuyard.series($1, $2, $3, nullif($4, ''), nullif($5, ''), nullif($6, ''))",
-		o.Since, o.Until, max(o.Step, time.Second), o.GPUID, o.Node, o.Workload)
+	const sql = "SELECT * FROM gpuyard.series($1, $2, $3, nullif($4, ''), nullif($5, ''), nullif($6, ''))"
+	return collect[SeriesPoint](ctx, db, sql, o.Since, o.Until, max(o.Step, time.Second), o.GPUID, o.Node, o.Workload)
 }

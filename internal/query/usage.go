@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -23,16 +22,18 @@ type UsageRow struct {
 	MemoryGiBHours     *float64
 	PeakMemoryBytes    *int64
 	EnergyKWh          *float64
-	Cost, UnusedCost   *float64
+	Cost               *float64
+	UnusedCost         *float64
 	Simulated          bool
 }
 
 // IdleRow is a row of gpuyard.idle. Nil is unknown.
 type IdleRow struct {
-	Workload, UserName *string
-	GPUs               int64
-	IdleGPUHours       float64
-	LongestSeconds     float64
+	Workload       *string
+	UserName       *string
+	GPUs           int64
+	IdleGPUHours   float64
+	LongestSeconds float64
 	// IdleSince is nil unless the owner is still idle at the end of the range.
 	IdleSince   *time.Time
 	MemoryBytes *int64
@@ -51,9 +52,10 @@ func (db *DB) Idle(ctx context.Context, o ReportOptions) ([]IdleRow, error) {
 	return typedReport[IdleRow](ctx, db, "idle", o)
 }
 
+// typedReport runs a report by name, and fills a struct from each row.
 func typedReport[Row any](ctx context.Context, db *DB, name string, o ReportOptions) ([]Row, error) {
-	r, err := FindReport(name)
-	if err = cmp.Or(err, r.Check(o)); err != nil {
+	r, err := checkedReport(name, o)
+	if err != nil {
 		return nil, err
 	}
 	sql, args := r.statement(o)
@@ -67,6 +69,10 @@ func (db *DB) Prices(ctx context.Context) (render.Table, error) {
 
 // ModelPrices returns each model that has been seen, with the price that applies to it.
 func (db *DB) ModelPrices(ctx context.Context) (render.Table, error) {
-	return db.Table(ctx, `SELECT gpu_name, count(*) AS gpus, gpuyard.price(gpu_name) AS price_per_gpu_hour, simulated
-		FROM gpuyard.gpus WHERE parent_gpu_id IS NULL GROUP BY gpu_name, simulated ORDER BY simulated, gpu_name`)
+	return db.Table(ctx, `
+		SELECT gpu_name, count(*) AS gpus, gpuyard.price(gpu_name) AS price_per_gpu_hour, simulated
+		FROM gpuyard.gpus
+		WHERE parent_gpu_id IS NULL
+		GROUP BY gpu_name, simulated
+		ORDER BY simulated, gpu_name`)
 }
