@@ -23,8 +23,10 @@ func TestReportAndPriceCommands(t *testing.T) {
 		t.process("a", "=1+1\x1b[2J", "u", "a", 50, 10)
 	})...)
 	usage := func(flags ...string) (stdout, stderr string, code int) {
-		return testkit.Run(t, append([]string{database, "report", "usage", "--since", "2026-03-01", "--until", "2026-03-04"}, flags...)...)
+		command := []string{database, "report", "usage", "--since", "2026-03-01", "--until", "2026-03-04"}
+		return testkit.Run(t, append(command, flags...)...)
 	}
+
 	stdout, stderr, _ := usage()
 	assert.Regexp(t, `(?s)^WORKLOAD .*\n=1\+1\\x1b\[2J .* 10 GiB `, stdout)
 	assert.Contains(t, stderr, "gpuyard db price")
@@ -35,6 +37,7 @@ func TestReportAndPriceCommands(t *testing.T) {
 	assert.Equal(t, "model,price_per_gpu_hour\n*,9\nA100,1\nA100-80GB,2.5\n", testkit.Output(t, database, "db", "price", "--csv"))
 	stdout, _, _ = usage("--csv")
 	assert.Contains(t, stdout, "\n'=1+1\x1b[2J,1,1,0.5,50,10,10737418240,0.3,2.5,1.25,false\n")
+
 	testkit.Output(t, database, "db", "price", "A100 80GB", "none")
 	stdout, _, _ = usage("--json", "--by", "user")
 	assert.Regexp(t, `^\{"user_name":"u",.*"cost":1,`, stdout)
@@ -44,8 +47,20 @@ func TestReportAndPriceCommands(t *testing.T) {
 		assert.Zero(t, code, stderr)
 		assert.Contains(t, stderr, r.Empty)
 	}
-	for _, wrong := range []string{"report", "report nothing", "report usage --by colour", "report usage --since 1d --until 2d",
-		"report idle --below 101", "report idle --since soon", "db price H100", "db price H100 2,49", "db price H100 NaN", "db price ? 1"} {
+
+	wrongCalls := []string{
+		"report",
+		"report nothing",
+		"report usage --by colour",
+		"report usage --since 1d --until 2d",
+		"report idle --below 101",
+		"report idle --since soon",
+		"db price H100",
+		"db price H100 2,49",
+		"db price H100 NaN",
+		"db price ? 1",
+	}
+	for _, wrong := range wrongCalls {
 		_, stderr, code := testkit.Run(t, append([]string{database}, strings.Fields(wrong)...)...)
 		assert.Equal(t, 2, code, "%s: %s", wrong, stderr)
 	}
@@ -59,6 +74,7 @@ func TestGrantsMakeAReaderThatCanOnlyRead(t *testing.T) {
 	admin, err := url.Parse(server.SuperuserURL())
 	require.NoError(t, err)
 	admin.Path = "/" + stack.Database
+
 	testkit.Exec(t, admin.String(), "DROP ROLE gpuyard_reader")
 	_, _, err = recorder.Migrate(t.Context(), owner)
 	require.NoError(t, err)
@@ -74,16 +90,41 @@ func TestGrantsMakeAReaderThatCanOnlyRead(t *testing.T) {
 	analyst, err := pgx.Connect(t.Context(), admin.String())
 	require.NoError(t, err)
 	defer analyst.Close(t.Context())
-	for _, allowed := range []string{"gpu_samples", "gpu_hourly", "workload_hourly", "prices", "later", "usage()", "idle()", "rightsize()",
-		"health()", "routing()", "migrations()", "coverage()", "coverage_gaps()", "series(now(), now(), '1 hour')"} {
+
+	readable := []string{
+		"gpu_samples",
+		"gpu_hourly",
+		"workload_hourly",
+		"prices",
+		"later",
+		"usage()",
+		"idle()",
+		"rightsize()",
+		"health()",
+		"routing()",
+		"migrations()",
+		"coverage()",
+		"coverage_gaps()",
+		"series(now(), now(), '1 hour')",
+	}
+	for _, allowed := range readable {
 		_, err := analyst.Exec(t.Context(), "SELECT * FROM gpuyard."+allowed)
 		assert.NoError(t, err, allowed)
 	}
-	for _, refused := range []string{"SELECT * FROM gpuyard_store.gpu_hours", "SELECT gpuyard_store.seal_hours(now(), now(), false)",
-		"INSERT INTO gpuyard.prices VALUES ('*', 1)", "DELETE FROM gpuyard.gpu_faults", "CREATE TABLE gpuyard.mine ()"} {
+
+	forbidden := []string{
+		"SELECT * FROM gpuyard_store.gpu_hours",
+		"SELECT gpuyard_store.seal_hours(now(), now(), false)",
+		"INSERT INTO gpuyard.prices VALUES ('*', 1)",
+		"DELETE FROM gpuyard.gpu_faults",
+		"CREATE TABLE gpuyard.mine ()",
+	}
+	for _, refused := range forbidden {
 		_, err := analyst.Exec(t.Context(), refused)
 		assert.ErrorContains(t, err, "permission denied", refused)
 	}
-	assert.Empty(t, rows(t, open(t, owner),
-		"SELECT proname FROM pg_proc WHERE pronamespace = 'gpuyard'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL"))
+
+	const undescribed = `SELECT proname FROM pg_proc
+		WHERE pronamespace = 'gpuyard'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL`
+	assert.Empty(t, rows(t, open(t, owner), undescribed))
 }

@@ -40,7 +40,7 @@ var source = events.NewSource("test")
 type tick struct{ *events.Measurement }
 
 func newTick(node string, at time.Time) tick {
-	return tick{&events.Measurement{Envelope: source.Next(events.TypeMeasurement, at), Node: node}}
+	return tick{Measurement: &events.Measurement{Envelope: source.Next(events.TypeMeasurement, at), Node: node}}
 }
 
 // known turns a negative reading into an unknown one.
@@ -54,9 +54,18 @@ func known[T ~int64 | ~float64](value T) *T {
 // gpu adds an 80 GiB device that draws 300 W, allocated to the given workloads.
 func (t tick) gpu(name, model string, percent float64, usedGiB int64, allocatedTo ...string) *events.Device {
 	d := events.Device{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: name, GPUID: t.Node + "/" + name, Name: &model, IntervalMS: new(int64(60_000)),
-		Health: new(events.HealthOK), ComputeUtilization: known(events.Percent(percent)), MemoryUsed: known(events.Bytes(usedGiB * gib)),
-		MemoryTotalBytes: new(int64(80 * gib)), PowerWatts: new(300.0), TemperatureCelsius: new(60.0), Allocations: []events.Allocation{},
+		Vendor:             events.VendorNVIDIA,
+		DeviceIdentifier:   name,
+		GPUID:              t.Node + "/" + name,
+		Name:               &model,
+		IntervalMS:         new(int64(60_000)),
+		Health:             new(events.HealthOK),
+		ComputeUtilization: known(events.Percent(percent)),
+		MemoryUsed:         known(events.Bytes(usedGiB * gib)),
+		MemoryTotalBytes:   new(int64(80 * gib)),
+		PowerWatts:         new(300.0),
+		TemperatureCelsius: new(60.0),
+		Allocations:        []events.Allocation{},
 	}
 	for _, workload := range allocatedTo {
 		d.Allocations = append(d.Allocations, events.Allocation{Workload: workload, Source: "kubernetes"})
@@ -65,11 +74,18 @@ func (t tick) gpu(name, model string, percent float64, usedGiB int64, allocatedT
 	return &t.Devices[len(t.Devices)-1]
 }
 
+// process adds a process on one of the tick's GPUs. A negative reading is unknown.
 func (t tick) process(gpu, workload, user, program string, percent float64, usedGiB int64) {
 	t.Processes = append(t.Processes, events.Process{
-		Vendor: events.VendorNVIDIA, DeviceIdentifier: gpu, GPUID: t.Node + "/" + gpu, ProcessID: int64(len(t.Processes) + 1),
-		Workload: &workload, UserName: &user, Program: &program,
-		ComputeUtilization: known(events.Percent(percent)), MemoryUsed: known(events.Bytes(usedGiB * gib)),
+		Vendor:             events.VendorNVIDIA,
+		DeviceIdentifier:   gpu,
+		GPUID:              t.Node + "/" + gpu,
+		ProcessID:          int64(len(t.Processes) + 1),
+		Workload:           &workload,
+		UserName:           &user,
+		Program:            &program,
+		ComputeUtilization: known(events.Percent(percent)),
+		MemoryUsed:         known(events.Bytes(usedGiB * gib)),
 	})
 }
 
@@ -85,13 +101,29 @@ func everyMinute(node string, from, to int, fill func(t tick, minute int)) (tick
 
 func grant(action string, at time.Time, gpuID, workload string, sizeGiB int64) *events.Grant {
 	node, _, _ := strings.Cut(gpuID, "/")
-	return &events.Grant{Envelope: source.Next(events.TypeGrant, at), Node: node, Action: action, GrantID: workload,
-		GPUIDs: []string{gpuID}, GPUCount: 1, GrantBytes: sizeGiB * gib, Workload: workload, UserName: "dee"}
+	return &events.Grant{
+		Envelope:   source.Next(events.TypeGrant, at),
+		Node:       node,
+		Action:     action,
+		GrantID:    workload,
+		GPUIDs:     []string{gpuID},
+		GPUCount:   1,
+		GrantBytes: sizeGiB * gib,
+		Workload:   workload,
+		UserName:   "dee",
+	}
 }
 
 func fault(at time.Time, gpuID string, kind events.FaultKind, class events.FaultClass, code int64) *events.Fault {
 	node, _, _ := strings.Cut(gpuID, "/")
-	return &events.Fault{Envelope: source.Next(events.TypeFault, at), Node: node, GPUID: &gpuID, Kind: kind, Class: class, Code: known(code)}
+	return &events.Fault{
+		Envelope: source.Next(events.TypeFault, at),
+		Node:     node,
+		GPUID:    &gpuID,
+		Kind:     kind,
+		Class:    class,
+		Code:     known(code),
+	}
 }
 
 // twoHours is a fleet from 10:00 to 12:00.
@@ -105,14 +137,17 @@ func fault(at time.Time, gpuID string, kind events.FaultKind, class events.Fault
 //	s1/f  H100  is simulated, and fully used by a workload that is also named train.
 func twoHours() []events.Event {
 	return slices.Concat(
-		everyMinute("n1", 0, 120, fillN1), everyMinute("n2", 0, 25, fillN2), everyMinute("n2", 90, 120, fillN2),
+		everyMinute("n1", 0, 120, fillN1),
+		everyMinute("n2", 0, 25, fillN2),
+		everyMinute("n2", 90, 120, fillN2),
 		everyMinute("s1", 0, 120, func(t tick, _ int) {
 			t.Simulated = true
 			t.gpu("f", "NVIDIA H100", 100, 8)
 			t.process("f", "pod:ml/train", "ana", "python", 100, 8)
 		}),
 		[]events.Event{
-			grant(events.GrantGranted, minute(30), "n1/d", "run:dee/held", 20), grant(events.GrantReleased, minute(90), "n1/d", "run:dee/held", 20),
+			grant(events.GrantGranted, minute(30), "n1/d", "run:dee/held", 20),
+			grant(events.GrantReleased, minute(90), "n1/d", "run:dee/held", 20),
 			fault(minute(110).Add(-time.Second), "n2/e", events.FaultXID, events.ClassHardware, 79),
 			fault(minute(110), "n2/e", events.FaultLost, events.ClassHardware, -1),
 			fault(minute(5), "n1/a", events.FaultXID, events.ClassApplication, 13),
@@ -123,12 +158,14 @@ func fillN1(t tick, m int) {
 	t.Workloads = []events.Workload{{Workload: "pod:ml/train", Labels: map[string]string{"team": "vision"}}}
 	t.gpu("a", "NVIDIA H100", 80, 40, "pod:ml/train")
 	t.process("a", "pod:ml/train", "ana", "python", 80, 40)
+
 	busy := 0.0
 	if m >= 20 && m < 40 {
 		busy = 60
 	}
 	t.gpu("b", "NVIDIA H100", busy, 10, "pod:ml/notebook")
 	t.process("b", "pod:ml/notebook", "bo", "python", busy, 10)
+
 	t.process("c", "process:root/Xorg", "root", "Xorg", 0, 1)
 	if m < 60 {
 		t.gpu("c", "NVIDIA A10", 40, 7)
@@ -137,15 +174,19 @@ func fillN1(t tick, m int) {
 	} else {
 		t.gpu("c", "NVIDIA A10", 0, 1)
 	}
+
 	t.gpu("d", "NVIDIA A10", 0, 0)
 }
 
 func fillN2(t tick, m int) {
 	if m >= 110 {
 		lost := t.gpu("e", "NVIDIA A100-SXM4-80GB", -1, -1)
-		lost.Health, lost.PowerWatts, lost.TemperatureCelsius = new(events.HealthLost), nil, nil
+		lost.Health = new(events.HealthLost)
+		lost.PowerWatts = nil
+		lost.TemperatureCelsius = nil
 		return
 	}
+
 	d := t.gpu("e", "NVIDIA A100-SXM4-80GB", 0, 72, "pod:serve/vllm")
 	t.process("e", "pod:serve/vllm", "eve", "python", 0, 72)
 	if m >= 90 && m < 100 {
@@ -175,6 +216,7 @@ func rows(t testing.TB, db *query.DB, sql string, args ...any) []string {
 	return lines(table)
 }
 
+// lines writes each row as the named columns, or all, with a space between.
 func lines(table render.Table, columns ...string) (lines []string) {
 	if len(columns) == 0 {
 		columns = table.Columns
@@ -200,6 +242,7 @@ func brief(column string, c render.Cell) string {
 	case strings.HasSuffix(column, "_bytes"):
 		number /= gib
 	}
-	// The nudge keeps a sum that ends in 5 from rounding two ways.
+
+	// The small addition keeps a sum that ends in 5 from rounding two ways.
 	return strconv.FormatFloat(math.Round(number*1000+1e-4)/1000+0, 'f', -1, 64)
 }

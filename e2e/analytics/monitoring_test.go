@@ -24,15 +24,24 @@ import (
 
 const deployments = "../../deployments/"
 
-type target struct{ RawSQL, Format string }
+// A target is one query of a Grafana dashboard.
+type target struct {
+	RawSQL string
+	Format string
+}
 
+// A dashboard holds the parts of Grafana's JSON that have queries.
 type dashboard struct {
 	Panels []struct {
 		Title   string
 		Targets []target
 	}
 	Templating struct {
-		List []struct{ Name, Type, Query string }
+		List []struct {
+			Name  string
+			Type  string
+			Query string
+		}
 	}
 	Annotations struct{ List []struct{ Target target } }
 }
@@ -57,8 +66,13 @@ func (d dashboard) queries() map[string]target {
 func expand(sql, node string) string {
 	sql = regexp.MustCompile(`\$__timeFilter\((\w+)\)`).ReplaceAllString(sql, "$1 BETWEEN $$__timeFrom() AND $$__timeTo()")
 	return strings.NewReplacer(
-		"$__timeFrom()", "'"+minute(0).Format(time.RFC3339)+"'", "$__timeTo()", "'"+minute(120).Format(time.RFC3339)+"'", "$__interval_ms", "600000",
-		"${data:sqlstring}", "'real'", "${node:sqlstring}", "'"+node+"'", "${by:sqlstring}", "'workload'").Replace(sql)
+		"$__timeFrom()", "'"+minute(0).Format(time.RFC3339)+"'",
+		"$__timeTo()", "'"+minute(120).Format(time.RFC3339)+"'",
+		"$__interval_ms", "600000",
+		"${data:sqlstring}", "'real'",
+		"${node:sqlstring}", "'"+node+"'",
+		"${by:sqlstring}", "'workload'",
+	).Replace(sql)
 }
 
 // asReader returns the URL of the same database for the read-only role.
@@ -76,9 +90,21 @@ func TestEveryQueryOfTheDashboardAnswersTheReader(t *testing.T) {
 	require.NoError(t, json.Unmarshal(text, &d))
 	require.Greater(t, len(d.queries()), len(d.Panels))
 
-	request := &events.Routing{Envelope: source.Next(events.TypeRouting, minute(1)), RequestUID: "r", Model: "m", Status: "done", TTFTMS: new(9.0)}
-	move := &events.Migration{Envelope: source.Next(events.TypeMigration, minute(1)), Node: "n1", MigrationID: "m", Step: events.StepProposed}
+	request := &events.Routing{
+		Envelope:   source.Next(events.TypeRouting, minute(1)),
+		RequestUID: "r",
+		Model:      "m",
+		Status:     "done",
+		TTFTMS:     new(9.0),
+	}
+	move := &events.Migration{
+		Envelope:    source.Next(events.TypeMigration, minute(1)),
+		Node:        "n1",
+		MigrationID: "m",
+		Step:        events.StepProposed,
+	}
 	db := open(t, asReader(t, recordertest.Database(t, append(twoHours(), request, move)...)))
+
 	for name, q := range d.queries() {
 		for _, node := range []string{"(all)", "n2"} {
 			table, err := db.Table(t.Context(), expand(q.RawSQL, node))
@@ -111,9 +137,12 @@ func TestAlertRulesNameMetricsThatServicesExport(t *testing.T) {
 	metrics := regexp.MustCompile(`gpuyard_\w+`).FindAllString(string(rules), -1)
 	require.NotEmpty(t, metrics)
 
-	nats, producer, recorder := testkit.NATS(t).URL, testkit.FreeAddress(t), testkit.FreeAddress(t)
+	nats := testkit.NATS(t).URL
+	producer := testkit.FreeAddress(t)
+	recorder := testkit.FreeAddress(t)
 	testkit.Start(t, "producer", "--source", "sim", "--interval", "1s", "--nats-url", nats, "--metrics-listen", producer)
 	testkit.Start(t, "recorder", "--database-url", testkit.Database(t), "--nats-url", nats, "--metrics-listen", recorder)
+
 	testkit.Await(t, func() (missing error) {
 		exported := scrape(producer) + scrape(recorder)
 		for _, metric := range metrics {

@@ -16,16 +16,21 @@ var (
 	openHourMinutes = flag.Int("open-hour-minutes", 40, "how far its hour has come")
 )
 
+const ticksPerMinute = 12
+
 // fleetTick is a 5 s tick of a simulated fleet. Every GPU has an owner, whose load changes every
 // 10 minutes and is nothing in a fifth of those spells. Node 0's clock is 3 minutes slow.
 func fleetTick(n int) (ticks []events.Event) {
 	for node := range *openHourNodes {
 		t := newTick(fmt.Sprint("node-", node), start.Add(time.Duration(n*5000+node)*time.Millisecond))
-		if t.Simulated = true; node == 0 {
+		t.Simulated = true
+		if node == 0 {
 			t.TimeUnixUS -= (3 * time.Minute).Microseconds()
 		}
+
 		for g := range 8 {
-			id, load := fmt.Sprint("GPU-", g), float64((n/120+node+g)%5*20)
+			id := fmt.Sprint("GPU-", g)
+			load := float64((n/120 + node + g) % 5 * 20)
 			t.gpu(id, "H100", load, 30).IntervalMS = new(int64(5000))
 			t.process(id, fmt.Sprintf("k8s:team/job-%d-%d", node, g/4), "u", "python", load, 30)
 		}
@@ -36,14 +41,17 @@ func fleetTick(n int) (ticks []events.Event) {
 
 // loadOpenHour stores the hour so far. Its last minute has come since the latest refresh.
 func loadOpenHour(b *testing.B) (url string) {
-	url, ticks := recordertest.Database(b), *openHourMinutes*12
+	url = recordertest.Database(b)
+	ticks := *openHourMinutes * ticksPerMinute
 	var batch []events.Event
 	for n := range ticks {
-		if n == ticks-12 {
+		if n == ticks-ticksPerMinute {
 			recordertest.RollUpAt(b, url, minute(*openHourMinutes-1), false)
 		}
+		batch = append(batch, fleetTick(n)...)
+
 		// Early ticks go in large batches, which only shortens the load.
-		if batch = append(batch, fleetTick(n)...); n%48 == 0 || n >= ticks-24 {
+		if n%48 == 0 || n >= ticks-2*ticksPerMinute {
 			recordertest.Store(b, url, batch...)
 			batch = nil
 		}
@@ -51,17 +59,18 @@ func loadOpenHour(b *testing.B) (url string) {
 	return url
 }
 
-// BenchmarkOpenHour asks in mid-hour, just before a refresh is due, which is the worst moment.
+// BenchmarkOpenHour asks in mid-hour, just before a refresh is due, which is the worst case.
 // It requires the answers that raw samples give, and then times that refresh against one of the whole hour.
 func BenchmarkOpenHour(b *testing.B) {
 	url := loadOpenHour(b)
 	db := open(b, url)
 	const markAll = "INSERT INTO gpuyard_store.dirty_hours (hour, imported) VALUES ($1, false)"
-	sofar := minutes(0, *openHourMinutes)
-	sofar.IdleFor = 5 * time.Minute
+	soFar := minutes(0, *openHourMinutes)
+	soFar.IdleFor = 5 * time.Minute
+
 	for _, name := range []string{"usage", "idle"} {
 		b.Run(name, func(b *testing.B) {
-			ask := func() []string { return report(b, db, name, sofar) }
+			ask := func() []string { return report(b, db, name, soFar) }
 			race(b, func() []string {
 				testkit.Exec(b, url, markAll, start)
 				defer testkit.Exec(b, url, "DELETE FROM gpuyard_store.dirty_hours WHERE nodes IS NULL")
@@ -69,7 +78,8 @@ func BenchmarkOpenHour(b *testing.B) {
 			}, ask)
 		})
 	}
-	minuteMS := timeMS(func() { recordertest.RollUpAt(b, url, sofar.Until, false) })
+
+	minuteMS := timeMS(func() { recordertest.RollUpAt(b, url, soFar.Until, false) })
 	testkit.Exec(b, url, markAll, start)
 	wholeMS := timeMS(func() { recordertest.RollUp(b, url) })
 	b.Run("refresh", func(b *testing.B) { // a refresh cannot be repeated, so this only reports

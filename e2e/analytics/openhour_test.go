@@ -25,27 +25,33 @@ type delivery struct {
 	at time.Time
 }
 
-// wander returns 100 minutes of a producer whose ticks jitter, go missing and change pace, and whose
+// erraticNode returns 100 minutes of a producer whose ticks jitter, go missing and change pace, and whose
 // owners come, go and idle. It has two whole GPUs, and a third with a slice.
-func wander(random *rand.Rand, node string) (ticks []events.Event) {
+func erraticNode(random *rand.Rand, node string) (ticks []events.Event) {
 	var owners [3]int
 	var busy [3]float64
 	pace := 20 * time.Second
+
 	for at := minute(0); at.Before(minute(100)); at = at.Add(pace + time.Duration(random.IntN(900))*time.Millisecond) {
 		t := newTick(node, at)
 		t.gpu("parent", "A100", -1, 9).IntervalMS = new(pace.Milliseconds())
 		for g := range owners {
 			if random.IntN(20) == 0 {
-				owners[g], busy[g] = random.IntN(4), []float64{-1, 0, 0, 3, 70}[random.IntN(5)]
+				owners[g] = random.IntN(4)
+				busy[g] = []float64{-1, 0, 0, 3, 70}[random.IntN(5)]
 			}
 			d := t.gpu(fmt.Sprint(g), "H100", busy[g], 9)
-			if d.IntervalMS = new(pace.Milliseconds()); g == 2 {
-				d.ParentGPUID, d.MemoryTotalBytes = new(node+"/parent"), new(int64(20*gib))
+			d.IntervalMS = new(pace.Milliseconds())
+			if g == 2 {
+				d.ParentGPUID = new(node + "/parent")
+				d.MemoryTotalBytes = new(int64(20 * gib))
 			}
 			for o := range owners[g] {
-				t.process(fmt.Sprint(g), fmt.Sprint("p:u/", o), "u", "a", min(busy[g], float64(random.IntN(40)-5)), 1+random.Int64N(4))
+				percent := min(busy[g], float64(random.IntN(40)-5))
+				t.process(fmt.Sprint(g), fmt.Sprint("p:u/", o), "u", "a", percent, 1+random.Int64N(4))
 			}
 		}
+
 		if random.IntN(40) > 0 {
 			ticks = append(ticks, t.Measurement)
 		}
@@ -56,28 +62,35 @@ func wander(random *rand.Rand, node string) (ticks []events.Event) {
 	return ticks
 }
 
-// unruly is a fleet in the order of its arrival. One node keeps time, one has two producers, one a slow clock, one a fast clock and
-// one a spool. Any sample may be held up, and grants arrive on time or long after.
-func unruly(random *rand.Rand) (all []delivery) {
+// disorderedFleet returns a fleet's events in the order of their arrival. One node keeps time, one has two
+// producers, one a slow clock, one a fast clock and one a spool. Any sample may be held up, and grants
+// arrive on time or long after.
+func disorderedFleet(random *rand.Rand) (all []delivery) {
 	upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
+	clockErrors := map[string]time.Duration{"slow": 7 * time.Minute, "fast": -9 * time.Minute}
 	for _, node := range []string{"steady", "twice", "twice", "slow", "fast", "spool"} {
-		for _, e := range wander(random, node) {
-			at := e.Head().Time().Add(map[string]time.Duration{"slow": 7 * time.Minute, "fast": -9 * time.Minute}[node])
+		for _, e := range erraticNode(random, node) {
+			at := e.Head().Time().Add(clockErrors[node])
 			if node == "spool" {
 				at = at.Truncate(25 * time.Minute).Add(25 * time.Minute)
 			} else if random.IntN(200) == 0 {
 				at = at.Add(upTo(30 * time.Minute))
 			}
-			all = append(all, delivery{e, at})
+			all = append(all, delivery{Event: e, at: at})
 		}
 	}
+
 	for i := range 6 {
-		at, gpu := start.Add(upTo(80*time.Minute)), fmt.Sprint([]string{"steady/", "twice/"}[i%2], random.IntN(3))
+		at := start.Add(upTo(80 * time.Minute))
+		gpu := fmt.Sprint([]string{"steady/", "twice/"}[i%2], random.IntN(3))
 		for _, action := range []string{events.GrantGranted, events.GrantReleased} {
-			all = append(all, delivery{grant(action, at, gpu, fmt.Sprint("run:u/", i), 4), at.Add(upTo(20*time.Minute) * time.Duration(random.IntN(2)))})
+			step := grant(action, at, gpu, fmt.Sprint("run:u/", i), 4)
+			delay := upTo(20*time.Minute) * time.Duration(random.IntN(2)) // none for half of them
+			all = append(all, delivery{Event: step, at: at.Add(delay)})
 			at = at.Add(upTo(20 * time.Minute))
 		}
 	}
+
 	slices.SortStableFunc(all, func(x, y delivery) int { return x.at.Compare(y.at) })
 	return all
 }
@@ -89,8 +102,9 @@ func answers(t *testing.T, db *query.DB, since, until time.Time) map[string][]st
 		"workload_hourly": rows(t, db, "SELECT * FROM gpuyard.workload_hourly ORDER BY hour, gpu_id, workload"),
 		"series":          rows(t, db, "SELECT * FROM gpuyard.series($1, $2, '1 hour', of_node => 'slow')", since, until),
 	}
+	options := query.ReportOptions{Since: since, Until: until, IdleFor: 5 * time.Minute}
 	for _, name := range []string{"usage", "idle", "coverage"} {
-		all[name] = slices.Sorted(slices.Values(report(t, db, name, query.ReportOptions{Since: since, Until: until, IdleFor: 5 * time.Minute})))
+		all[name] = slices.Sorted(slices.Values(report(t, db, name, options)))
 	}
 	return all
 }
@@ -98,16 +112,21 @@ func answers(t *testing.T, db *query.DB, since, until time.Time) map[string][]st
 func TestAnswersEqualRawOnesWheneverSamplesArriveAndHoursAreRefreshed(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(*openHourSeed, 1))
-	rolledURL, rawURL := recordertest.Database(t), recordertest.Database(t)
-	rolled, raw := open(t, rolledURL), open(t, rawURL)
+	rolledURL := recordertest.Database(t)
+	rawURL := recordertest.Database(t)
+	rolled := open(t, rolledURL)
+	raw := open(t, rawURL)
+
 	var unstored []events.Event // of the database that is never rolled up
 	check := func(since, until time.Time) {
 		recordertest.Store(t, rawURL, unstored...)
 		unstored = nil
 		require.Equal(t, answers(t, raw, since, until), answers(t, rolled, since, until), "from %v to %v", since, until)
 	}
+
 	resumed := 0
-	for waiting, round := unruly(random), 1; len(waiting) > 0; round++ {
+	waiting := disorderedFleet(random)
+	for round := 1; len(waiting) > 0; round++ {
 		size := min(1+random.IntN(150), len(waiting))
 		now := waiting[size-1].at
 		for _, d := range waiting[:size] {
@@ -115,21 +134,24 @@ func TestAnswersEqualRawOnesWheneverSamplesArriveAndHoursAreRefreshed(t *testing
 		}
 		recordertest.Store(t, rolledURL, unstored[len(unstored)-size:]...)
 		waiting = waiting[size:]
+
 		if random.IntN(4) > 0 {
 			recordertest.RollUpAt(t, rolledURL, now, random.IntN(3) == 0)
 		}
 		if round%4 == 0 {
-			since, until := minute(-random.IntN(2)*5), now.Add(time.Duration(random.IntN(120)-20)*time.Second)
+			since := minute(-random.IntN(2) * 5)
+			until := now.Add(time.Duration(random.IntN(120)-20) * time.Second)
 			resumed += testkit.Value[int](t, rolledURL, "SELECT count(*) FROM gpuyard_store.resumed_hours($1, $2)", since, until)
 			check(since, until)
 		}
 	}
 	require.Positive(t, resumed, "no report resumed an hour")
+
 	recordertest.RollUp(t, rolledURL)
 	check(minute(0), minute(120))
 }
 
-// Raw samples are changed behind the recorder's back here, so an answer shows which of them were read.
+// This test changes raw samples without marking their hour, so that an answer shows which of them were read.
 func TestOnlyNewSamplesAndLateNodesAreSummed(t *testing.T) {
 	t.Parallel()
 	url := recordertest.Database(t)
@@ -142,6 +164,7 @@ func TestOnlyNewSamplesAndLateNodesAreSummed(t *testing.T) {
 	used := func(until int) []string {
 		return report(t, db, "usage", by("node", minutes(0, until)), "node", "gpu_hours", "used_gpu_hours")
 	}
+
 	store(0, 1, "fast")
 	recordertest.RollUpAt(t, url, minute(-5), true)
 	store(0, 30, "a", "b")
@@ -151,12 +174,16 @@ func TestOnlyNewSamplesAndLateNodesAreSummed(t *testing.T) {
 
 	store(30, 45, "a", "b")
 	store(15, 30, "slow\x00")
-	recordertest.Store(t, url, grant(events.GrantGranted, minute(40), "a/index-0", "p:u/job", 1), grant(events.GrantGranted, minute(5), "b/index-0", "p:u/job", 1))
+	recordertest.Store(t, url,
+		grant(events.GrantGranted, minute(40), "a/index-0", "p:u/job", 1),
+		grant(events.GrantGranted, minute(5), "b/index-0", "p:u/job", 1))
+
 	want := []string{"a 0.75 0.375", "b 0.75 0.625", "slow\uFFFD 0.5 0.375", "fast 0.017 0.008"}
 	assert.Equal(t, want, used(45), "before the refresh")
 	recordertest.RollUpAt(t, url, minute(45), false)
 	assert.Equal(t, want, used(45), "after it")
 	assert.Equal(t, []string{"a 1350"}, rows(t, db, "SELECT node, used_seconds FROM gpuyard.gpu_hourly WHERE node = 'a'"))
+
 	recordertest.RollUpAt(t, url, minute(61), true)
 	assert.Equal(t, want, used(60), "once the hour has ended")
 	assert.Zero(t, testkit.Value[int](t, url, "SELECT count(*) FROM gpuyard_store.dirty_hours"))
@@ -170,5 +197,6 @@ func TestABacklogIsRolledUpOnlyAsFarAsItHasCome(t *testing.T) {
 		recordertest.Store(t, url, everyMinute(node, to, to+1, halfBusy)...)
 	}
 	recordertest.RollUpAt(t, url, minute(300), false)
-	assert.WithinRange(t, testkit.Value[time.Time](t, url, "SELECT summed FROM gpuyard_store.watermarks"), minute(20), minute(21))
+	watermark := testkit.Value[time.Time](t, url, "SELECT summed FROM gpuyard_store.watermarks")
+	assert.WithinRange(t, watermark, minute(20), minute(21))
 }

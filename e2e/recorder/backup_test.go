@@ -41,15 +41,20 @@ const countKept = `SELECT count(*) FROM gpuyard.gpu_samples WHERE node LIKE 'kep
 
 func TestARestoredDatabaseIsRefilledFromTheStreams(t *testing.T) {
 	t.Parallel()
-	nats, postgres := testkit.NATS(t), testkit.Postgres(t)
-	b, url, dump := nats.Bus(), postgres.URL(stack.Database), filepath.Join(t.TempDir(), "gpuyard.dump")
+	nats := testkit.NATS(t)
+	postgres := testkit.Postgres(t)
+	b := nats.Bus()
+	url := postgres.URL(stack.Database)
+	dump := filepath.Join(t.TempDir(), "gpuyard.dump")
 	start := time.Now().Add(-time.Hour)
 	recorder := startRecorder(t, nats.URL, url)
+
 	publishNode(t, b, "kept-before", start.AddDate(0, 0, -2))
 	awaitDrained(t, b)
 	stream, err := b.JetStream().Stream(t.Context(), string(bus.Measurements))
 	require.NoError(t, err)
 	require.NoError(t, stream.Purge(t.Context()), "so that only the dump has them")
+
 	run(t, postgresTool(t, "pg_dump"), "--format=custom", "--file="+dump, url)
 	publishNode(t, b, "kept-after", start)
 	awaitDrained(t, b)
@@ -69,13 +74,16 @@ func TestARestoredDatabaseIsRefilledFromTheStreams(t *testing.T) {
 
 func TestRestoredStreamsDeliverWhatWasNotRecordedAndDoubleNothing(t *testing.T) {
 	t.Parallel()
-	dir, url, start := t.TempDir(), testkit.Database(t), time.Now().Add(-time.Hour)
+	dir := t.TempDir()
+	url := testkit.Database(t)
+	start := time.Now().Add(-time.Hour)
 	serve := func(name string) (*stack.NATS, string) {
 		server, err := stack.StartNATS(stack.NATSConfig{Dir: filepath.Join(dir, name)})
 		require.NoError(t, err)
 		t.Cleanup(server.Stop)
 		return server, "nats://" + server.Address()
 	}
+
 	server, natsURL := serve("live")
 	publishNode(t, testkit.Connect(t, natsURL), "kept-recorded", start)
 	publishNode(t, testkit.Connect(t, natsURL), "kept-waiting", start)
@@ -103,13 +111,17 @@ func TestADataFolderOpensWholeFromATarballInAnotherPlace(t *testing.T) {
 		d := testkit.Up(t, dir, "--source", "sim")
 		return d.Process, testkit.Connect(t, d.NATSURL), d.DatabaseURL
 	}
-	old, restored, tarball := filepath.Join(t.TempDir(), "old"), t.TempDir(), filepath.Join(t.TempDir(), "gpuyard.tar")
+	old := filepath.Join(t.TempDir(), "old")
+	restored := t.TempDir()
+	tarball := filepath.Join(t.TempDir(), "gpuyard.tar")
 	start := time.Now().Add(-time.Hour)
+
 	first, b, url := up(old)
 	publishNode(t, b, "kept-before", start)
 	testkit.AwaitValue(t, 80, url, countKept)
 	secrets, err := os.ReadFile(filepath.Join(old, "secrets.json"))
 	require.NoError(t, err)
+
 	require.Zero(t, first.Stop())
 	run(t, "tar", "-C", old, "-cpf", tarball, ".")
 	require.NoError(t, os.RemoveAll(old))
@@ -121,9 +133,11 @@ func TestADataFolderOpensWholeFromATarballInAnotherPlace(t *testing.T) {
 	require.NoError(t, err)
 	_, err = stream.GetLastMsgForSubject(t.Context(), "gpuyard.v1.measurement.kept-before")
 	require.NoError(t, err)
+
 	kept, err := os.ReadFile(filepath.Join(restored, "secrets.json"))
 	require.NoError(t, err)
 	require.True(t, string(secrets) == string(kept), "joined machines keep their credentials")
+
 	publishNode(t, b, "kept-after", start)
 	testkit.AwaitValue(t, 160, url, countKept)
 }

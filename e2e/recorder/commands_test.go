@@ -18,11 +18,15 @@ func TestWhateverWritesRefusesANewerSchema(t *testing.T) {
 	database := "GPUYARD_DATABASE_URL=" + url
 	require.Contains(t, testkit.Output(t, database, "db", "migrate"), "from version 0 to")
 	require.Contains(t, testkit.Output(t, database, "db", "migrate"), "up to date")
+
 	testkit.Exec(t, url, `INSERT INTO gpuyard_store.schema_versions (version_id, is_applied) VALUES (9999, true)`)
-	for _, args := range [][]string{
-		{"db", "migrate"}, {"db", "expire-imports", "--before", "now"},
-		{"recorder", "--nats-url", testkit.NATS(t).URL}, {"up", "--dir", t.TempDir(), "--database-url", url},
-	} {
+	commands := [][]string{
+		{"db", "migrate"},
+		{"db", "expire-imports", "--before", "now"},
+		{"recorder", "--nats-url", testkit.NATS(t).URL},
+		{"up", "--dir", t.TempDir(), "--database-url", url},
+	}
+	for _, args := range commands {
 		_, stderr, exitCode := testkit.Run(t, append([]string{database}, args...)...)
 		require.Equal(t, 1, exitCode, args)
 		require.Regexp(t, `newer than this gpuyard: it is at version 9999.*upgrade gpuyard`, stderr, args)
@@ -31,9 +35,12 @@ func TestWhateverWritesRefusesANewerSchema(t *testing.T) {
 
 func TestAWrongCallNamesItsFlag(t *testing.T) {
 	t.Parallel()
-	for flag, args := range map[string][]string{
-		"--before": {"db", "expire-imports"}, "--keep-samples": {"recorder", "--keep-samples", "0"}, "--writers": {"recorder", "--writers", "65"},
-	} {
+	wrongCalls := map[string][]string{
+		"--before":       {"db", "expire-imports"},
+		"--keep-samples": {"recorder", "--keep-samples", "0"},
+		"--writers":      {"recorder", "--writers", "65"},
+	}
+	for flag, args := range wrongCalls {
 		_, stderr, exitCode := testkit.Run(t, args...)
 		require.Equal(t, 2, exitCode, stderr)
 		require.Contains(t, stderr, flag)
@@ -49,6 +56,7 @@ func TestImportingAgainAfterExpiryDoublesNoRollup(t *testing.T) {
 		history[tick].Head().Imported = true
 	}
 	url := recordertest.Database(t, history...)
+
 	const rollups = `SELECT ARRAY[sum(samples), sum(measured_seconds), round(sum(used_seconds))] FROM gpuyard.gpu_hourly`
 	before := testkit.Value[[]float64](t, url, rollups)
 	require.Equal(t, []float64{24 * gpus, 24 * gpus * 5}, before[:2])

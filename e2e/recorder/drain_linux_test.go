@@ -65,19 +65,38 @@ type rig struct {
 	postgres *stack.Postgres
 	url      string
 
-	recorderCPU, natsCPU, postgresCPU, bareCPU, peakMiB, bytes float64
+	// CPU seconds, summed over the runs.
+	recorderCPU float64
+	natsCPU     float64
+	postgresCPU float64
+	bareCPU     float64
+
+	peakMiB float64 // of the recorder
+	bytes   float64 // of the tables after the last run
 }
 
+// newRig publishes a backlog of so many device rows, with or without their owners.
 func newRig(b *testing.B, rows int, owners bool) *rig {
 	postgres, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
-		Dir: filepath.Join(b.TempDir(), "postgres"), OwnerPassword: rand.Text(), ReaderPassword: rand.Text(),
+		Dir:            filepath.Join(b.TempDir(), "postgres"),
+		OwnerPassword:  rand.Text(),
+		ReaderPassword: rand.Text(),
 	})
 	require.NoError(b, err)
 	b.Cleanup(postgres.Stop)
-	r := &rig{b: b, rows: rows, nats: testkit.NATS(b), postgres: postgres, url: postgres.URL(stack.Database)}
+
+	r := &rig{
+		b:        b,
+		rows:     rows,
+		nats:     testkit.NATS(b),
+		postgres: postgres,
+		url:      postgres.URL(stack.Database),
+	}
 	r.bus = r.nats.Bus()
 	limitStream(b, r.bus, -1)
-	fleet, start := sim.NewFleet(sim.FleetConfig{Nodes: benchNodes, GPUs: gpus}), time.Now().Truncate(time.Hour).Add(-2*time.Hour)
+
+	fleet := sim.NewFleet(sim.FleetConfig{Nodes: benchNodes, GPUs: gpus})
+	start := time.Now().Truncate(time.Hour).Add(-2 * time.Hour)
 	for tick := range rows / benchNodes / gpus {
 		batch := measurements(fleet, start, tick)
 		for _, e := range batch {
@@ -91,12 +110,14 @@ func newRig(b *testing.B, rows int, owners bool) *rig {
 }
 
 func removeOwners(m *events.Measurement) {
-	m.Processes, m.Workloads = []events.Process{}, nil
+	m.Processes = []events.Process{}
+	m.Workloads = nil
 	for i := range m.Devices {
 		m.Devices[i].Allocations = []events.Allocation{}
 	}
 }
 
+// drain has a recorder store the backlog in an empty database, and returns how long that took.
 func (r *rig) drain() time.Duration {
 	b := r.b
 	testkit.Exec(b, r.url, `DROP SCHEMA IF EXISTS gpuyard, gpuyard_store CASCADE`)
@@ -104,10 +125,12 @@ func (r *rig) drain() time.Duration {
 	require.NoError(b, r.bus.Rewind(b.Context(), bus.Measurements, bus.RecorderConsumer))
 	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
 
-	natsCPU, postgresCPU := testkit.CPUSeconds(b, os.Getpid(), false), testkit.CPUSeconds(b, r.postgres.PID(), true)
+	natsCPU := testkit.CPUSeconds(b, os.Getpid(), false)
+	postgresCPU := testkit.CPUSeconds(b, r.postgres.PID(), true)
 	recorder := startRecorder(b, r.nats.URL, r.url, "--writers", strconv.Itoa(writers))
 	r.awaitDrained(recorder)
 	took := r.readingTime()
+
 	r.natsCPU += testkit.CPUSeconds(b, os.Getpid(), false) - natsCPU
 	r.postgresCPU += testkit.CPUSeconds(b, r.postgres.PID(), true) - postgresCPU
 	r.recorderCPU += testkit.CPUSeconds(b, recorder.Cmd.Process.Pid, false)
@@ -140,9 +163,12 @@ func (r *rig) awaitDrained(recorder *testkit.Process) {
 	}
 }
 
+// bareCopy reads the stored rows out, empties their table, and times copying them back in.
 func (r *rig) bareCopy() time.Duration {
 	const table = "gpuyard_store.gpu_samples_live"
-	b, ctx := r.b, r.b.Context()
+	b := r.b
+	ctx := r.b.Context()
+
 	var conns [writers]*pgconn.PgConn
 	var shares [writers]bytes.Buffer
 	for i := range conns {
@@ -150,7 +176,9 @@ func (r *rig) bareCopy() time.Duration {
 		require.NoError(b, err)
 		defer conn.Close(ctx)
 		conns[i] = conn
-		_, err = conn.CopyTo(ctx, &shares[i], fmt.Sprintf(`COPY (SELECT * FROM %s WHERE abs(device %% %d) = %d ORDER BY time) TO STDOUT (FORMAT binary)`, table, writers, i))
+
+		const copyShare = `COPY (SELECT * FROM %s WHERE abs(device %% %d) = %d ORDER BY time) TO STDOUT (FORMAT binary)`
+		_, err = conn.CopyTo(ctx, &shares[i], fmt.Sprintf(copyShare, table, writers, i))
 		require.NoError(b, err)
 	}
 	testkit.Exec(b, r.url, `TRUNCATE `+table)
@@ -159,7 +187,8 @@ func (r *rig) bareCopy() time.Duration {
 	cpu := func() float64 {
 		return testkit.CPUSeconds(b, os.Getpid(), false) + testkit.CPUSeconds(b, r.postgres.PID(), true)
 	}
-	before, started := cpu(), time.Now()
+	before := cpu()
+	started := time.Now()
 	var copies errgroup.Group
 	for i, conn := range conns {
 		copies.Go(func() error {
@@ -169,13 +198,15 @@ func (r *rig) bareCopy() time.Duration {
 	}
 	require.NoError(b, copies.Wait())
 	took := time.Since(started)
+
 	r.bareCPU += cpu() - before
 	require.Equal(b, r.rows, testkit.Value[int](b, r.url, `SELECT count(*) FROM `+table))
 	return took
 }
 
 func (r *rig) report(drained time.Duration) {
-	b, millions := r.b, float64(r.b.N*r.rows)/million
+	b := r.b
+	millions := float64(r.b.N*r.rows) / million
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(millions*million/drained.Seconds(), "rows/s")
 	b.ReportMetric((r.recorderCPU+r.natsCPU+r.postgresCPU)/millions, "CPU-s/Mrow")

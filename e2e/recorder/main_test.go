@@ -23,7 +23,8 @@ const (
 )
 
 func startRecorder(t testing.TB, natsURL, databaseURL string, args ...string) *testkit.Process {
-	return testkit.Start(t, append([]string{"recorder", "--nats-url", natsURL, "--database-url", databaseURL}, args...)...)
+	command := []string{"recorder", "--nats-url", natsURL, "--database-url", databaseURL}
+	return testkit.Start(t, append(command, args...)...)
 }
 
 // measurements returns a simulated fleet's measurements at one tick.

@@ -15,9 +15,11 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/recordertest"
 )
 
-// BenchmarkViews asks the summary views over 30 daily partitions of 10,000 simulated GPUs, with 300,000 requests and 60,000 grants.
+// BenchmarkViews asks the summary views over 30 daily partitions of 10,000 simulated GPUs, with 300,000
+// requests and 60,000 grants.
 func BenchmarkViews(b *testing.B) {
-	url, fleet := recordertest.Database(b), sim.NewFleet(sim.FleetConfig{Nodes: benchNodes, GPUs: gpus})
+	url := recordertest.Database(b)
+	fleet := sim.NewFleet(sim.FleetConfig{Nodes: benchNodes, GPUs: gpus})
 	node, gpu := fleet.GPU(0)
 	for day := range 30 {
 		start := time.Now().Add(-time.Minute).AddDate(0, 0, -day)
@@ -28,10 +30,12 @@ func BenchmarkViews(b *testing.B) {
 		recordertest.Store(b, url, batch...)
 	}
 	testkit.Exec(b, url, `ANALYZE`)
+
 	conn, err := pgconn.Connect(b.Context(), url)
 	require.NoError(b, err)
 	defer conn.Close(b.Context())
-	for _, view := range [][2]string{
+
+	questions := []struct{ name, from string }{
 		{"latest-samples", `gpu_samples ORDER BY time DESC LIMIT 100`},
 		{"gpu-history", `gpu_samples WHERE gpu_id = '` + gpu + `'`},
 		{"one-gpu", `gpus WHERE gpu_id = '` + gpu + `'`},
@@ -44,10 +48,11 @@ func BenchmarkViews(b *testing.B) {
 		{"latest-requests", `requests ORDER BY time DESC LIMIT 100`},
 		{"one-grant", `grants WHERE grant_id = '3-7'`},
 		{"latest-grants", `grants ORDER BY time DESC LIMIT 100`},
-	} {
-		b.Run(view[0], func(b *testing.B) {
+	}
+	for _, question := range questions {
+		b.Run(question.name, func(b *testing.B) {
 			for b.Loop() {
-				result := conn.ExecParams(b.Context(), `SELECT * FROM gpuyard.`+view[1], nil, nil, nil, nil).Read()
+				result := conn.ExecParams(b.Context(), `SELECT * FROM gpuyard.`+question.from, nil, nil, nil, nil).Read()
 				require.NoError(b, result.Err)
 				require.NotEmpty(b, result.Rows)
 				b.ReportMetric(float64(len(result.Rows)), "rows")
@@ -60,16 +65,34 @@ func BenchmarkViews(b *testing.B) {
 func decisions(end time.Time, node, gpu string, day int) (all []events.Event) {
 	source := events.NewSource("bench")
 	for i := range 10_000 {
-		id, at := fmt.Sprint(day, "-", i), end.Add(time.Duration(-i)*time.Second)
-		all = append(all, &events.Routing{Envelope: source.Next(events.TypeRouting, at), RequestID: id, RequestUID: id, Model: "m" + strconv.Itoa(i%3),
-			Status: "done", RoutingRecord: events.RoutingRecord{Pool: "agg"}})
+		id := fmt.Sprint(day, "-", i)
+		at := end.Add(time.Duration(-i) * time.Second)
+		all = append(all, &events.Routing{
+			Envelope:      source.Next(events.TypeRouting, at),
+			RequestID:     id,
+			RequestUID:    id,
+			Model:         "m" + strconv.Itoa(i%3),
+			Status:        "done",
+			RoutingRecord: events.RoutingRecord{Pool: "agg"},
+		})
+
+		// A fifth of the ids are also grants.
+		if i%5 != 2 {
+			continue
+		}
 		for step, action := range []string{events.GrantGranted, events.GrantReleased} {
-			if i%5 == 2 {
-				all = append(all, &events.Grant{Envelope: source.Next(events.TypeGrant, at.Add(time.Duration(step)*time.Second)), Node: node,
-					Action: action, GrantID: id, Workload: "run:sim/" + id, GPUIDs: []string{gpu}, GrantBytes: 1 << 30})
-			}
+			all = append(all, &events.Grant{
+				Envelope:   source.Next(events.TypeGrant, at.Add(time.Duration(step)*time.Second)),
+				Node:       node,
+				Action:     action,
+				GrantID:    id,
+				Workload:   "run:sim/" + id,
+				GPUIDs:     []string{gpu},
+				GrantBytes: 1 << 30,
+			})
 		}
 	}
+
 	for _, e := range all {
 		e.Head().Simulated = true
 	}

@@ -63,22 +63,34 @@ func TestEachReleasesDataOpensWhole(t *testing.T) {
 		t.Run(filepath.Base(fixture), func(t *testing.T) {
 			d := testkit.Up(t, restore(t, fixture), append(keepAll, "--source", "sim", "--node", "today")...)
 			for _, node := range []string{"stored", "streamed", "spooled"} {
-				testkit.AwaitValue(t, ticks*gpusPerNode, d.DatabaseURL, "SELECT count(*) FROM gpuyard.gpu_samples WHERE node = $1", node)
+				const countSamples = "SELECT count(*) FROM gpuyard.gpu_samples WHERE node = $1"
+				testkit.AwaitValue(t, ticks*gpusPerNode, d.DatabaseURL, countSamples, node)
 			}
-			var views map[string]json.RawMessage
-			require.NoError(t, json.Unmarshal(read(t, fixture, "rows.json"), &views))
-			for view, rows := range views {
-				require.Empty(t, testkit.Value[[]string](t, d.DatabaseURL, `SELECT ARRAY(SELECT old::text FROM jsonb_array_elements($1::text::jsonb) old
-					WHERE (SELECT count(*) FROM gpuyard.`+view+` v WHERE to_jsonb(v) @> old) <> 1)`, string(rows)), "rows of %s that are not there once", view)
-			}
+			requireReleasedRows(t, fixture, d.DatabaseURL)
+
 			ledger := testkit.Output(t, d.Env, "queue", "--json")
 			require.Contains(t, ledger, "run:team/kept")
 			require.Contains(t, ledger, "fan is loud")
-			require.Contains(t, testkit.Output(t, d.Env, "tail", "--type", "measurement", "--node", "stored", "--until", "now"), "stored")
+
+			streamed := testkit.Output(t, d.Env, "tail", "--type", "measurement", "--node", "stored", "--until", "now")
+			require.Contains(t, streamed, "stored")
 		})
 	}
 }
 
+// requireReleasedRows requires that each row that the release's views showed is there once. A view may have gained columns.
+func requireReleasedRows(t *testing.T, fixture, databaseURL string) {
+	var views map[string]json.RawMessage
+	require.NoError(t, json.Unmarshal(read(t, fixture, "rows.json"), &views))
+	for view, rows := range views {
+		wrong := testkit.Value[[]string](t, databaseURL, `SELECT ARRAY(
+			SELECT old::text FROM jsonb_array_elements($1::text::jsonb) old
+			WHERE (SELECT count(*) FROM gpuyard.`+view+` v WHERE to_jsonb(v) @> old) <> 1)`, string(rows))
+		require.Empty(t, wrong, "rows of %s that are not there once", view)
+	}
+}
+
+// restore returns a data folder that holds the fixture, its database included.
 func restore(t *testing.T, fixture string) (dir string) {
 	dir = t.TempDir()
 	run(t, "tar", "--no-same-owner", "-xzf", filepath.Join(fixture, "folder.tar.gz"), "-C", dir)
@@ -99,23 +111,26 @@ func TestEachReleasesEventsDecodeWithEveryKey(t *testing.T) {
 		paths, err := filepath.Glob(filepath.Join(fixture, "events", "*.json"))
 		require.NoError(t, err)
 		require.NotEmpty(t, paths)
+
 		for _, path := range paths {
 			golden := read(t, path)
-			for contentType, body := range map[string][]byte{"application/json": golden, "": read(t, strings.TrimSuffix(path, "json")+"msgpack")} {
+			packed := read(t, strings.TrimSuffix(path, "json")+"msgpack")
+			for contentType, body := range map[string][]byte{"application/json": golden, "": packed} {
 				e, err := events.Unmarshal(body, contentType)
 				require.NoError(t, err, path)
-				now, err := json.Marshal(e)
+				encoded, err := json.Marshal(e)
 				require.NoError(t, err)
+
 				var before, after any
 				require.NoError(t, json.Unmarshal(golden, &before))
-				require.NoError(t, json.Unmarshal(now, &after))
+				require.NoError(t, json.Unmarshal(encoded, &after))
 				requireKept(t, path, before, after)
 			}
 		}
 	}
 }
 
-// requireKept allows new keys, and nothing else.
+// requireKept requires that a JSON value is as it was before, except for new keys.
 func requireKept(t *testing.T, where string, before, after any) {
 	switch before := before.(type) {
 	case map[string]any:

@@ -23,7 +23,8 @@ import (
 )
 
 func TestWriteFixture(t *testing.T) {
-	fixture, dir := filepath.Join("testdata", os.Getenv("GPUYARD_FIXTURE")), t.TempDir()
+	fixture := filepath.Join("testdata", os.Getenv("GPUYARD_FIXTURE"))
+	dir := t.TempDir()
 	require.NoDirExists(t, fixture, "name a new fixture in GPUYARD_FIXTURE")
 	require.NoError(t, os.MkdirAll(filepath.Join(fixture, "events"), 0o755))
 	fill(t, dir, goldenEvents(t, fixture))
@@ -32,26 +33,36 @@ func TestWriteFixture(t *testing.T) {
 	require.NoError(t, err)
 	b := testkit.Connect(t, local.NATSURL(access.Admin))
 	require.NoError(t, b.Publish(t.Context(), history("streamed")...))
-	for _, name := range bus.Streams() { // else the events would age out of the fixture
+
+	// With an age limit, the events would age out of the fixture.
+	for _, name := range bus.Streams() {
 		stream, err := b.JetStream().Stream(t.Context(), string(name))
 		require.NoError(t, err)
 		config := stream.CachedInfo().Config
-		config.MaxAge, config.MaxBytes = 0, 16<<20
+		config.MaxAge = 0
+		config.MaxBytes = 16 << 20
 		_, err = b.JetStream().UpdateStream(t.Context(), config)
 		require.NoError(t, err)
 	}
+
 	writeRows(t, fixture, local.DatabaseURL)
 	run(t, postgresTool(t, "pg_dump"), "--format=custom", "--file="+filepath.Join(fixture, "database.dump"), local.DatabaseURL)
 	local.Stop()
 
-	publisher, err := b.NewPublisher(bus.PublisherConfig{Source: events.NewSource("fixture"), SpoolDir: filepath.Join(dir, "spool/producer")})
+	// NATS has stopped, so these events stay in the spool.
+	publisher, err := b.NewPublisher(bus.PublisherConfig{
+		Source:   events.NewSource("fixture"),
+		SpoolDir: filepath.Join(dir, "spool/producer"),
+	})
 	require.NoError(t, err)
 	stop := testkit.Go(t, publisher.Run)
 	for _, e := range history("spooled") {
 		publisher.Send(e)
 	}
 	stop()
-	run(t, "tar", "--exclude=./postgres/data", "--exclude=./postgres/log*", "-czf", filepath.Join(fixture, "folder.tar.gz"), "-C", dir, ".")
+
+	tarball := filepath.Join(fixture, "folder.tar.gz")
+	run(t, "tar", "--exclude=./postgres/data", "--exclude=./postgres/log*", "-czf", tarball, "-C", dir, ".")
 }
 
 func history(node string) (all []events.Event) {
@@ -62,6 +73,7 @@ func history(node string) (all []events.Event) {
 	return all
 }
 
+// goldenEvents writes the example of each type to the fixture in both encodings, and returns the events.
 func goldenEvents(t *testing.T, fixture string) (all []events.Event) {
 	for _, eventType := range events.Types() {
 		text := read(t, "../../schemas", string(eventType)+".example.json")
@@ -69,6 +81,7 @@ func goldenEvents(t *testing.T, fixture string) (all []events.Event) {
 		require.NoError(t, err)
 		packed, err := events.Marshal(e)
 		require.NoError(t, err)
+
 		require.NoError(t, os.WriteFile(filepath.Join(fixture, "events", string(eventType)+".json"), text, 0o644))
 		require.NoError(t, os.WriteFile(filepath.Join(fixture, "events", string(eventType)+".msgpack"), packed, 0o644))
 		all = append(all, e)
@@ -83,15 +96,22 @@ func fill(t *testing.T, dir string, golden []events.Event) {
 	require.NoError(t, b.Publish(t.Context(), append(history("stored"), golden...)...))
 	_, err := b.JetStream().Publish(t.Context(), events.Filter(events.TypeFault, "stored"), []byte("no event"))
 	require.NoError(t, err)
+
 	log := filepath.Join(t.TempDir(), "log.csv")
-	require.NoError(t, os.WriteFile(log, []byte("timestamp, index, utilization.gpu [%]\n2026/05/01 08:00:00, 0, 7 %\n2026/05/01 08:00:05, 0, 9 %\n"), 0o600))
+	const logText = "timestamp, index, utilization.gpu [%]\n2026/05/01 08:00:00, 0, 7 %\n2026/05/01 08:00:05, 0, 9 %\n"
+	require.NoError(t, os.WriteFile(log, []byte(logText), 0o600))
 	testkit.Output(t, d.Env, "import", log, "--node", "imported", "--timezone", "UTC")
 
 	live := sim.NewFleet(sim.FleetConfig{Nodes: 1, GPUs: sim.PartFree + 1, Name: "granted"})
 	require.NoError(t, b.Publish(t.Context(), live.Tick(time.Now(), time.Minute)...))
 	testkit.Await(t, func() error {
 		decision, err := client.Over(b, nil).Ask(t.Context(), grants.Request{
-			RequestID: events.NewID(), UserName: "team", Workload: "run:team/kept", Node: "granted", Bytes: 1 << 30, AllowSimulated: true,
+			RequestID:      events.NewID(),
+			UserName:       "team",
+			Workload:       "run:team/kept",
+			Node:           "granted",
+			Bytes:          1 << 30,
+			AllowSimulated: true,
 		})
 		if err == nil && decision.State != grants.Granted {
 			err = fmt.Errorf("not granted: %s", decision.Reason)
@@ -99,8 +119,10 @@ func fill(t *testing.T, dir string, golden []events.Event) {
 		return err
 	})
 	testkit.Output(t, d.Env, "drain", "granted/0", "--reason", "fan is loud")
+
 	testkit.AwaitValue(t, true, d.DatabaseURL, `SELECT EXISTS (SELECT FROM gpuyard.grants WHERE action = 'drained')
-		AND EXISTS (SELECT FROM gpuyard.trends WHERE node = 'stored') AND NOT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE hour < now() - interval '1 day')`)
+		AND EXISTS (SELECT FROM gpuyard.trends WHERE node = 'stored')
+		AND NOT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE hour < now() - interval '1 day')`)
 	require.Zero(t, d.Stop())
 }
 
@@ -113,6 +135,7 @@ func writeRows(t *testing.T, fixture, databaseURL string) {
 		views[view] = testkit.Value[[]byte](t, databaseURL, "SELECT jsonb_agg(v)::text FROM gpuyard."+view+" v")
 		require.NotEmpty(t, views[view], view)
 	}
+
 	text, err := json.Marshal(views)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(fixture, "rows.json"), append(text, '\n'), 0o644))
