@@ -14,7 +14,12 @@
 //
 // A definition only ever says CREATE OR REPLACE, so that users' own views and grants survive it.
 // That cannot remove a column, or change a function's arguments or result. In gpuyard, give the new
-// shape a new name. In gpuyard_store, drop the old one in a migration, with DROP ... IF EXISTS.
+// shape a new name. In gpuyard_store, drop the old one in a migration, with DROP ... IF EXISTS. Do the
+// same when you delete a file.
+//
+// Migrations run first, so one cannot use a view or function that only a definition creates.
+// Definitions are ordered by the names that they mention, so write each name with its schema. A
+// plpgsql body, from BEGIN to END $$ at the start of their lines, does not count in that order.
 package migrations
 
 import "embed"
