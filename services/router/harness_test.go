@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -116,6 +117,7 @@ type rig struct {
 	t       *testing.T
 	url     string
 	ops     *ops.Service
+	log     *logBuffer
 	records <-chan *events.Routing
 	stop    func()
 }
@@ -123,11 +125,14 @@ type rig struct {
 func start(t *testing.T, config router.Config) *rig {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	config.Listener, config.Log, config.Ops = listener, testkit.Log(t), ops.New("router")
+	log := &logBuffer{}
+	config.Listener = listener
+	config.Log = slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), log), nil))
+	config.Ops = ops.New("router")
 	if config.ReloadInterval = 20 * time.Millisecond; config.HealthInterval == 0 {
 		config.HealthInterval = 20 * time.Millisecond
 	}
-	r := &rig{t: t, url: "http://" + listener.Addr().String(), ops: config.Ops}
+	r := &rig{t: t, url: "http://" + listener.Addr().String(), ops: config.Ops, log: log}
 	if config.Bus != nil {
 		r.records = testkit.Events[*events.Routing](t, config.Bus, events.TypeRouting)
 	}
@@ -167,6 +172,35 @@ func (r *rig) awaitMetric(name string, want int) {
 		}
 		return nil
 	})
+}
+
+// awaitLog waits until the router has logged the text.
+func (r *rig) awaitLog(text string) {
+	r.t.Helper()
+	testkit.Await(r.t, func() error {
+		if !r.log.contains(text) {
+			return fmt.Errorf("the router has not logged %q", text)
+		}
+		return nil
+	})
+}
+
+// logBuffer keeps what a router logs, for a test to read while the router runs.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) contains(text string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Contains(b.text.String(), text)
 }
 
 func (r *rig) awaitUp(workers int) { r.t.Helper(); r.awaitMetric("worker_up", workers) }
@@ -232,4 +266,10 @@ func configFile(t *testing.T, format string, args ...any) string {
 	path := filepath.Join(t.TempDir(), "router.yaml")
 	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
 	return path
+}
+
+// replaceFile changes a file in one step, so that the router never reads it empty or half written.
+func replaceFile(t *testing.T, path, text string) {
+	require.NoError(t, os.WriteFile(path+".new", []byte(text), 0o600))
+	require.NoError(t, os.Rename(path+".new", path))
 }

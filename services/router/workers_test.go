@@ -95,13 +95,11 @@ func TestConfigFileIsReloaded(t *testing.T) {
 	first, second := newFake(t, answer(200, "first")), newFake(t, answer(200, "second"))
 	path := configFile(t, "workers: [%q]", first.URL)
 	r := start(t, router.Config{ConfigFile: path})
-	require.NoError(t, os.WriteFile(path, []byte("workers: ["), 0o600))
-	for range 15 {
-		time.Sleep(10 * time.Millisecond)
-		require.EqualValues(t, 1, r.metric("worker_up"))
-	}
+	replaceFile(t, path, "workers: [")
+	r.awaitLog("cannot update the workers") // logged after the reload has been applied
+	require.EqualValues(t, 1, r.metric("worker_up"))
 	assert.Equal(t, "first", r.call(chatPath, chat("hi")).body)
-	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, "workers:\n  - url: %s/v1/\n", second.URL), 0o600))
+	replaceFile(t, path, fmt.Sprintf("workers:\n  - url: %s/v1/\n", second.URL))
 	require.Eventually(t, func() bool { return r.try(t.Context(), chatPath, chat("hi")).body == "second" }, testkit.Patience, 10*time.Millisecond)
 	r.awaitUp(1)
 }
