@@ -16,61 +16,71 @@ type Engine struct {
 	Available bool
 	// Suspect keeps requests away for as long as another engine can take them.
 	Suspect bool
-	// Models lists what the engine serves. Empty means anything.
+	// Models lists what the engine serves. An empty list means any model.
 	Models []string
 	// Limit is the most requests in flight from this router; 0 means no limit.
 	Limit int
-	// Slowdown is how many times slower than usual its hardware runs. Up to 1 means no slower.
+	// Slowdown is how many times slower than usual its hardware runs. A value up to 1 means no slower.
 	Slowdown float64
-	// Reports says that the engine reports its cache, so that exact keys need not be guessed.
-	Reports bool
+	// ReportsCache says that the engine reports what it caches. Blocks with exact
+	// keys are then taken from those reports alone, and not guessed from requests.
+	ReportsCache bool
 
-	cache    *prefix.Cache
-	inFlight int
-	context  int           // prompt tokens of the requests in flight
-	prefills []*Request    // requests with no first token, in order of dispatch
-	since    time.Duration // when the first of prefills is thought to have begun
-	pace     pace
-	load     Load
-	observed bool
-	foreign  Load    // the part of load that other routers sent
-	planned  float64 // milliseconds of prefill that held requests have claimed in this pass
+	cache         *prefix.Cache
+	inFlight      int
+	contextTokens int           // prompt tokens of the requests in flight
+	prefills      []*Request    // requests with no first token, in order of dispatch
+	prefillStart  time.Duration // when the first of prefills is thought to have begun
+	pace          pace
+	load          Load    // what the engine last reported
+	observed      bool    // whether load is recent enough to trust
+	foreign       Load    // the part of load that other routers sent
+	plannedMS     float64 // prefill that held requests have claimed in this pass over the queue
 }
 
-// Load is what an engine says of itself.
+// Load is an engine's own report of how busy it is.
 type Load struct {
-	Waiting, Running int
+	Waiting int
+	Running int
 	// CacheUsed is the pinned share of the cache, from 0 to 1.
 	CacheUsed float64
 }
 
-// Cache is the router's picture of the engine's prefix cache.
+// Cache is the router's model of the engine's prefix cache.
 func (e *Engine) Cache() *prefix.Cache { return e.cache }
 
 // InFlight counts the requests that this router has sent and not seen finish.
 func (e *Engine) InFlight() int { return e.inFlight }
 
-// Observe takes the engine's own account of its load. What exceeds this router's
-// requests is put down to other routers. It never lowers the router's own count.
+// Observe takes the load that the engine reports. Whatever exceeds this router's
+// requests is attributed to other routers. It never lowers the router's own count.
 func (e *Engine) Observe(load Load) {
-	e.load, e.observed = load, true
+	e.load = load
+	e.observed = true
+
 	others := max(0, load.Waiting+load.Running-e.inFlight)
 	e.foreign.Waiting = min(others, max(0, load.Waiting-len(e.prefills)))
 	e.foreign.Running = others - e.foreign.Waiting
 }
 
-// Unobserve drops the engine's account, once it is too old to trust.
-func (e *Engine) Unobserve() { e.load, e.foreign, e.observed = Load{}, Load{}, false }
+// Unobserve drops the reported load, once it is too old to trust.
+func (e *Engine) Unobserve() {
+	e.load = Load{}
+	e.foreign = Load{}
+	e.observed = false
+}
 
 // Serves reports whether requests for a model may go here. A request that names none may go anywhere.
 func (e *Engine) Serves(model string) bool {
 	return len(e.Models) == 0 || model == "" || slices.Contains(e.Models, model)
 }
 
+// requests counts the running and waiting requests of all routers.
 func (e *Engine) requests() int { return e.inFlight + e.foreign.Waiting + e.foreign.Running }
 
 func (e *Engine) slowdown() float64 { return max(1, e.Slowdown) }
 
+// waiting is the length of the engine's own queue, as reported or else as estimated.
 func (e *Engine) waiting() int {
 	if e.observed {
 		return e.load.Waiting
@@ -78,6 +88,7 @@ func (e *Engine) waiting() int {
 	return len(e.prefills)
 }
 
+// cacheUsed is the pinned share of the cache, as reported or else as estimated.
 func (e *Engine) cacheUsed() float64 {
 	if e.observed || e.cache.Capacity == 0 {
 		return e.load.CacheUsed
@@ -93,46 +104,54 @@ func (e *Engine) unprefilled() (tokens int) {
 	return tokens
 }
 
+// start counts a released request as in flight, and pins its blocks.
 func (e *Engine) start(r *Request, now time.Duration) {
 	if len(e.prefills) == 0 {
-		e.since = now
+		e.prefillStart = now
 	}
 	e.prefills = append(e.prefills, r)
 	e.inFlight++
-	e.context += r.Prompt.Tokens
+	e.contextTokens += r.Prompt.Tokens
 	e.load.Waiting++
+
 	r.lease = e.cache.Pin(r.Prompt.Keys, r.Prompt.BlockTokens)
 	r.state = prefilling
 }
 
-// endPrefill takes a request out of the prefill line. If it was at the head, the next starts now.
+// endPrefill takes a request out of prefills. If it was the first, the next one starts now.
 func (e *Engine) endPrefill(r *Request, now time.Duration) {
 	i := slices.Index(e.prefills, r)
 	e.prefills = slices.Delete(e.prefills, i, i+1)
 	if i == 0 {
-		e.since = now
+		e.prefillStart = now
 	}
 	r.state = decoding
 }
 
-// endEarlier ends the unstreamed prefills ahead of a request whose first token has come, and returns their tokens.
-func (e *Engine) endEarlier(r *Request) (tokens int) {
-	ahead := true
+// endEarlierPrefills ends the unstreamed prefills ahead of a request whose first
+// token has come, and returns the tokens that were charged for them.
+func (e *Engine) endEarlierPrefills(r *Request) (tokens int) {
+	reached := false
 	e.prefills = slices.DeleteFunc(e.prefills, func(other *Request) bool {
-		if ahead = ahead && other != r; !ahead || other.Streamed {
+		if other == r {
+			reached = true
+		}
+		if reached || other.Streamed {
 			return false
 		}
-		other.state, tokens = decoding, tokens+other.charged
+
+		other.state = decoding
+		tokens += other.charged
 		return true
 	})
 	return tokens
 }
 
-// settle ends the prefill of unstreamed requests whose expected time has passed.
-// They show no first token, so the clock has to stand in for it.
-func (e *Engine) settle(now time.Duration) {
+// endOverduePrefills ends the prefill of unstreamed requests whose expected time has
+// passed. The router never sees their first token, so it goes by the estimate.
+func (e *Engine) endOverduePrefills(now time.Duration) {
 	for len(e.prefills) > 0 && !e.prefills[0].Streamed {
-		end := e.since + duration(e.prefills[0].work)
+		end := e.prefillStart + duration(e.prefills[0].prefillMS)
 		if end > now {
 			return
 		}
@@ -140,15 +159,17 @@ func (e *Engine) settle(now time.Duration) {
 	}
 }
 
-// backlog is the milliseconds of prefill expected to be left, and the part of it
-// that ends with a streamed request. It is negative once that work is overdue.
+// backlog estimates the milliseconds until all prefills have ended, and until the
+// last streamed one has. Each is negative once that work is overdue.
 func (e *Engine) backlog(now time.Duration) (all, streamed float64) {
 	if len(e.prefills) == 0 {
 		return 0, 0
 	}
-	all = -milliseconds(now - e.since)
+
+	all = -milliseconds(now - e.prefillStart)
 	for _, r := range e.prefills {
-		if all += r.work; r.Streamed {
+		all += r.prefillMS
+		if r.Streamed {
 			streamed = all
 		}
 	}
@@ -156,4 +177,5 @@ func (e *Engine) backlog(now time.Duration) (all, streamed float64) {
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-func duration(ms float64) time.Duration    { return time.Duration(ms * float64(time.Millisecond)) }
+
+func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }

@@ -11,20 +11,23 @@ import (
 type Policy struct {
 	Name string
 
+	// score sets each candidate's Score. The lowest wins.
 	score func(p *Pool, r *Request, candidates []Candidate, now time.Duration)
-	looks bool // it weighs cached prefixes
-	holds bool // it keeps requests at the router
+	// usesCache says that the score depends on cached prefixes.
+	usesCache bool
+	// holds says that the policy may keep requests waiting at the router.
+	holds bool
 }
 
 // policies lists the default first, then the published rules of other routers.
 var policies = []Policy{
-	{Name: "soonest", score: scoreSoonest, looks: true, holds: true},
+	{Name: "soonest", score: scoreSoonest, usesCache: true, holds: true},
 	{Name: "round-robin", score: scoreRoundRobin},
 	{Name: "least-requests", score: scoreLeastRequests},
-	{Name: "sglang", score: scoreSGLang, looks: true},
-	{Name: "llm-d", score: scoreLLMD, looks: true},
-	{Name: "dynamo", score: scoreDynamo, looks: true},
-	{Name: "lmetric", score: scoreLMetric, looks: true},
+	{Name: "sglang", score: scoreSGLang, usesCache: true},
+	{Name: "llm-d", score: scoreLLMD, usesCache: true},
+	{Name: "dynamo", score: scoreDynamo, usesCache: true},
+	{Name: "lmetric", score: scoreLMetric, usesCache: true},
 }
 
 // PolicyNames lists the policies, the default first.
@@ -37,24 +40,24 @@ func PolicyNames() (names []string) {
 
 // PolicyNamed finds a policy. "default" and "" name the default.
 func PolicyNamed(name string) (Policy, error) {
-	for i, policy := range policies {
-		if policy.Name == name || (i == 0 && (name == "default" || name == "")) {
+	if name == "default" || name == "" {
+		return policies[0], nil
+	}
+	for _, policy := range policies {
+		if policy.Name == name {
 			return policy, nil
 		}
 	}
 	return Policy{}, fmt.Errorf("unknown policy %q: use default, %s", name, strings.Join(PolicyNames(), ", "))
 }
 
-// Looks reports whether the policy weighs cached prefixes.
-func (p Policy) Looks() bool { return p.looks }
-
 // scoreRoundRobin prefers the engine that was chosen longest ago, which keeps
 // the rotation fair as engines come and go and models share them.
 func scoreRoundRobin(p *Pool, _ *Request, candidates []Candidate, _ time.Duration) {
 	for i := range candidates {
-		turn, used := p.turns[candidates[i].Engine]
+		turn, used := p.lastTurn[candidates[i].Engine]
 		if !used {
-			turn = i - len(candidates)
+			turn = i - len(candidates) // before every real turn, and in the pool's order
 		}
 		candidates[i].Score = float64(turn - p.turn)
 	}
@@ -66,27 +69,47 @@ func scoreLeastRequests(_ *Pool, _ *Request, candidates []Candidate, _ time.Dura
 	}
 }
 
-// scoreSGLang follows the cache, unless the load is lopsided or no engine holds much of the prompt.
+// The thresholds of SGLang's rule.
+const (
+	// The load is imbalanced when the busiest engine exceeds the idlest by both of these.
+	sglangImbalanceRequests = 64
+	sglangImbalanceRatio    = 1.5
+	// sglangMinMatch is the share of the prompt that an engine must exceed for its cache to count.
+	sglangMinMatch = 0.3
+)
+
+// scoreSGLang follows the cache, unless the load is imbalanced or no engine holds much of the prompt.
 func scoreSGLang(p *Pool, r *Request, candidates []Candidate, now time.Duration) {
-	least, most, best := math.MaxInt, 0, 0.0
+	least := math.MaxInt
+	most := 0
+	bestMatch := 0.0
 	for _, c := range candidates {
-		least, most, best = min(least, c.Requests), max(most, c.Requests), max(best, matchedShare(r, c))
+		least = min(least, c.Requests)
+		most = max(most, c.Requests)
+		bestMatch = max(bestMatch, matchedShare(r, c))
 	}
-	if lopsided := most-least > 64 && float64(most) > 1.5*float64(least); lopsided || best <= 0.3 {
+
+	imbalanced := most-least > sglangImbalanceRequests && float64(most) > sglangImbalanceRatio*float64(least)
+	if imbalanced || bestMatch <= sglangMinMatch {
 		scoreLeastRequests(p, r, candidates, now)
 		return
 	}
+
 	for i, c := range candidates {
 		candidates[i].Score = 1 - matchedShare(r, c)
 	}
 }
 
-// scoreLLMD weighs a short queue, free cache and a matched prefix 2:2:3. The score is the shortfall from 7.
+// scoreLLMD weighs a short queue, free cache and a matched prefix 2:2:3.
+// In llm-d the highest sum wins, so the score here is its shortfall from 7.
 func scoreLLMD(_ *Pool, r *Request, candidates []Candidate, _ time.Duration) {
-	least, most := math.MaxInt, 0
+	least := math.MaxInt
+	most := 0
 	for _, c := range candidates {
-		least, most = min(least, c.Engine.waiting()), max(most, c.Engine.waiting())
+		least = min(least, c.Engine.waiting())
+		most = max(most, c.Engine.waiting())
 	}
+
 	for i, c := range candidates {
 		queue := float64(c.Engine.waiting()-least) / float64(max(1, most-least))
 		candidates[i].Score = 2*queue + 2*c.Engine.cacheUsed() + 3*(1-matchedShare(r, c))
@@ -95,16 +118,20 @@ func scoreLLMD(_ *Pool, r *Request, candidates []Candidate, _ time.Duration) {
 
 // scoreDynamo adds the blocks to prefill to the distinct blocks that would be in use.
 func scoreDynamo(_ *Pool, r *Request, candidates []Candidate, _ time.Duration) {
-	size := r.Prompt.BlockTokens
+	blockTokens := r.Prompt.BlockTokens
 	for i := range candidates {
 		c := &candidates[i]
-		cache, shared := c.Engine.cache, 0
+		cache := c.Engine.cache
+
+		// Leading blocks that a request in flight already uses count only once.
+		shared := 0
 		for shared < c.blocks && cache.Users(r.Prompt.Keys[shared]) > 0 {
 			shared++
 		}
+		inUse := cache.PinnedTokens() + (len(r.Prompt.Keys)-shared)*blockTokens
+
 		c.BacklogTokens = c.Engine.unprefilled()
-		inUse := cache.PinnedTokens() + (len(r.Prompt.Keys)-shared)*size
-		c.Score = float64(c.BacklogTokens+c.uncached+inUse) / float64(size)
+		c.Score = float64(c.BacklogTokens+c.uncached+inUse) / float64(blockTokens)
 	}
 }
 
@@ -117,6 +144,7 @@ func scoreLMetric(_ *Pool, _ *Request, candidates []Candidate, _ time.Duration) 
 	}
 }
 
+// matchedShare is the share of the prompt's blocks that a candidate has cached.
 func matchedShare(r *Request, c Candidate) float64 {
 	return float64(c.blocks) / float64(max(1, len(r.Prompt.Keys)))
 }

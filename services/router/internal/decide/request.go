@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/gpuyard/gpuyard/services/router/internal/prefix"
@@ -8,6 +9,7 @@ import (
 
 // Prompt is what a policy may know of a request's input.
 type Prompt struct {
+	// Keys has a key for each block of the prompt, and BlockTokens is the size of a block.
 	Keys        []prefix.Key
 	BlockTokens int
 	Tokens      int
@@ -15,7 +17,7 @@ type Prompt struct {
 	Exact bool
 }
 
-// Request is one request's passage through a pool. The caller fills in the
+// Request is one request on its way through a pool. The caller fills in the
 // first group of fields, and reads Decision once the pool has released it.
 type Request struct {
 	Model  string
@@ -33,20 +35,21 @@ type Request struct {
 
 	state       state
 	arrived     time.Duration
-	due         time.Duration // the queue's order
+	due         time.Duration // the queue is sorted by this
 	matched     []int32       // leading blocks held, by cache position
 	matchedAt   time.Duration
-	matchedTurn int
-	uncached    int
+	matchedTurn int     // the pool's turn at the last match
+	uncached    int     // prompt tokens that the chosen engine has to compute
 	charged     int     // uncached, and the fixed cost if it started a batch
-	work        float64 // milliseconds of prefill expected on the chosen engine
+	prefillMS   float64 // how long its prefill is expected to take on the chosen engine
 	lease       prefix.Lease
 }
 
+// state is how far a request has come in a pool.
 type state int
 
 const (
-	outside state = iota
+	outside state = iota // not yet submitted, released with no engine, or finished
 	queued
 	prefilling
 	decoding
@@ -70,10 +73,14 @@ type Decision struct {
 	// Held is empty if the request did not wait.
 	Held       Hold
 	ReleasedAt time.Duration
-	// Looked says that the policy weighs cached prefixes.
-	Looked                     bool
-	SelectedBlocks, BestBlocks int
-	OverlapTokens              int
+	// UsedCache says that the policy took cached prefixes into account.
+	UsedCache bool
+	// SelectedBlocks is how many leading blocks of the prompt the chosen engine had cached.
+	SelectedBlocks int
+	// BestBlocks is the most that any eligible engine had.
+	BestBlocks int
+	// OverlapTokens is SelectedBlocks in tokens.
+	OverlapTokens int
 	// Candidates holds the chosen engine, then the next best.
 	Candidates []Candidate
 	// Eligible is how many engines there were to choose from.
@@ -92,9 +99,12 @@ type Candidate struct {
 	BacklogTokens int
 	Throttled     bool
 
-	blocks   int
-	uncached int
+	blocks   int // leading blocks of the prompt that it has cached
+	uncached int // prompt tokens that it would have to compute
 }
+
+// noteHold records why the request waits. A decision keeps the first reason.
+func (r *Request) noteHold(hold Hold) { r.Decision.Held = cmp.Or(r.Decision.Held, hold) }
 
 // blocksOn is how many leading blocks of the prompt an engine held at the last match.
 func (r *Request) blocksOn(e *Engine) int {

@@ -88,12 +88,12 @@ func (x *exchange) event(l *leg, latency time.Duration) *events.Routing {
 }
 
 func describePlacement(e *events.Routing, l *leg) {
-	t, stay := l.ticket, decide.Stay{}
+	t, stay := l.ticket, decide.QueueTime{}
 	if t == nil {
 		t = &roster.Ticket{}
 	}
 	if w := l.waited; w != nil {
-		stay = decide.Stay{Queued: true, Released: !w.Released.IsZero(), EnteredMS: unixMS(w.Entered), ReleasedMS: unixMS(w.Entered.Add(w.Released.Sub(w.Entered)))}
+		stay = decide.QueueTime{Queued: true, Released: !w.Released.IsZero(), EnteredMS: unixMS(w.Entered), ReleasedMS: unixMS(w.Entered.Add(w.Released.Sub(w.Entered)))}
 		e.QueueReason = new(string(w.Decision.Held))
 	}
 	if e.RoutingRecord = t.Decision.Record(l.pool, stay); len(t.Ranks) == 0 {
@@ -108,7 +108,7 @@ func describePlacement(e *events.Routing, l *leg) {
 			Worker: t.Ranks[i].Worker.Name, DPRank: int64(t.Ranks[i].DPRank), Score: c.Score,
 			Requests: int64(c.Requests), BacklogTokens: int64(c.BacklogTokens), Throttled: c.Throttled,
 		}
-		if t.Decision.Looked {
+		if t.Decision.UsedCache {
 			e.Candidates[i].OverlapTokens = new(int64(c.OverlapTokens))
 		}
 	}

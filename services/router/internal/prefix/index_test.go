@@ -14,12 +14,14 @@ func TestTableAgreesWithAMap(t *testing.T) {
 		want := map[Key]uint64{}
 		for _, key := range rapid.SliceOfN(rapid.Uint64Range(0, 90), 200, 400).Draw(t, "keys") {
 			if want[key] == 0 {
-				*got.at(key), want[key] = key+1, key+1
+				*got.at(key) = key + 1
+				want[key] = key + 1
 			} else {
 				got.unset(key, ^uint64(0))
 				delete(want, key)
 			}
 		}
+
 		require.Equal(t, len(want), got.len)
 		for key := range Key(91) {
 			require.Equal(t, want[key], got.get(key))
@@ -27,73 +29,92 @@ func TestTableAgreesWithAMap(t *testing.T) {
 	})
 }
 
-// The model: an engine holds a block if it reported it, or if a request in flight there uses it.
+// In the model, an engine holds a block if it reported it, or if a request in flight there uses it.
 func TestMatchAgreesWithAModel(t *testing.T) {
+	type block struct {
+		cache int
+		key   Key
+	}
+	type request struct {
+		cache int
+		keys  []Key
+		lease Lease
+	}
+
+	anyCache := rapid.SampledFrom([]int{0, 1, 63, 64, 69}) // on both sides of a group's end
+	anyPrompt := func(t *rapid.T) []Key {
+		keys := []Key{0, 1, 2, 3 + rapid.Uint64Range(0, 2).Draw(t, "branch")}
+		return keys[:rapid.IntRange(0, 4).Draw(t, "length")]
+	}
+
 	rapid.Check(t, func(t *rapid.T) {
 		x := NewIndex(1 << 20)
 		var caches []*Cache
 		for range 70 {
 			caches = append(caches, x.Add())
 		}
-		type held struct {
-			cache int
-			key   Key
-		}
-		type flight struct {
-			cache int
-			keys  []Key
-			lease Lease
-		}
-		reported, flights := map[held]bool{}, []flight{}
-		anyCache := rapid.SampledFrom([]int{0, 1, 63, 64, 69})
-		prompt := func(t *rapid.T) []Key {
-			return []Key{0, 1, 2, 3 + rapid.Uint64Range(0, 2).Draw(t, "branch")}[:rapid.IntRange(0, 4).Draw(t, "length")]
-		}
+
+		reported := map[block]bool{}
+		var inFlight []request
 		t.Repeat(map[string]func(*rapid.T){
 			"pin": func(t *rapid.T) {
-				c, keys := anyCache.Draw(t, "cache"), prompt(t)
-				flights = append(flights, flight{c, keys, caches[c].Pin(keys, 16)})
+				c := anyCache.Draw(t, "cache")
+				keys := anyPrompt(t)
+				inFlight = append(inFlight, request{cache: c, keys: keys, lease: caches[c].Pin(keys, 16)})
 			},
+
 			"unpin": func(*rapid.T) {
-				if len(flights) > 0 {
-					caches[flights[0].cache].Unpin(flights[0].lease, false)
-					flights = flights[1:]
+				if len(inFlight) > 0 {
+					caches[inFlight[0].cache].Unpin(inFlight[0].lease, false)
+					inFlight = inFlight[1:]
 				}
 			},
+
 			"report": func(t *rapid.T) {
-				h := held{anyCache.Draw(t, "cache"), rapid.Uint64Range(0, 5).Draw(t, "key")}
-				if reported[h] = !reported[h]; reported[h] {
-					caches[h.cache].Store(h.key, 16)
+				b := block{cache: anyCache.Draw(t, "cache"), key: rapid.Uint64Range(0, 5).Draw(t, "key")}
+				reported[b] = !reported[b]
+				if reported[b] {
+					caches[b.cache].Store(b.key, 16)
 				} else {
-					caches[h.cache].Evict(h.key)
+					caches[b.cache].Evict(b.key)
 				}
 			},
+
 			"clear": func(t *rapid.T) {
 				c := anyCache.Draw(t, "cache")
 				caches[c].Clear()
 				for key := range Key(6) {
-					delete(reported, held{c, key})
+					delete(reported, block{cache: c, key: key})
 				}
-				for i := range flights {
-					if flights[i].cache == c {
-						flights[i].keys = nil
+				for i := range inFlight {
+					if inFlight[i].cache == c {
+						inFlight[i].keys = nil
 					}
 				}
 			},
-			"": func(t *rapid.T) {
-				pinned := map[held]bool{}
-				for _, f := range flights {
-					for _, key := range f.keys {
-						pinned[held{f.cache, key}] = true
+
+			"": func(t *rapid.T) { // checked after every action
+				pinned := map[block]bool{}
+				for _, r := range inFlight {
+					for _, key := range r.keys {
+						pinned[block{cache: r.cache, key: key}] = true
 					}
 				}
-				keys, want, pinnedTokens := prompt(t), make([]int32, len(caches)), 0
+
+				keys := anyPrompt(t)
+				want := make([]int32, len(caches))
+				pinnedTokens := 0
 				for c := range caches {
-					for int(want[c]) < len(keys) && (reported[held{c, keys[want[c]]}] || pinned[held{c, keys[want[c]]}]) {
+					for _, key := range keys {
+						b := block{cache: c, key: key}
+						if !reported[b] && !pinned[b] {
+							break
+						}
 						want[c]++
 					}
 					pinnedTokens += caches[c].PinnedTokens()
 				}
+
 				require.Equal(t, want, x.Match(keys, nil))
 				require.Equal(t, 16*len(pinned), pinnedTokens)
 			},
@@ -101,6 +122,7 @@ func TestMatchAgreesWithAModel(t *testing.T) {
 	})
 }
 
+// remember leaves blocks of 10 tokens in a cache, as a served request does.
 func remember(c *Cache, keys ...Key) { c.Unpin(c.Pin(keys, 10), true) }
 
 func TestLearnedBlocksLeaveOldestAndTailFirst(t *testing.T) {
@@ -109,6 +131,7 @@ func TestLearnedBlocksLeaveOldestAndTailFirst(t *testing.T) {
 	c.Capacity = 50
 	remember(c, 1, 2, 3)
 	assert.Zero(t, c.VictimAge(), "there is still room")
+
 	remember(c, 11, 12, 13)
 	assert.Equal(t, []int32{2}, x.Match([]Key{1, 2, 3}, nil))
 	assert.Equal(t, []int32{3}, x.Match([]Key{11, 12, 13}, nil))
@@ -117,13 +140,15 @@ func TestLearnedBlocksLeaveOldestAndTailFirst(t *testing.T) {
 
 func TestMemoryIsBounded(t *testing.T) {
 	x := NewIndex(100)
-	learned, reported := x.Add(), x.Add()
+	learned := x.Add()
+	reported := x.Add()
 	for key := range Key(10_000) {
 		remember(learned, key)
 		reported.Store(key, 16)
 	}
 	assert.Equal(t, 100, x.Blocks())
-	assert.Less(t, len(learned.slots)+len(reported.slots)+len(x.holders[0].cells), 500)
+	assert.Less(t, len(learned.entries)+len(reported.entries)+len(x.holders[0].cells), 500)
+
 	x.Remove(learned)
 	assert.Equal(t, []int32{0, 1}, x.Match([]Key{9999}, nil))
 	assert.Zero(t, x.Add().Position())

@@ -40,7 +40,7 @@ type Chain struct {
 func NewChain(root Key) Chain { return Chain{state: root} }
 
 // weights holds an odd number for each place in a block. Summing weighted tokens,
-// and mixing once a block, spares each token the wait for the one before it.
+// and mixing only once a block, lets the CPU work on several tokens at a time.
 var weights = func() (w [TokenBlock]uint64) {
 	for i := range w {
 		w[i] = xxh3.Hash([]byte{byte(i)}) | 1
@@ -55,9 +55,14 @@ func (c Chain) Extend(tokens []uint32, keys []Key) (Chain, []Key) {
 		for i, token := range tokens[:len(places)] {
 			c.state += uint64(token) * places[i]
 		}
-		if tokens, c.filled = tokens[len(places):], c.filled+uint8(len(places)); c.filled == TokenBlock {
+		tokens = tokens[len(places):]
+		c.filled += uint8(len(places))
+
+		if c.filled == TokenBlock {
+			// Folding a 128-bit product mixes every bit of the state into the key.
 			high, low := bits.Mul64(c.state^0xa0761d6478bd642f, 0xd6e8feb86659fd93)
-			c.state, c.filled = high^low, 0
+			c.state = high ^ low
+			c.filled = 0
 			keys = append(keys, c.state)
 		}
 	}

@@ -6,17 +6,19 @@ import "math/bits"
 // Routing a long prompt inserts and deletes thousands of keys. Unlike a Go map,
 // this finds, inserts or updates in one probe and leaves no tombstones behind.
 type table[V int32 | uint64] struct {
-	cells  []cell[V]
-	shift  uint
+	cells  []cell[V] // a power of two of them, at most half in use
+	shift  uint      // reduces a 64-bit hash to a place in cells
 	len    int
 	warmed V // keeps the compiler from dropping the reads of warm
 }
 
+// cell is one place in a table.
 type cell[V int32 | uint64] struct {
 	key   Key
 	value V
 }
 
+// home is the cell at which the search for a key starts, by Fibonacci hashing.
 func (t *table[V]) home(key Key) int { return int(key * 0x9e3779b97f4a7c15 >> (t.shift & 63)) }
 
 // find returns the cell that holds key, or the empty one where it belongs.
@@ -44,6 +46,7 @@ func (t *table[V]) warm(keys []Key) {
 	t.warmed = sum
 }
 
+// get returns the value of key, or 0 if it is absent.
 func (t *table[V]) get(key Key) V {
 	if t.len == 0 {
 		return 0
@@ -67,22 +70,32 @@ func (t *table[V]) at(key Key) *V {
 // unset clears bits in the value of a key that is present, and deletes the key when none is left.
 func (t *table[V]) unset(key Key, mask V) {
 	hole := t.find(key)
-	if t.cells[hole].value &^= mask; t.cells[hole].value != 0 {
+	t.cells[hole].value &^= mask
+	if t.cells[hole].value != 0 {
 		return
 	}
 	t.len--
+
+	// A later key whose search passes through the hole moves into it, or it could not be found again.
 	wrap := len(t.cells) - 1
 	for i := (hole + 1) & wrap; t.cells[i].value != 0; i = (i + 1) & wrap {
-		if (i-t.home(t.cells[i].key))&wrap >= (i-hole)&wrap {
-			t.cells[hole], t.cells[i] = t.cells[i], cell[V]{}
+		fromHome := (i - t.home(t.cells[i].key)) & wrap
+		fromHole := (i - hole) & wrap
+		if fromHome >= fromHole {
+			t.cells[hole] = t.cells[i]
+			t.cells[i] = cell[V]{}
 			hole = i
 		}
 	}
 }
 
+// minCells is the size of a table once it has a key.
+const minCells = 64
+
+// grow doubles the table.
 func (t *table[V]) grow() {
 	old := t.cells
-	t.cells = make([]cell[V], max(64, 2*len(old)))
+	t.cells = make([]cell[V], max(minCells, 2*len(old)))
 	t.shift = uint(64 - bits.TrailingZeros(uint(len(t.cells))))
 	for _, c := range old {
 		if c.value != 0 {

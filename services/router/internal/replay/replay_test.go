@@ -16,9 +16,11 @@ import (
 
 var fleet = Fleet{Workers: 4, CacheBlocks: 512, Speed: 1, Seed: 1}
 
+// generated returns the first n requests of a seeded trace.
 func generated(n int) (trace []traffic.Request) {
 	for request := range traffic.Generate(1, 7) {
-		if trace = append(trace, request); len(trace) == n {
+		trace = append(trace, request)
+		if len(trace) == n {
 			break
 		}
 	}
@@ -47,26 +49,35 @@ func TestDecisionsSeeNeitherTheFutureNorOutputLengths(t *testing.T) {
 	trace := generated(300)
 	changed := slices.Clone(trace[:200])
 	changed[199].OutputTokens = 5000
-	full, cut := run(t, trace, "default"), run(t, changed, "default")
+
+	full := run(t, trace, "default")
+	cut := run(t, changed, "default")
 	for i := 0; full[i].Decision.ReleasedAt <= trace[199].At(1); i++ {
-		require.Equal(t, []int{full[i].Index, full[i].Decision.Engine.ID}, []int{cut[i].Index, cut[i].Decision.Engine.ID})
+		require.Equal(t, full[i].Index, cut[i].Index)
+		require.Equal(t, full[i].Decision.Engine.ID, cut[i].Decision.Engine.ID)
 	}
 }
 
 func TestRecords(t *testing.T) {
 	var out bytes.Buffer
 	require.NoError(t, WriteRecords(&out, run(t, generated(300), "default")))
-	indexes, queued := map[int64]bool{}, 0
+
+	indexes := map[int64]bool{}
+	queued := 0
 	for line := range strings.Lines(out.String()) {
 		r := gjson.Parse(line).Map()
 		require.Len(t, r, 14)
-		require.Equal(t, r["best_available_overlap_blocks"].Int()-r["selected_overlap_blocks"].Int(), r["overlap_regret_blocks"].Int())
+		regret := r["best_available_overlap_blocks"].Int() - r["selected_overlap_blocks"].Int()
+		require.Equal(t, regret, r["overlap_regret_blocks"].Int())
 		require.InDelta(t, r["released_at_ms"].Num-r["queue_entered_at_ms"].Num, r["queue_wait_ms"].Num, 1e-6)
 		require.Equal(t, r["outcome"].Str == "immediate", r["released_at_ms"].Type == gjson.Null)
-		if indexes[r["request_index"].Int()] = true; r["outcome"].Str == "queued" {
+
+		indexes[r["request_index"].Int()] = true
+		if r["outcome"].Str == "queued" {
 			queued++
 		}
 	}
+
 	assert.Len(t, indexes, 300)
 	assert.Positive(t, queued)
 }

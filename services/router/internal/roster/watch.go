@@ -156,7 +156,7 @@ func (w *Worker) applyCache(e *decide.Engine, update kvevents.Update) {
 	if w.removed {
 		return
 	}
-	if e.Reports = update.Whole; update.Cleared {
+	if e.ReportsCache = update.Whole; update.Cleared {
 		e.Cache().Clear()
 	}
 	for _, change := range update.Changes {

@@ -101,7 +101,7 @@ func (w *Worker) update(f func()) {
 // forget empties the caches that were learned from requests. An engine that reports its cache says so itself.
 func (w *Worker) forget() {
 	for _, e := range w.engines {
-		if !e.Reports {
+		if !e.ReportsCache {
 			e.Cache().Clear()
 		}
 	}
