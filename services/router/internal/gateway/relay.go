@@ -21,108 +21,138 @@ const (
 	maxPrefillBytes = 16 << 20
 	// tailBytes is how much of a long answer is kept to find its usage in.
 	tailBytes = 4096
+	// pieceBytes is the most that is read from a worker at once.
+	pieceBytes = 8 << 10
 )
 
-var buffers = sync.Pool{New: func() any { return new([8 << 10]byte) }}
+// buffers holds the buffers of eachPiece between requests.
+var buffers = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
 
-// relay passes a worker's response on, or keeps it in the leg. An error means that it was cut short.
-func (x *exchange) relay(l *leg, response *http.Response, silence *time.Timer) error {
+// relay passes a worker's response on to the client, or keeps it in req if it is a
+// prefill's answer or an error. An error from relay means that it was cut short.
+func (x *exchange) relay(req *poolRequest, response *http.Response, silence *time.Timer) error {
 	failed := response.StatusCode >= http.StatusBadRequest
 	if failed {
-		l.status, l.err = statusFailed, &openai.Error{Status: response.StatusCode, Code: "worker_error"}
+		req.fail(&openai.Error{Status: response.StatusCode, Code: "worker_error"})
 	}
-	kind := response.Header.Get("Content-Type")
-	flowing := strings.HasPrefix(kind, "text/event-stream") ||
-		(response.ContentLength < 0 && (x.request.Streamed || !strings.HasPrefix(kind, "application/json")))
+
 	switch {
-	case l.pool == workers.PoolPrefill:
-		return x.keepPrefill(l, response)
-	case flowing && !failed:
-		return x.relayStream(l, response, silence)
+	case req.pool == workers.PoolPrefill:
+		return x.keepPrefill(req, response)
+	case !failed && x.isStream(response):
+		return x.relayStream(req, response, silence)
 	}
+
 	body, err := readUpTo(response, heldBytes)
 	if err != nil {
 		return err
 	}
 	if failed && len(body) < heldBytes {
-		l.rejection = &rejection{response, body}
+		req.rejection = &rejection{response: response, body: body}
 		return nil
 	}
-	return x.relayWhole(l, response, body, silence)
+	return x.relayWhole(req, response, body, silence)
 }
 
+// isStream reports whether a response must be passed on piece by piece. Besides server-sent
+// events, that is any response of unknown length, except JSON for a client that asked for no stream.
+func (x *exchange) isStream(response *http.Response) bool {
+	if isEventStream(response) {
+		return true
+	}
+	isJSON := strings.HasPrefix(response.Header.Get("Content-Type"), "application/json")
+	return response.ContentLength < 0 && (x.request.Streamed || !isJSON)
+}
+
+func isEventStream(response *http.Response) bool {
+	return strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
+}
+
+// readUpTo reads a response's body as far as a limit.
 func readUpTo(response *http.Response, limit int64) ([]byte, error) {
 	body := bytes.NewBuffer(make([]byte, 0, min(max(response.ContentLength, 0), limit)+bytes.MinRead))
 	_, err := body.ReadFrom(io.LimitReader(response.Body, limit))
 	return body.Bytes(), err
 }
 
-func (x *exchange) keepPrefill(l *leg, response *http.Response) error {
+// keepPrefill reads a prefill's whole response into req.
+func (x *exchange) keepPrefill(req *poolRequest, response *http.Response) error {
 	body, err := readUpTo(response, maxPrefillBytes)
 	switch {
 	case err != nil:
 		return err
 	case len(body) == maxPrefillBytes:
 		return errors.New("the prefill's answer is too large")
-	case l.err != nil:
-		l.rejection = &rejection{response, body}
+	case req.err != nil:
+		req.rejection = &rejection{response: response, body: body}
 	default:
-		l.answer = body
-		l.usage.Read(body)
-		l.ticket.FirstToken()
+		req.answer = body
+		req.usage.Read(body)
+		req.placement.FirstToken()
 	}
 	return nil
 }
 
 // relayWhole sends an answer whose start, and usually all of it, has been read.
-func (x *exchange) relayWhole(l *leg, response *http.Response, start []byte, silence *time.Timer) error {
+func (x *exchange) relayWhole(req *poolRequest, response *http.Response, start []byte, silence *time.Timer) error {
 	x.sendHead(response)
-	l.usage.Read(start)
+	req.usage.Read(start)
 	if err := x.send(start, false); err != nil || len(start) < heldBytes {
 		return err
 	}
+
+	// The answer may go on, and its usage is then at the end.
 	tail := bytes.Clone(start[len(start)-tailBytes:])
 	err := x.eachPiece(response.Body, silence, func(piece []byte) error {
 		tail = append(tail[max(0, len(tail)-tailBytes):], piece...)
 		return x.send(piece, false)
 	})
-	l.usage.Read(tail)
+	req.usage.Read(tail)
 	return err
 }
 
 // relayStream sends each piece as it comes.
-func (x *exchange) relayStream(l *leg, response *http.Response, silence *time.Timer) error {
+func (x *exchange) relayStream(req *poolRequest, response *http.Response, silence *time.Timer) error {
 	var stream openai.Stream
-	events := strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") && response.Header.Get("Content-Encoding") == ""
+	readable := isEventStream(response) && response.Header.Get("Content-Encoding") == ""
+
 	err := x.eachPiece(response.Body, silence, func(piece []byte) error {
 		x.sendHead(response)
 		stream.Write(piece)
-		if l.firstToken.IsZero() && x.request.Streamed && (stream.Token || !events) {
-			l.firstToken = time.Now()
-			l.ticket.FirstToken()
+
+		// Where the router cannot read the events, the first piece counts as the first token.
+		if req.firstToken.IsZero() && x.request.Streamed && (stream.HasOutput || !readable) {
+			req.firstToken = time.Now()
+			req.placement.FirstToken()
 		}
 		return x.send(piece, true)
 	})
-	if l.usage = stream.Usage; stream.Failed {
-		l.status, l.err = statusFailed, &openai.Error{Code: "worker_error"}
+
+	req.usage = stream.Usage
+	if stream.Failed {
+		req.fail(&openai.Error{Code: "worker_error"})
 	}
+
 	switch {
 	case stream.Ended: // clients hang up as soon as they have read the closing event
 		return nil
-	case err == nil && events && x.sent == 0:
+	case err == nil && readable && x.sentStatus == 0: // a stream with no event at all was cut short
 		return io.ErrUnexpectedEOF
 	case err == nil:
 		x.sendHead(response)
-	case events && x.sent != 0 && stream.BetweenEvents():
-		notice := fail(http.StatusBadGateway, "worker_disconnected", "the worker broke off in the middle of the stream")
+	case readable && x.sentStatus != 0 && stream.BetweenEvents():
+		notice := newError(http.StatusBadGateway, "worker_disconnected",
+			"the worker broke off in the middle of the stream")
 		_ = x.send(fmt.Appendf(nil, "data: %s\n\n", notice.JSON()), true) // the client may have left
 	}
 	return err
 }
 
+// eachPiece hands each piece of a body to handle as it arrives, and restarts the silence timer after each.
 func (x *exchange) eachPiece(body io.Reader, silence *time.Timer, handle func([]byte) error) error {
-	buffer := buffers.Get().(*[8 << 10]byte)
+	buffer := buffers.Get().(*[pieceBytes]byte)
 	defer buffers.Put(buffer)
+
 	for {
 		n, err := body.Read(buffer[:])
 		if n > 0 {
@@ -132,6 +162,7 @@ func (x *exchange) eachPiece(body io.Reader, silence *time.Timer, handle func([]
 			}
 			silence.Reset(x.ResponseTimeout)
 		}
+
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -143,20 +174,26 @@ func (x *exchange) eachPiece(body io.Reader, silence *time.Timer, handle func([]
 
 // sendHead commits the exchange to a response, if that has not happened yet.
 func (x *exchange) sendHead(response *http.Response) {
-	if x.sent != 0 {
+	if x.sentStatus != 0 {
 		return
 	}
+
 	header := x.w.Header()
 	header["Content-Type"] = nil // or Go guesses one
 	copyHeader(header, response.Header)
 	header[requestIDHeader] = []string{x.id}
-	x.sent = response.StatusCode
-	x.w.WriteHeader(x.sent)
+
+	x.sentStatus = response.StatusCode
+	x.w.WriteHeader(x.sentStatus)
 }
 
+// send writes a piece of the response's body. Any failure means that the client has left.
 func (x *exchange) send(piece []byte, flush bool) error {
-	_ = x.control.SetWriteDeadline(time.Now().Add(x.ResponseTimeout)) // a real connection takes it
-	if _, err := x.w.Write(piece); len(piece) > 0 && err != nil || flush && x.control.Flush() != nil {
+	_ = x.control.SetWriteDeadline(time.Now().Add(x.ResponseTimeout)) // a real connection always takes a deadline
+	if _, err := x.w.Write(piece); err != nil && len(piece) > 0 {
+		return errClientLeft
+	}
+	if flush && x.control.Flush() != nil {
 		return errClientLeft
 	}
 	return nil

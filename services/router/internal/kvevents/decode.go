@@ -1,5 +1,9 @@
 // Package kvevents follows an engine's reports of its prefix cache, which vLLM
 // and SGLang publish over ZeroMQ, and turns them into changes of router keys.
+//
+// A Feed applies batches in order of their sequence numbers, on the goroutine that
+// runs it. If a batch is lost or unreadable and cannot be replayed, the feed clears
+// the cache and marks its updates as incomplete.
 package kvevents
 
 import (
@@ -21,7 +25,8 @@ const (
 
 const (
 	maxPayloadBytes = 64 << 20
-	maxDepth        = 16
+	// maxDepth bounds the nesting of a value that is skipped.
+	maxDepth = 16
 )
 
 // Event is one change of an engine's cache.
@@ -29,28 +34,32 @@ type Event struct {
 	Kind string
 	// Hashes are the engine's own names for the blocks, folded to 64 bits.
 	Hashes []uint64
-	// Parent is 0 at the start of a prompt.
+	// Parent is the hash of the block before the first, or 0 at the start of a prompt.
 	Parent    uint64
 	Tokens    []uint32
 	BlockSize int
 	// Adapter is the LoRA's name, or its number if the engine gives no name.
 	Adapter string
 	Salt    string
-	Medium  string
+	// Medium is the tier that holds the blocks, such as GPU or CPU.
+	Medium string
 	// Group is the KV cache group, of which a hybrid model has several.
 	Group int
 }
 
-// positions names the fields of the array encoding, after the tag.
+// positions names the fields of each kind of event in the array encoding, after the kind itself.
 var positions = map[string][]string{
-	BlockStored:  {"block_hashes", "parent_block_hash", "token_ids", "block_size", "lora_id", "medium", "lora_name", "extra_keys", "group_idx"},
+	BlockStored: {
+		"block_hashes", "parent_block_hash", "token_ids", "block_size",
+		"lora_id", "medium", "lora_name", "extra_keys", "group_idx",
+	},
 	BlockRemoved: {"block_hashes", "medium", "group_idx"},
 }
 
 // decoder keeps the first error, and reads nothing after it.
 type decoder struct {
 	*msgpack.Decoder
-	rest *bytes.Reader
+	rest *bytes.Reader // the bytes not yet read
 	err  error
 }
 
@@ -59,17 +68,20 @@ func Decode(payload []byte) ([]Event, error) {
 	if len(payload) > maxPayloadBytes {
 		return nil, fmt.Errorf("a batch of %d bytes is over the limit of %d", len(payload), maxPayloadBytes)
 	}
+
 	d := &decoder{rest: bytes.NewReader(payload)}
 	d.Decoder = msgpack.NewDecoder(d.rest)
 	if d.length(d.DecodeArrayLen) < 2 {
 		return nil, errors.Join(errors.New("a batch must be an array of a time and events"), d.err)
 	}
-	d.skip(0)
+	d.skip(0) // the time
+
 	var events []Event
 	d.each(func(int) { events = append(events, d.event()) })
 	return events, d.err
 }
 
+// event reads one event, in either encoding.
 func (d *decoder) event() (e Event) {
 	if isMap(d.peek()) {
 		for n := d.length(d.DecodeMapLen); n > 0 && d.err == nil; n-- {
@@ -87,12 +99,14 @@ func (d *decoder) event() (e Event) {
 			}
 		})
 	}
+
 	if e.Kind == "" && d.err == nil {
 		d.err = errors.New("an event has no type")
 	}
 	return e
 }
 
+// field reads the value of a named field into the event, and skips that of an unknown one.
 func (d *decoder) field(e *Event, name string) {
 	switch name {
 	case "type":
@@ -132,13 +146,16 @@ func (d *decoder) extraKeys(e *Event) {
 		d.skip(0)
 		return
 	}
+
 	d.each(func(block int) {
 		if block > 0 || !isArray(d.peek()) {
 			d.skip(0)
 			return
 		}
 		d.each(func(i int) {
-			if key := d.text(); key != "" && (i > 0 || key != e.Adapter) {
+			key := d.text()
+			isAdapter := i == 0 && key == e.Adapter
+			if key != "" && !isAdapter {
 				e.Salt = key
 			}
 		})
@@ -162,7 +179,7 @@ func (d *decoder) text() string {
 	return ""
 }
 
-// number is text for a whole number.
+// number reads a whole number, and passes over anything else.
 func (d *decoder) number() int {
 	if code := d.peek(); msgpcode.IsFixedNum(code) || (code >= msgpcode.Uint8 && code <= msgpcode.Int64) {
 		return read(d, d.DecodeInt)
@@ -173,8 +190,12 @@ func (d *decoder) number() int {
 
 // skip passes over a value. Unlike the library's, it bounds the nesting.
 func (d *decoder) skip(depth int) {
-	switch code := d.peek(); {
-	case d.err != nil:
+	code := d.peek()
+	if d.err != nil {
+		return
+	}
+
+	switch {
 	case depth > maxDepth:
 		d.err = fmt.Errorf("a value is nested over %d deep", maxDepth)
 	case isArray(code):
@@ -188,22 +209,28 @@ func (d *decoder) skip(depth int) {
 	}
 }
 
+// each reads an array, and calls element to read each of its values.
 func (d *decoder) each(element func(i int)) {
-	for i, n := 0, d.length(d.DecodeArrayLen); i < n && d.err == nil; i++ {
+	n := d.length(d.DecodeArrayLen)
+	for i := 0; i < n && d.err == nil; i++ {
 		element(i)
 	}
 }
 
+// length reads the length of an array or a map, and refuses one that the rest of the batch cannot hold.
 func (d *decoder) length(decode func() (int, error)) int {
 	n := read(d, decode)
 	if n > d.rest.Len() {
-		d.err, n = errors.New("the batch is cut short"), 0
+		d.err = errors.New("the batch is cut short")
+		return 0
 	}
 	return n
 }
 
+// peek returns the msgpack code of the next value.
 func (d *decoder) peek() byte { return read(d, d.PeekCode) }
 
+// read calls decode and keeps its error. After an earlier error it returns the zero value.
 func read[T any](d *decoder, decode func() (T, error)) (value T) {
 	if d.err == nil {
 		value, d.err = decode()

@@ -29,13 +29,15 @@ const (
 
 // Feed is one rank's stream of events.
 type Feed struct {
-	// Dial is the publisher's endpoint. If it is empty, the feed waits for the publisher on Listen.
-	Dial, Listen string
+	// Dial is the publisher's endpoint.
+	Dial string
+	// Listen is where the feed waits for the publisher to connect, if Dial is empty.
+	Listen string
 	// Replay, if set, is where missed batches can be asked for.
 	Replay string
 	// Apply takes each update, in order.
 	Apply func(Update)
-	// Problem hears of whatever made the feed distrust what it knew.
+	// Problem is called with each reason why the feed's view of the cache may be wrong.
 	Problem func(kind string, err error)
 
 	mirror mirror
@@ -45,11 +47,14 @@ type Feed struct {
 // Run follows the feed until ctx ends. A broken connection may hide a restart, so it empties the cache.
 func (f *Feed) Run(ctx context.Context) {
 	f.mirror.reset(false)
-	f.mirror.take()
+	f.mirror.take() // the owner need not hear of this first reset
+
 	for ctx.Err() == nil {
-		if err := f.session(ctx); ctx.Err() == nil {
+		err := f.subscribe(ctx)
+		if ctx.Err() == nil {
 			f.Problem(ProblemConnection, err)
 		}
+
 		if f.next > 0 {
 			f.next = 0
 			f.mirror.reset(false)
@@ -61,32 +66,43 @@ func (f *Feed) Run(ctx context.Context) {
 
 // options leave retries to the caller: the library's own reconnection is not safe.
 func options() []zmq4.Option {
-	return []zmq4.Option{zmq4.WithDialerMaxRetries(0), zmq4.WithDialerTimeout(replayTimeout), zmq4.WithLogger(log.New(io.Discard, "", 0))}
+	return []zmq4.Option{
+		zmq4.WithDialerMaxRetries(0),
+		zmq4.WithDialerTimeout(replayTimeout),
+		zmq4.WithLogger(log.New(io.Discard, "", 0)),
+	}
 }
 
-func (f *Feed) session(ctx context.Context) error {
+// subscribe receives batches over one connection, until it breaks or ctx ends.
+func (f *Feed) subscribe(ctx context.Context) error {
 	socket := zmq4.NewSub(ctx, options()...)
 	defer socket.Close()
 	if err := socket.SetOption(zmq4.OptionSubscribe, ""); err != nil {
 		return err
 	}
-	open, endpoint := socket.Listen, f.Listen
-	if f.Dial != "" {
-		open, endpoint = socket.Dial, f.Dial
+
+	connect := func() error {
+		if f.Dial != "" {
+			return socket.Dial(f.Dial)
+		}
+		return socket.Listen(f.Listen)
 	}
-	if err := unlessDone(ctx, func() error { return open(endpoint) }); err != nil {
+	if err := unlessDone(ctx, connect); err != nil {
 		return err
 	}
+
 	for {
 		message, err := socket.Recv()
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		if sequence, payload, ok := split(message); ok {
-			f.receive(ctx, sequence, payload)
-		} else {
+
+		sequence, payload, ok := split(message)
+		if !ok {
 			f.Problem(ProblemEncoding, errors.New("a message lacks its sequence number"))
+			continue
 		}
+		f.receive(ctx, sequence, payload)
 	}
 }
 
@@ -102,7 +118,8 @@ func unlessDone(ctx context.Context, call func() error) error {
 	}
 }
 
-// split takes the last two frames. A topic, or an empty frame, may come before them.
+// split reads a message's last two frames: an 8-byte sequence number and a batch.
+// A topic, or an empty frame, may come before them.
 func split(message zmq4.Msg) (sequence uint64, payload []byte, ok bool) {
 	n := len(message.Frames)
 	if n < 2 || len(message.Frames[n-2]) != 8 {
@@ -111,38 +128,44 @@ func split(message zmq4.Msg) (sequence uint64, payload []byte, ok bool) {
 	return binary.BigEndian.Uint64(message.Frames[n-2]), message.Frames[n-1], true
 }
 
+// receive takes a published batch. It first deals with a restart, and asks for any batches that were missed.
 func (f *Feed) receive(ctx context.Context, sequence uint64, payload []byte) {
 	if sequence < f.next {
 		f.Problem(ProblemRestart, fmt.Errorf("the sequence went back from %d to %d", f.next-1, sequence))
 		f.next = 0
 		f.mirror.reset(false)
 	}
+
 	if sequence > f.next && f.Replay != "" {
 		if err := f.replay(ctx, sequence); err != nil {
 			f.Problem(ProblemConnection, fmt.Errorf("replay: %w", err))
 		}
 	}
-	f.batch(sequence, payload)
+
+	f.applyBatch(sequence, payload)
 }
 
-// batch applies the next batch that could be had.
-func (f *Feed) batch(sequence uint64, payload []byte) {
+// applyBatch applies a batch. Any earlier ones that have not been applied count as lost.
+func (f *Feed) applyBatch(sequence uint64, payload []byte) {
 	switch {
-	case sequence == 0:
-		f.mirror.whole = true
+	case sequence == 0: // the engine's first batch, so nothing has been missed
+		f.mirror.complete = true
 	case sequence > f.next && f.next > 0: // a removal may be among the lost
 		f.Problem(ProblemGap, fmt.Errorf("batches %d to %d are lost", f.next, sequence-1))
 		f.mirror.reset(false)
 	}
 	f.next = sequence + 1
+
 	events, err := Decode(payload)
-	if err != nil {
+	if err != nil { // an unreadable batch counts as a lost one
 		f.Problem(ProblemEncoding, err)
-		if events = nil; len(f.mirror.blocks) > 0 {
+		events = nil
+		if len(f.mirror.blocks) > 0 {
 			f.mirror.reset(false)
 		}
-		f.mirror.whole = false
+		f.mirror.complete = false
 	}
+
 	for _, e := range events {
 		f.mirror.apply(e)
 	}
@@ -153,6 +176,7 @@ func (f *Feed) batch(sequence uint64, payload []byte) {
 func (f *Feed) replay(ctx context.Context, until uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, replayTimeout)
 	defer cancel()
+
 	socket := zmq4.NewDealer(ctx, options()...)
 	defer socket.Close()
 	if err := unlessDone(ctx, func() error { return socket.Dial(f.Replay) }); err != nil {
@@ -161,17 +185,19 @@ func (f *Feed) replay(ctx context.Context, until uint64) error {
 	if err := socket.SendMulti(zmq4.NewMsgFrom(nil, binary.BigEndian.AppendUint64(nil, f.next))); err != nil {
 		return err
 	}
+
 	for f.next < until {
 		message, err := socket.Recv()
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
+
 		sequence, payload, ok := split(message)
-		if !ok || sequence >= until { // the end is marked by -1
+		if !ok || sequence >= until { // the engine ends its replay with -1, which reads as the largest number
 			break
 		}
 		if sequence >= f.next {
-			f.batch(sequence, payload)
+			f.applyBatch(sequence, payload)
 		}
 	}
 	return nil

@@ -13,9 +13,9 @@ const maxMirrorBlocks = 2 << 20
 type Update struct {
 	Cleared bool
 	Changes []Change
-	// Whole says that every block in the engine's cache is known. Otherwise the
+	// Complete says that every block in the engine's cache is known. Otherwise the
 	// router should go on learning from its own requests as well.
-	Whole bool
+	Complete bool
 }
 
 // Change is one key entering or leaving the cache.
@@ -26,25 +26,29 @@ type Change struct {
 
 // mirror maps an engine's block hashes to router keys, which derive from the token ids.
 type mirror struct {
-	blocks map[uint64]mirrored
-	whole  bool
-	update Update
+	blocks   map[uint64]engineBlock // by the engine's hash
+	complete bool                   // as in Update
+	update   Update                 // what has changed since the last take
 }
 
-type mirrored struct {
-	end  prefix.Chain
-	keys []prefix.Key
+// engineBlock is one of the engine's blocks, which need not have the size of the router's.
+type engineBlock struct {
+	end  prefix.Chain // where the next block's keys go on from
+	keys []prefix.Key // the router's blocks that end within this one
 }
 
-// reset empties the mirror. Whole says that the engine's cache is empty too.
-func (m *mirror) reset(whole bool) {
-	m.blocks, m.whole, m.update = map[uint64]mirrored{}, whole, Update{Cleared: true}
+// reset empties the mirror. Complete says that the engine's cache is empty too.
+func (m *mirror) reset(complete bool) {
+	m.blocks = map[uint64]engineBlock{}
+	m.complete = complete
+	m.update = Update{Cleared: true}
 }
 
 // take returns what has changed since the last call.
 func (m *mirror) take() Update {
 	update := m.update
-	update.Whole, m.update = m.whole, Update{}
+	update.Complete = m.complete
+	m.update = Update{}
 	return update
 }
 
@@ -64,26 +68,34 @@ func (m *mirror) apply(e Event) {
 	}
 }
 
+// store adds an event's blocks. If it cannot derive their keys or has no room, the mirror becomes incomplete.
 func (m *mirror) store(e Event) {
-	parent, known := m.blocks[e.Parent]
+	parent, parentKnown := m.blocks[e.Parent]
 	if e.Parent == 0 {
-		parent, known = mirrored{end: prefix.NewChain(prefix.Root(e.Adapter, e.Salt))}, true
+		parent = engineBlock{end: prefix.NewChain(prefix.Root(e.Adapter, e.Salt))}
+		parentKnown = true
 	}
-	// Only the last block may be short. Any other count means that the tokens cannot be placed.
-	placed := e.BlockSize > 0 && len(e.Tokens) > 0 && (len(e.Tokens)-1)/e.BlockSize == len(e.Hashes)-1
-	if !known || !placed || len(m.blocks)+len(e.Hashes) > maxMirrorBlocks {
-		m.whole = false
+
+	// Only the last block may be short. With any other count, the tokens cannot be assigned to the blocks.
+	tokensFit := e.BlockSize > 0 && len(e.Tokens) > 0 && (len(e.Tokens)-1)/e.BlockSize == len(e.Hashes)-1
+	if !parentKnown || !tokensFit || len(m.blocks)+len(e.Hashes) > maxMirrorBlocks {
+		m.complete = false
 		return
 	}
-	block, tokens := parent, e.Tokens
+
+	block := parent
+	tokens := e.Tokens
 	for _, hash := range e.Hashes {
 		size := min(e.BlockSize, len(tokens))
 		block.end, block.keys = block.end.Extend(tokens[:size], nil)
-		m.blocks[hash], tokens = block, tokens[size:]
+		tokens = tokens[size:]
+
+		m.blocks[hash] = block
 		m.note(block.keys, true)
 	}
 }
 
+// note adds changes to the pending update.
 func (m *mirror) note(keys []prefix.Key, stored bool) {
 	for _, key := range keys {
 		m.update.Changes = append(m.update.Changes, Change{Key: key, Stored: stored})

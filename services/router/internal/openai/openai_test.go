@@ -29,6 +29,7 @@ func TestImagesCountByIdentityAndNotSize(t *testing.T) {
 	with := func(data string) *Request {
 		return parse(t, `{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"`+data+`"}}]}]}`)
 	}
+
 	large := with(strings.Repeat("A", 1<<20))
 	assert.Less(t, len(large.Text), 2*mediaBytes)
 	assert.NotEqual(t, large.Text, with("B").Text)
@@ -37,7 +38,9 @@ func TestImagesCountByIdentityAndNotSize(t *testing.T) {
 
 func TestTokenPromptsAndTokenizeBodies(t *testing.T) {
 	assert.Equal(t, []uint32{1, 2}, parse(t, `{"prompt":[1,2]}`).Tokens)
-	assert.Equal(t, `{"model":"m","prompt":"hi"}`, string(parse(t, `{"model":"m","stream":true,"prompt":"hi"}`).TokenizeBody()))
+
+	text := parse(t, `{"model":"m","stream":true,"prompt":"hi"}`)
+	assert.Equal(t, `{"model":"m","prompt":"hi"}`, string(text.TokenizeBody()))
 }
 
 func TestRewriteChangesOnlyWhatItIsTold(t *testing.T) {
@@ -45,8 +48,11 @@ func TestRewriteChangesOnlyWhatItIsTold(t *testing.T) {
 		fields := rapid.MapOf(rapid.String(), rapid.String()).Draw(t, "fields")
 		fields["gone"] = "x"
 		body, _ := json.Marshal(fields)
+
+		rewritten := parse(t, string(body)).Rewrite(Edit{Name: "gone"}, Edit{Name: "added", Value: `"y"`})
 		var got map[string]string
-		require.NoError(t, json.Unmarshal(parse(t, string(body)).Rewrite(Edit{"gone", ""}, Edit{"added", `"y"`}), &got))
+		require.NoError(t, json.Unmarshal(rewritten, &got))
+
 		delete(fields, "gone")
 		fields["added"] = "y"
 		require.Equal(t, fields, got)
@@ -55,14 +61,29 @@ func TestRewriteChangesOnlyWhatItIsTold(t *testing.T) {
 
 func TestStreamReadsTheSameHoweverItIsCut(t *testing.T) {
 	for _, c := range []struct{ opening, rest string }{
-		{": ping\n\ndata: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\r\n\r\n",
-			"data: {\"choices\":[{\"delta\":{\"content\":\"\\\"usage\\\":\"}}],\"usage\":null}\n\n" +
-				"data: {\"usage\":{\"prompt_tokens\":9,\"completion_tokens\":2,\"prompt_tokens_details\":{\"cached_tokens\":4}}}\n\ndata: [DONE]\n\n"},
-		{"event: response.created\ndata: {\"type\":\"response.created\"}\n\n",
-			"data: {\"type\":\"response.output_text.delta\"}\n\nevent: response.completed\n" +
-				"data: {\"response\":{\"usage\":{\"input_tokens\":9,\"output_tokens\":2,\"input_tokens_details\":{\"cached_tokens\":4}}}}\n\n"},
-		{"data: {\"type\":\"message_start\",\"message\":{\"usage\":{\"input_tokens\":9,\"cache_read_input_tokens\":4}}}\n\n",
-			"data: {\"type\":\"message_delta\",\"usage\":{\"output_tokens\":2}}\n\nevent: message_stop\ndata: {}\n\n"},
+		{ // Chat Completions
+			opening: ": ping\n\n" +
+				`data: {"choices":[{"delta":{"role":"assistant","content":""}}]}` + "\r\n\r\n",
+			rest: `data: {"choices":[{"delta":{"content":"\"usage\":"}}],"usage":null}` + "\n\n" +
+				`data: {"usage":{"prompt_tokens":9,"completion_tokens":2,` +
+				`"prompt_tokens_details":{"cached_tokens":4}}}` + "\n\n" +
+				"data: [DONE]\n\n",
+		},
+		{ // Responses
+			opening: "event: response.created\n" +
+				`data: {"type":"response.created"}` + "\n\n",
+			rest: `data: {"type":"response.output_text.delta"}` + "\n\n" +
+				"event: response.completed\n" +
+				`data: {"response":{"usage":{"input_tokens":9,"output_tokens":2,` +
+				`"input_tokens_details":{"cached_tokens":4}}}}` + "\n\n",
+		},
+		{ // Messages
+			opening: `data: {"type":"message_start",` +
+				`"message":{"usage":{"input_tokens":9,"cache_read_input_tokens":4}}}` + "\n\n",
+			rest: `data: {"type":"message_delta","usage":{"output_tokens":2}}` + "\n\n" +
+				"event: message_stop\n" +
+				"data: {}\n\n",
+		},
 	} {
 		rapid.Check(t, func(t *rapid.T) {
 			var s Stream
@@ -73,11 +94,17 @@ func TestStreamReadsTheSameHoweverItIsCut(t *testing.T) {
 					text = text[n:]
 				}
 			}
+
 			write(c.opening)
-			require.False(t, s.Token || s.Ended)
+			require.False(t, s.HasOutput)
+			require.False(t, s.Ended)
+
 			write(c.rest)
-			require.True(t, s.Token && s.Ended && s.BetweenEvents() && !s.Failed)
-			require.Equal(t, Usage{new(int64(9)), new(int64(2)), new(int64(4))}, s.Usage)
+			require.True(t, s.HasOutput)
+			require.True(t, s.Ended)
+			require.True(t, s.BetweenEvents())
+			require.False(t, s.Failed)
+			require.Equal(t, Usage{Prompt: new(int64(9)), Completion: new(int64(2)), Cached: new(int64(4))}, s.Usage)
 		})
 	}
 }

@@ -8,11 +8,19 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// maxLineBytes is the longest line of a stream that is read. Longer ones still pass through.
-const maxLineBytes = 1 << 20
+const (
+	// maxLineBytes is the longest line of a stream that is read. Longer ones still pass through.
+	maxLineBytes = 1 << 20
+	// maxUsageBytes is how much of a "usage" object is read.
+	maxUsageBytes = 4096
+)
 
 // Usage is the engine's count of tokens. What it did not report is nil.
-type Usage struct{ Prompt, Completion, Cached *int64 }
+type Usage struct {
+	Prompt     *int64
+	Completion *int64
+	Cached     *int64
+}
 
 var usageKey = []byte(`"usage"`)
 
@@ -26,13 +34,16 @@ func (u *Usage) Read(text []byte) {
 	if len(rest) == 0 || rest[0] != '{' {
 		return
 	}
-	usage := gjson.ParseBytes(rest[:min(len(rest), 4096)])
-	count(&u.Prompt, usage, "prompt_tokens", "input_tokens")
-	count(&u.Completion, usage, "completion_tokens", "output_tokens")
-	count(&u.Cached, usage, "prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens", "cache_read_input_tokens")
+
+	usage := gjson.ParseBytes(rest[:min(len(rest), maxUsageBytes)])
+	readCount(&u.Prompt, usage, "prompt_tokens", "input_tokens")
+	readCount(&u.Completion, usage, "completion_tokens", "output_tokens")
+	readCount(&u.Cached, usage,
+		"prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens", "cache_read_input_tokens")
 }
 
-func count(into **int64, usage gjson.Result, paths ...string) {
+// readCount takes the count at the first of the paths that has one. With none, it keeps an earlier count.
+func readCount(into **int64, usage gjson.Result, paths ...string) {
 	for _, path := range paths {
 		if n := usage.Get(path); n.Type == gjson.Number && n.Num >= 0 {
 			*into = new(n.Int())
@@ -41,18 +52,18 @@ func count(into **int64, usage gjson.Result, paths ...string) {
 	}
 }
 
-// Stream watches server-sent events go by, in pieces of any size.
+// Stream reads server-sent events as they are relayed, in pieces of any size.
 type Stream struct {
 	Usage Usage
-	// Token says that generated output has been seen, and not only an opening event.
-	Token bool
+	// HasOutput says that generated output has been seen, and not only an opening event.
+	HasOutput bool
 	// Failed says that the engine sent an error event.
 	Failed bool
 	// Ended says that the closing event has been seen.
 	Ended bool
 
-	partial []byte
-	midway  bool
+	partial []byte // the start of a line whose end has not come
+	inEvent bool   // an event has begun, and the blank line that ends it has not come
 }
 
 // Write takes the next piece.
@@ -63,49 +74,66 @@ func (s *Stream) Write(piece []byte) {
 			s.partial = append(s.partial, line[:min(len(line), maxLineBytes-len(s.partial))]...)
 			line = s.partial
 		}
-		if s.midway = true; whole {
-			s.line(bytes.TrimSpace(line))
+
+		s.inEvent = true
+		if whole {
+			s.readLine(bytes.TrimSpace(line))
 			s.partial = s.partial[:0]
 		}
 	}
 }
 
 // BetweenEvents says that an event of the router's own could follow without spoiling one of the engine's.
-func (s *Stream) BetweenEvents() bool { return !s.midway }
+func (s *Stream) BetweenEvents() bool { return !s.inEvent }
 
-func (s *Stream) line(line []byte) {
-	s.midway = len(line) > 0
-	data, ok := bytes.CutPrefix(line, []byte("data:"))
-	if !ok {
+func (s *Stream) readLine(line []byte) {
+	s.inEvent = len(line) > 0
+
+	data, isData := bytes.CutPrefix(line, []byte("data:"))
+	if !isData {
 		name := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("event:")))
-		s.Ended = s.Ended || string(name) == "response.completed" || string(name) == "message_stop"
-		s.Failed = s.Failed || string(name) == "error" || string(name) == "response.failed"
+		switch string(name) {
+		case "response.completed", "message_stop":
+			s.Ended = true
+		case "error", "response.failed":
+			s.Failed = true
+		}
 		return
 	}
-	switch data = bytes.TrimSpace(data); {
+
+	data = bytes.TrimSpace(data)
+	switch {
 	case string(data) == "[DONE]":
 		s.Ended = true
 	case bytes.HasPrefix(data, []byte(`{"error"`)):
 		s.Failed = true
 	default:
-		s.Token = s.Token || (!s.Failed && isOutput(data))
+		if !s.HasOutput && !s.Failed {
+			s.HasOutput = isOutput(data)
+		}
 		s.Usage.Read(data)
 	}
 }
 
-// openings are the events that the Responses and Messages APIs send before any output.
-var openings = []string{"response.created", "response.queued", "response.in_progress", "message_start", "content_block_start", "ping"}
+// openingEvents are the events that the Responses and Messages APIs send before any output.
+var openingEvents = []string{
+	"response.created", "response.queued", "response.in_progress", "message_start", "content_block_start", "ping",
+}
 
+// isOutput reports whether an event's data carries generated output, which shows that the prefill has ended.
 func isOutput(data []byte) bool {
 	event := gjson.ParseBytes(data)
-	if kind := event.Get("type").Str; slices.Contains(openings, kind) || strings.HasSuffix(kind, ".added") {
+	if kind := event.Get("type").Str; slices.Contains(openingEvents, kind) || strings.HasSuffix(kind, ".added") {
 		return false
 	}
+
 	delta := event.Get("choices.0.delta")
 	if !delta.Get("role").Exists() {
 		return true
 	}
-	output := false // a chunk that only names the role may come before the prefill ends
+
+	// A chunk that only names the role may come before the prefill ends.
+	output := false
 	delta.ForEach(func(key, value gjson.Result) bool {
 		output = key.Str != "role" && value.String() != "" && value.Raw != "[]"
 		return !output

@@ -1,8 +1,6 @@
 package openai
 
 import (
-	"encoding/json"
-	"net/http"
 	"slices"
 	"strconv"
 
@@ -10,26 +8,34 @@ import (
 )
 
 // Edit sets a top-level field to a JSON value. An empty value removes the field.
-type Edit struct{ Name, Value string }
+type Edit struct {
+	Name  string
+	Value string
+}
 
 // IsJSON says that the body was a JSON object, and so can be rewritten.
 func (r *Request) IsJSON() bool { return r.fields != nil }
 
 // Rewrite returns the body with some fields changed. All others keep their bytes and order.
 func (r *Request) Rewrite(edits ...Edit) []byte {
-	return r.object(func(name string) bool {
+	unedited := func(name string) bool {
 		return !slices.ContainsFunc(edits, func(e Edit) bool { return e.Name == name })
-	}, edits)
+	}
+	return r.object(unedited, edits)
 }
 
+// object writes a JSON object: the fields of the body that keep accepts, and then those that the edits set.
 func (r *Request) object(keep func(name string) bool, edits []Edit) []byte {
 	body := []byte{'{'}
 	add := func(key, value string) {
 		if len(body) > 1 {
 			body = append(body, ',')
 		}
-		body = append(append(append(body, key...), ':'), value...)
+		body = append(body, key...)
+		body = append(body, ':')
+		body = append(body, value...)
 	}
+
 	for _, f := range r.fields {
 		if keep(f.key.Str) {
 			add(f.key.Raw, f.value.Raw)
@@ -43,79 +49,48 @@ func (r *Request) object(keep func(name string) bool, edits []Edit) []byte {
 	return append(body, '}')
 }
 
+// remoteDecode is the kv_transfer_params that ask a worker to keep a prompt's KV cache for another.
+const remoteDecode = `{"do_remote_decode":true,"do_remote_prefill":false,` +
+	`"remote_engine_id":null,"remote_block_ids":null,"remote_host":null,"remote_port":null}`
+
 // PrefillEdits make a request compute its prompt, and keep the KV cache for another worker.
 func (r *Request) PrefillEdits() []Edit {
 	edits := []Edit{
-		{"kv_transfer_params", `{"do_remote_decode":true,"do_remote_prefill":false,"remote_engine_id":null,"remote_block_ids":null,"remote_host":null,"remote_port":null}`},
-		{"stream", "false"}, {"stream_options", ""}, {"max_tokens", "1"}, {"min_tokens", ""},
+		{Name: "kv_transfer_params", Value: remoteDecode},
+		{Name: "stream", Value: "false"},
+		{Name: "stream_options", Value: ""},
+		{Name: "max_tokens", Value: "1"},
+		{Name: "min_tokens", Value: ""},
 	}
 	if r.get("max_completion_tokens").Exists() {
-		edits = append(edits, Edit{"max_completion_tokens", "1"})
+		edits = append(edits, Edit{Name: "max_completion_tokens", Value: "1"})
 	}
 	return edits
 }
 
-// DecodeEdits pass on where a prefill's answer says that the KV cache is. With none, the next worker computes it.
+// DecodeEdits tell a decode worker where the prefill left the KV cache.
+// They are nil if the prefill's answer does not say, and the decode worker then computes it.
 func DecodeEdits(prefillAnswer []byte) []Edit {
 	if parameters := gjson.GetBytes(prefillAnswer, "kv_transfer_params"); parameters.IsObject() {
-		return []Edit{{"kv_transfer_params", parameters.Raw}}
+		return []Edit{{Name: "kv_transfer_params", Value: parameters.Raw}}
 	}
 	return nil
 }
 
+// tokenizeFields are the fields of a request that /tokenize reads.
 var tokenizeFields = []string{
 	"model", "prompt", "messages", "tools", "add_generation_prompt", "continue_final_message",
 	"add_special_tokens", "chat_template", "chat_template_kwargs",
 }
 
-// TokenizeBody asks /tokenize for this prompt. It is nil where that route cannot give what the engine will see.
+// TokenizeBody is the body that asks /tokenize for this prompt's token ids.
+// It is nil where that route cannot give the tokens that the engine will see.
 func (r *Request) TokenizeBody() []byte {
-	if r.Media || r.get("system").Exists() || (r.get("prompt").Type != gjson.String && !r.get("messages").IsArray()) {
+	if r.Media || r.get("system").Exists() {
+		return nil
+	}
+	if r.get("prompt").Type != gjson.String && !r.get("messages").IsArray() {
 		return nil
 	}
 	return r.object(func(name string) bool { return slices.Contains(tokenizeFields, name) }, nil)
-}
-
-// Error is a refusal or a failure of the router's own.
-type Error struct {
-	Status int
-	// Code is also the "error" of the routing record.
-	Code    string
-	Message string
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// JSON is the error in OpenAI's shape.
-func (e *Error) JSON() []byte {
-	var body struct {
-		Error struct {
-			Message string  `json:"message"`
-			Type    string  `json:"type"`
-			Param   *string `json:"param"`
-			Code    string  `json:"code"`
-		} `json:"error"`
-	}
-	body.Error.Message, body.Error.Code, body.Error.Type = e.Message, e.Code, "invalid_request_error"
-	switch {
-	case e.Status == http.StatusTooManyRequests:
-		body.Error.Type = "rate_limit_error"
-	case e.Status >= http.StatusInternalServerError:
-		body.Error.Type = "server_error"
-	}
-	text, _ := json.Marshal(body) // strings always encode
-	return text
-}
-
-// Write sends the error as a response.
-func (e *Error) Write(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "application/json")
-	switch e.Status {
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		w.Header().Set("Retry-After", "1")
-	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	w.WriteHeader(e.Status)
-	_, _ = w.Write(append(e.JSON(), '\n')) // the client may have left
 }

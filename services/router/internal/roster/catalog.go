@@ -13,10 +13,12 @@ import (
 // maxExcluded is how many workers out of service an offer names.
 const maxExcluded = 4
 
-// Offer is what the roster can do for one model. It never changes once it is handed out.
+// Offer sums up the workers that serve one model. It never changes once it is handed out.
 type Offer struct {
 	// Agg, Prefill and Decode say which pools have a worker in service.
-	Agg, Prefill, Decode bool
+	Agg     bool
+	Prefill bool
+	Decode  bool
 	// Excluded names a few workers that are out of service, with the cause.
 	Excluded []string
 	// Adapter says that the model is a LoRA adapter.
@@ -24,8 +26,8 @@ type Offer struct {
 	// Simulated says that every worker that offers it is simulated.
 	Simulated bool
 
-	workers    int
-	hasDecode  bool
+	workers    int       // in service or out
+	hasDecode  bool      // some worker, in service or out, is in the decode pool
 	tokenizers []*Worker // in service, and publishing KV events
 	entry      string    // as /v1/models lists it
 }
@@ -41,7 +43,7 @@ func (o *Offer) Tokenizer() *Worker {
 // Serves reports whether a request could be answered now.
 func (o *Offer) Serves() bool { return o.Agg || o.Decode }
 
-// Pool names the pool that answers a request that needs no hand-over.
+// Pool names the pool for a request that is not split into a prefill and a decode.
 func (o *Offer) Pool() string {
 	if !o.Agg && o.hasDecode {
 		return workers.PoolDecode
@@ -49,16 +51,19 @@ func (o *Offer) Pool() string {
 	return workers.PoolAgg
 }
 
+// add counts a worker into the offer.
 func (o *Offer) add(w *Worker) {
 	o.Simulated = w.health.Simulated && (o.Simulated || o.workers == 0)
 	o.hasDecode = o.hasDecode || w.Pool == workers.PoolDecode
 	o.workers++
-	if cause := w.out(); cause != "" {
+
+	if cause := w.outCause(); cause != "" {
 		if len(o.Excluded) < maxExcluded {
 			o.Excluded = append(o.Excluded, w.Name+": "+cause)
 		}
 		return
 	}
+
 	o.Agg = o.Agg || w.Pool == workers.PoolAgg
 	o.Prefill = o.Prefill || w.Pool == workers.PoolPrefill
 	o.Decode = o.Decode || w.Pool == workers.PoolDecode
@@ -69,7 +74,7 @@ func (o *Offer) add(w *Worker) {
 
 // rebuildCatalog works out every offer. It runs only when a worker comes, goes or changes its models.
 func (r *Roster) rebuildCatalog() {
-	r.catalog, r.wildcard = map[string]*Offer{"": {}}, &Offer{}
+	r.catalog = map[string]*Offer{"": {}}
 	for _, w := range r.workers {
 		r.catalog[""].add(w)
 		for _, id := range w.models() {
@@ -79,6 +84,9 @@ func (r *Roster) rebuildCatalog() {
 			r.catalog[id].add(w)
 		}
 	}
+
+	// A worker that lists no models may serve any.
+	r.wildcard = &Offer{}
 	for _, w := range r.workers {
 		if len(w.models()) > 0 {
 			continue
@@ -92,10 +100,13 @@ func (r *Roster) rebuildCatalog() {
 	}
 }
 
+// describeModel starts an offer with the worker's own entry for the model, or else with a minimal one.
 func describeModel(id string, listed []probe.Model) *Offer {
-	if i := slices.IndexFunc(listed, func(m probe.Model) bool { return m.ID == id }); i >= 0 && json.Valid([]byte(listed[i].Entry)) {
+	i := slices.IndexFunc(listed, func(m probe.Model) bool { return m.ID == id })
+	if i >= 0 && json.Valid([]byte(listed[i].Entry)) {
 		return &Offer{entry: listed[i].Entry, Adapter: listed[i].Adapter}
 	}
+
 	name, _ := json.Marshal(id) // a string always encodes
 	return &Offer{entry: `{"id":` + string(name) + `,"object":"model","created":0,"owned_by":"gpuyard"}`}
 }
@@ -105,21 +116,27 @@ func describeModel(id string, listed []probe.Model) *Offer {
 func (r *Roster) Offer(model string) (offer *Offer, known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+
 	if offer := r.catalog[model]; offer != nil {
 		return offer, true
 	}
-	// A worker that has never answered may serve anything, but beside others that have, a wrong name is likelier.
-	if all := r.catalog[""]; r.wildcard.Serves() || (!all.Serves() && len(r.catalog) == 1) {
+
+	// A worker that has never answered may serve any model. But if other workers
+	// have answered, it is more likely that the client has the name wrong.
+	all := r.catalog[""]
+	nothingKnown := !all.Serves() && len(r.catalog) == 1
+	if r.wildcard.Serves() || nothingKnown {
 		return r.wildcard, true
 	}
-	return r.catalog[""], false
+	return all, false
 }
 
 // Models returns the entries of /v1/models, by id.
 func (r *Roster) Models() (ids []string, entries []json.RawMessage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	ids = slices.Sorted(maps.Keys(r.catalog))[1:]
+
+	ids = slices.Sorted(maps.Keys(r.catalog))[1:] // without "", which sorts first
 	entries = make([]json.RawMessage, len(ids))
 	for i, id := range ids {
 		entries[i] = json.RawMessage(r.catalog[id].entry)

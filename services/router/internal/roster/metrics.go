@@ -8,10 +8,15 @@ import (
 
 var (
 	workerLabels = []string{"worker", "pool"}
-	upDesc       = prometheus.NewDesc("gpuyard_router_worker_up", "1 if the worker is in service.", workerLabels, nil)
-	requestsDesc = prometheus.NewDesc("gpuyard_router_worker_requests", "Requests in flight on the worker from this router.", workerLabels, nil)
-	queueDesc    = prometheus.NewDesc("gpuyard_router_queue_requests", "Requests waiting at the router.", []string{"pool"}, nil)
-	indexDesc    = prometheus.NewDesc("gpuyard_router_index_blocks", "Blocks in the prefix index.", []string{"pool"}, nil)
+
+	upDesc = prometheus.NewDesc("gpuyard_router_worker_up",
+		"1 if the worker is in service.", workerLabels, nil)
+	requestsDesc = prometheus.NewDesc("gpuyard_router_worker_requests",
+		"Requests in flight on the worker from this router.", workerLabels, nil)
+	queueDesc = prometheus.NewDesc("gpuyard_router_queue_requests",
+		"Requests waiting at the router.", []string{"pool"}, nil)
+	indexDesc = prometheus.NewDesc("gpuyard_router_index_blocks",
+		"Blocks in the prefix index.", []string{"pool"}, nil)
 )
 
 func (r *Roster) registerMetrics() {
@@ -22,6 +27,7 @@ func (r *Roster) registerMetrics() {
 	r.config.Registry.MustRegister(r.kvProblems, collector{r})
 }
 
+// collector reads the roster's gauges at each scrape, so that a removed worker leaves no series behind.
 type collector struct{ *Roster }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
@@ -36,24 +42,30 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
+// gauges reads every gauge under the lock, which Collect must not hold while it sends.
 func (r *Roster) gauges() (metrics []prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
 		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...))
 	}
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
+
 	for role, p := range r.pools {
 		gauge(queueDesc, p.Waiting(), role)
 		gauge(indexDesc, p.IndexBlocks(), role)
 	}
+
 	for _, w := range r.workers {
-		name, up, requests := strings.ToValidUTF8(w.Name, "?"), 0, 0
-		if w.out() == "" {
+		var up, requests int
+		if w.outCause() == "" {
 			up = 1
 		}
 		for _, e := range w.engines {
 			requests += e.InFlight()
 		}
+
+		name := strings.ToValidUTF8(w.Name, "?")
 		gauge(upDesc, up, name, w.Pool)
 		gauge(requestsDesc, requests, name, w.Pool)
 	}

@@ -2,12 +2,14 @@
 // them, and runs the deciding pools on the real clock.
 //
 // One lock guards the pools and every worker's state. Nothing does I/O under it.
+// The roster owns each worker's probes, which end when the worker is removed or
+// the roster is closed. Under overload, Acquire refuses a request that finds its
+// pool's queue full, or that waits there for too long.
 package roster
 
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -23,32 +25,37 @@ import (
 
 // Config sets up a Roster. Every field is required.
 type Config struct {
+	// Policy chooses between workers, in every pool.
 	Policy decide.Policy
 	// IndexBlocks bounds each pool's prefix index.
 	IndexBlocks int
-	// MaxQueue and QueueTimeout bound each pool's queue.
-	MaxQueue     int
+	// MaxQueue is the most requests that may wait in each pool.
+	MaxQueue int
+	// QueueTimeout is the longest that one may wait.
 	QueueTimeout time.Duration
 	// HealthInterval is the time between a worker's health checks.
 	HealthInterval time.Duration
-	Log            *slog.Logger
-	Registry       prometheus.Registerer
+	// Log hears when a worker enters or leaves service.
+	Log *slog.Logger
+	// Registry takes the metrics of the workers and the queues.
+	Registry prometheus.Registerer
 }
 
-// Roster is safe for concurrent use.
+// Roster holds a router's workers and places requests on them. It is safe for concurrent use.
 type Roster struct {
 	config     Config
-	started    time.Time
-	watching   sync.WaitGroup
+	started    time.Time      // the zero of the pools' clock
+	watching   sync.WaitGroup // the probes of every worker
 	kvProblems *prometheus.CounterVec
 
-	mu       sync.Mutex
-	pools    map[string]*pool
-	workers  []*Worker
-	ranks    map[*decide.Engine]Rank
-	lastID   struct{ worker, engine int }
-	catalog  map[string]*Offer // by model; "" is every worker
-	wildcard *Offer            // the workers that list no models
+	mu           sync.Mutex
+	pools        map[string]*pool // by role
+	workers      []*Worker
+	ranks        map[*decide.Engine]Rank
+	nextWorkerID int
+	nextEngineID int
+	catalog      map[string]*Offer // by model; "" is every worker
+	wildcard     *Offer            // the workers that list no models
 }
 
 // pool is a deciding pool with the timer that wakes it.
@@ -65,12 +72,20 @@ type Rank struct {
 
 // New returns a roster with no workers.
 func New(config Config) *Roster {
-	r := &Roster{config: config, started: time.Now(), pools: map[string]*pool{}, ranks: map[*decide.Engine]Rank{}}
+	r := &Roster{
+		config:  config,
+		started: time.Now(),
+		pools:   map[string]*pool{},
+		ranks:   map[*decide.Engine]Rank{},
+	}
+
 	for _, role := range []string{workers.PoolAgg, workers.PoolPrefill, workers.PoolDecode} {
 		p := &pool{Pool: decide.NewPool(config.Policy, rand.Uint64(), config.IndexBlocks)}
+		// The first delay does not matter: dispatch resets the timer whenever a request is left waiting.
 		p.timer = time.AfterFunc(time.Hour, func() { r.change(p, func() {}) })
 		r.pools[role] = p
 	}
+
 	r.rebuildCatalog()
 	r.registerMetrics()
 	return r
@@ -85,6 +100,7 @@ func (r *Roster) Close() {
 	}
 }
 
+// now is the time on the pools' clock.
 func (r *Roster) now() time.Duration { return time.Since(r.started) }
 
 // change runs f under the lock, and then lets the pool act on it.
@@ -95,6 +111,7 @@ func (r *Roster) change(p *pool, f func()) {
 	r.dispatch(p)
 }
 
+// dispatch lets a pool release requests, and sets its timer if some stay. The caller holds the lock.
 func (r *Roster) dispatch(p *pool) {
 	if p.Waiting() == 0 {
 		return
@@ -110,10 +127,12 @@ func (r *Roster) dispatch(p *pool) {
 func (r *Roster) Sync(list []workers.Worker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+
 	old := make(map[string]*Worker, len(r.workers))
 	for _, w := range r.workers {
 		old[w.Name] = w
 	}
+
 	var next []*Worker
 	for _, spec := range list {
 		w := old[spec.Name]
@@ -125,36 +144,55 @@ func (r *Roster) Sync(list []workers.Worker) {
 		next = append(next, w)
 	}
 	r.workers = next
-	for w := range maps.Values(old) {
+
+	// What is left in old has been dropped from the list, or replaced.
+	for _, w := range old {
 		r.remove(w)
 	}
+
 	r.rebuildCatalog()
 	for _, p := range r.pools {
 		r.dispatch(p)
 	}
 }
 
-// add starts a worker. If it replaces one at the same address, it is in service while its first check runs.
+// add starts a worker. If it replaces one at the same address, it takes over that
+// one's health, so that it stays in service while its first check runs.
 func (r *Roster) add(spec workers.Worker, replaced *Worker) *Worker {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &Worker{Worker: spec, ID: r.lastID.worker, Client: probe.NewClient(spec), roster: r, pool: r.pools[spec.Pool],
-		stop: stop, checked: make(chan struct{}), down: "not checked yet"}
+	w := &Worker{
+		Worker:  spec,
+		ID:      r.nextWorkerID,
+		Client:  probe.NewClient(spec),
+		roster:  r,
+		pool:    r.pools[spec.Pool],
+		stop:    stop,
+		checked: make(chan struct{}),
+		down:    "not checked yet",
+	}
+	r.nextWorkerID++
 	w.hardware.GPUs = spec.GPUs
-	w.alive, w.hang = context.WithCancel(context.Background())
+	w.alive, w.abortRequests = context.WithCancel(context.Background())
+
 	if replaced != nil && replaced.Address == spec.Address {
-		w.down, w.health, w.hardware.Fault = replaced.down, replaced.health, replaced.hardware.Fault
+		w.down = replaced.down
+		w.health = replaced.health
+		w.hardware.Fault = replaced.hardware.Fault
 	}
-	r.lastID.worker++
+
 	for rank := range spec.Ranks {
-		e := w.pool.Add(r.lastID.engine)
-		r.lastID.engine++
-		w.engines, r.ranks[e] = append(w.engines, e), Rank{w, rank}
+		e := w.pool.Add(r.nextEngineID)
+		r.nextEngineID++
+		w.engines = append(w.engines, e)
+		r.ranks[e] = Rank{Worker: w, DPRank: rank}
 	}
-	w.publish()
+
+	w.updateEngines()
 	w.watch(ctx)
 	return w
 }
 
+// remove stops a worker's probes, and takes its engines out of their pool.
 func (r *Roster) remove(w *Worker) {
 	w.stop()
 	w.removed = true

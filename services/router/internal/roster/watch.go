@@ -17,14 +17,14 @@ import (
 
 const (
 	probeTimeout = 5 * time.Second
-	// ejectAfter failed checks in a row take a worker out. A refused connection does so at once.
+	// ejectAfter is how many failed checks in a row eject a worker. A refused connection does so at once.
 	ejectAfter = 2
-	// hungAfter checks in a row with no answer at all also end the requests that wait on it.
+	// hungAfter is how many checks in a row with no answer at all also end the requests that wait on the worker.
 	hungAfter = 4
 
 	scrapeInterval = 500 * time.Millisecond
-	// idleScrapeInterval applies to a worker whose metrics cannot be read.
-	idleScrapeInterval = 10 * time.Second
+	// maxScrapeInterval is how far the interval backs off for a worker whose metrics cannot be read.
+	maxScrapeInterval = 10 * time.Second
 
 	causeRefused = "it accepts no connections"
 	causeSilent  = "its health check gets no answer"
@@ -41,44 +41,55 @@ func (w *Worker) watch(ctx context.Context) {
 	}
 }
 
+// checkHealth puts the worker in and out of service by its health checks.
 func (w *Worker) checkHealth(ctx context.Context) {
 	defer w.Client.Close()
-	checked := sync.OnceFunc(func() { close(w.checked) })
-	defer checked()
-	streak, last := ejectAfter, ""
+	markChecked := sync.OnceFunc(func() { close(w.checked) })
+	defer markChecked()
+
+	failures := ejectAfter // so that a failure of the very first check counts at once
+	lastCause := ""
 	retry.Every(ctx, w.roster.config.HealthInterval, func() {
 		probing, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		defer checked()
+		defer markChecked()
+
 		health, err := w.Client.Check(probing)
 		if err == nil {
-			streak = 0
-			w.update(func() { w.passed(health) })
+			failures = 0
+			w.update(func() { w.passCheck(health) })
 			return
 		}
+
 		cause := causeOf(err)
-		if streak++; cause == causeSilent && last != causeSilent {
-			streak = min(streak, ejectAfter)
+		failures++
+		if cause == causeSilent && lastCause != causeSilent {
+			// Earlier failures of another kind must not bring the worker straight to hungAfter.
+			failures = min(failures, ejectAfter)
 		}
-		last = cause
-		w.update(func() { w.failed(cause, streak) })
+		lastCause = cause
+		w.update(func() { w.failCheck(cause, failures) })
 	})
 }
 
-func (w *Worker) passed(health probe.Health) {
+// passCheck clears the worker's failed health, and keeps what it said of itself.
+func (w *Worker) passCheck(health probe.Health) {
 	if health.Models == nil { // one lost listing must not open the worker to every model
-		health.Models, health.SGLang = w.health.Models, w.health.SGLang
+		health.Models = w.health.Models
+		health.SGLang = w.health.SGLang
 	}
-	w.down, w.health = "", health
+	w.down = ""
+	w.health = health
 }
 
-func (w *Worker) failed(cause string, streak int) {
-	if cause == causeRefused || streak >= ejectAfter {
+// failCheck acts on a failed health check, the last of a number in a row.
+func (w *Worker) failCheck(cause string, failures int) {
+	if cause == causeRefused || failures >= ejectAfter {
 		w.eject(cause)
 	}
-	if cause == causeSilent && streak >= hungAfter {
-		w.hang()
-		w.alive, w.hang = context.WithCancel(context.Background())
+	if cause == causeSilent && failures >= hungAfter {
+		w.abortRequests()
+		w.alive, w.abortRequests = context.WithCancel(context.Background())
 	}
 }
 
@@ -93,6 +104,7 @@ func causeOf(err error) string {
 	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
 		return causeSilent
 	}
+
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
 		err = failure.Err // without the local port
 	}
@@ -102,24 +114,28 @@ func causeOf(err error) string {
 // scrape reads the worker's load, which shows what other routers send it.
 func (w *Worker) scrape(ctx context.Context) {
 	var last probe.Metrics
-	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
+	var pause time.Duration
+	for retry.Sleep(ctx, pause) {
 		probing, cancel := context.WithTimeout(ctx, probeTimeout)
 		metrics, err := w.Client.Scrape(probing)
 		cancel()
 		if err != nil {
-			pause = min(2*max(pause, scrapeInterval), idleScrapeInterval)
+			pause = min(2*max(pause, scrapeInterval), maxScrapeInterval)
 			w.update(w.unobserve)
 			continue
 		}
+
 		restarted := last.Loads != nil && (metrics.Started != last.Started || metrics.PromptTokens < last.PromptTokens)
 		w.update(func() { w.observe(metrics, restarted) })
-		last, pause = metrics, scrapeInterval
+		last = metrics
+		pause = scrapeInterval
 	}
 }
 
+// observe passes the worker's metrics on to its engines.
 func (w *Worker) observe(metrics probe.Metrics, restarted bool) {
 	if restarted {
-		w.forget()
+		w.clearLearnedCaches()
 	}
 	w.cacheTokens = metrics.CacheTokens
 	for rank, e := range w.engines {
@@ -133,30 +149,39 @@ func (w *Worker) unobserve() {
 	}
 }
 
+// followCache keeps one engine's cache in step with the KV events of its rank.
 func (w *Worker) followCache(ctx context.Context, rank int, e *decide.Engine) {
+	// Every problem is counted, but each kind is logged at most once a minute.
 	logged := map[string]time.Time{}
+	report := func(kind string, err error) {
+		w.roster.kvProblems.WithLabelValues(kind).Inc()
+		if time.Since(logged[kind]) > time.Minute {
+			logged[kind] = time.Now()
+			w.roster.config.Log.Warn("KV events are incomplete; learning this cache from requests meanwhile",
+				"worker", w.Name, "rank", rank, "problem", kind, "error", err)
+		}
+	}
+
 	feed := kvevents.Feed{
-		Dial: w.Endpoint(w.KVEvents, rank), Listen: w.Endpoint(w.KVEventsListen, rank), Replay: w.Endpoint(w.KVReplay, rank),
-		Apply: func(update kvevents.Update) { w.applyCache(e, update) },
-		Problem: func(kind string, err error) {
-			w.roster.kvProblems.WithLabelValues(kind).Inc()
-			if time.Since(logged[kind]) > time.Minute {
-				logged[kind] = time.Now()
-				w.roster.config.Log.Warn("KV events are incomplete; learning this cache from requests meanwhile",
-					"worker", w.Name, "rank", rank, "problem", kind, "error", err)
-			}
-		},
+		Dial:    w.Endpoint(w.KVEvents, rank),
+		Listen:  w.Endpoint(w.KVEventsListen, rank),
+		Replay:  w.Endpoint(w.KVReplay, rank),
+		Apply:   func(update kvevents.Update) { w.applyCache(e, update) },
+		Problem: report,
 	}
 	feed.Run(ctx)
 }
 
+// applyCache writes one batch of KV events into an engine's cache.
 func (w *Worker) applyCache(e *decide.Engine, update kvevents.Update) {
 	w.roster.mu.Lock()
 	defer w.roster.mu.Unlock()
 	if w.removed {
 		return
 	}
-	if e.ReportsCache = update.Whole; update.Cleared {
+
+	e.ReportsCache = update.Complete
+	if update.Cleared {
 		e.Cache().Clear()
 	}
 	for _, change := range update.Changes {

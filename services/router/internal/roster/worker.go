@@ -17,7 +17,7 @@ const (
 	defaultCacheTokens = 512 << 10
 	// throttledSlowdown is how many times slower a throttled GPU is taken to be, until its pace has been timed.
 	throttledSlowdown = 1.5
-	// suspectAfter failed requests in a row keep a worker aside for suspectFor.
+	// After suspectAfter failed requests in a row, a worker is a last resort for suspectFor.
 	// One that fails fast looks idle, and would otherwise draw all the traffic.
 	suspectAfter = 3
 	suspectFor   = 10 * time.Second
@@ -31,25 +31,26 @@ type Worker struct {
 
 	roster  *Roster
 	pool    *pool
-	engines []*decide.Engine
-	stop    context.CancelFunc
-	checked chan struct{} // closed after the first health check
+	engines []*decide.Engine   // by rank
+	stop    context.CancelFunc // ends its probes
+	checked chan struct{}      // closed after the first health check
 
 	// The roster's lock guards the rest.
-	removed      bool
-	down         string // why its health check keeps it out, or empty
-	health       probe.Health
-	hardware     hardware.Verdict
-	cacheTokens  int
-	failures     int
-	suspectUntil time.Time
-	alive        context.Context // ends when it stops answering altogether
-	hang         context.CancelFunc
+	removed       bool
+	down          string // why its health check keeps it out, or empty
+	health        probe.Health
+	hardware      hardware.Verdict
+	cacheTokens   int // the size of each rank's cache, from its metrics
+	failures      int // failed requests in a row
+	suspectUntil  time.Time
+	alive         context.Context    // ends when it stops answering altogether
+	abortRequests context.CancelFunc // ends alive
 }
 
-// out is why the worker gets no requests, or empty.
-func (w *Worker) out() string { return cmp.Or(w.hardware.Fault, w.down) }
+// outCause is why the worker gets no requests, or empty if it is in service.
+func (w *Worker) outCause() string { return cmp.Or(w.hardware.Fault, w.down) }
 
+// models lists the models that the worker is configured with, or else those that it says it serves.
 func (w *Worker) models() []string {
 	if len(w.Models) > 0 {
 		return w.Models
@@ -61,13 +62,17 @@ func (w *Worker) models() []string {
 	return ids
 }
 
-// publish copies the worker's state to its engines.
-func (w *Worker) publish() {
+// updateEngines copies the worker's state to its engines.
+func (w *Worker) updateEngines() {
 	models := w.models()
 	for _, e := range w.engines {
-		e.Available, e.Models, e.Limit, e.Slowdown = w.out() == "", models, w.MaxRequests, 1
+		e.Available = w.outCause() == ""
+		e.Models = models
+		e.Limit = w.MaxRequests
 		e.Suspect = time.Now().Before(w.suspectUntil)
 		e.Cache().Capacity = cmp.Or(w.CacheTokens, w.cacheTokens, defaultCacheTokens)
+
+		e.Slowdown = 1
 		if w.hardware.Throttled {
 			e.Slowdown = throttledSlowdown
 		}
@@ -76,30 +81,38 @@ func (w *Worker) publish() {
 
 // update changes the worker's state, unless it has been removed, and acts on the change.
 func (w *Worker) update(f func()) {
-	var was, is string
+	var oldCause, newCause string
 	w.roster.change(w.pool, func() {
 		if w.removed {
 			return
 		}
-		was = w.out()
-		models := w.health.Models
+		oldCause = w.outCause()
+		oldModels := w.health.Models
+
 		f()
-		w.publish()
-		if is = w.out(); is != was || !slices.Equal(models, w.health.Models) {
+		w.updateEngines()
+
+		newCause = w.outCause()
+		if newCause != oldCause || !slices.Equal(oldModels, w.health.Models) {
 			w.roster.rebuildCatalog()
 		}
 	})
-	switch log := w.roster.config.Log; is {
-	case was:
-	case "":
+
+	// Logging is I/O, so it waits until the lock is released.
+	if newCause == oldCause {
+		return
+	}
+	log := w.roster.config.Log
+	if newCause == "" {
 		log.Info("worker is in service", "worker", w.Name, "pool", w.Pool)
-	default:
-		log.Warn("worker is out of service", "worker", w.Name, "cause", is)
+	} else {
+		log.Warn("worker is out of service", "worker", w.Name, "cause", newCause)
 	}
 }
 
-// forget empties the caches that were learned from requests. An engine that reports its cache says so itself.
-func (w *Worker) forget() {
+// clearLearnedCaches empties the caches that were learned from requests.
+// An engine that publishes KV events reports the loss of its cache itself.
+func (w *Worker) clearLearnedCaches() {
 	for _, e := range w.engines {
 		if !e.ReportsCache {
 			e.Cache().Clear()
@@ -110,7 +123,7 @@ func (w *Worker) forget() {
 // eject takes the worker out until a health check passes. It may come back with an empty cache.
 func (w *Worker) eject(cause string) {
 	w.down = cause
-	w.forget()
+	w.clearLearnedCaches()
 }
 
 // Unreachable reports that a connection to the worker could not be made.
@@ -118,13 +131,17 @@ func (w *Worker) Unreachable() {
 	w.update(func() { w.eject(cmp.Or(w.down, causeRefused)) })
 }
 
-// tally counts the end of a request for or against the worker.
-func (w *Worker) tally(failed bool) {
+// countResult counts the end of a request, and makes the worker suspect after too many failures in a row.
+func (w *Worker) countResult(failed bool) {
 	if !failed {
 		w.failures = 0
-	} else if w.failures++; w.failures >= suspectAfter && !w.removed {
+		return
+	}
+
+	w.failures++
+	if w.failures >= suspectAfter && !w.removed {
 		w.suspectUntil = time.Now().Add(suspectFor)
-		w.publish()
+		w.updateEngines()
 	}
 }
 
@@ -136,4 +153,6 @@ func (w *Worker) Hardware() hardware.Verdict {
 }
 
 // SetHardware takes a new verdict.
-func (w *Worker) SetHardware(verdict hardware.Verdict) { w.update(func() { w.hardware = verdict }) }
+func (w *Worker) SetHardware(verdict hardware.Verdict) {
+	w.update(func() { w.hardware = verdict })
+}
