@@ -33,10 +33,14 @@ import (
 func runRouter(b *testing.B, config router.Config, workers ...http.Handler) (url string, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b, err)
-	config.Listener, config.Log, config.Ops = listener, slog.New(slog.DiscardHandler), ops.New("router")
+
+	config.Listener = listener
+	config.Log = slog.New(slog.DiscardHandler)
+	config.Ops = ops.New("router")
 	for _, worker := range workers {
 		config.Workers = append(config.Workers, router.Worker{URL: serve(b, worker).URL})
 	}
+
 	stop = testkit.Go(b, func(ctx context.Context) error { return router.Run(ctx, config) })
 	testkit.Await(b, func() error { return config.Ops.Ready(b.Context()) })
 	return "http://" + listener.Addr().String(), stop
@@ -50,43 +54,54 @@ func BenchmarkThroughput(b *testing.B) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(w, `{"choices":[{"message":{"content":"ok"}}],"usage":{"prompt_tokens":1024,"completion_tokens":1}}`)
 	})
+
 	target, err := url.Parse(serve(b, worker).URL)
 	require.NoError(b, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport = &http.Transport{MaxIdleConnsPerHost: 1024} // the default of 2 would flatter the gateway
-	stream := testkit.Bus(b)
 	bare := serve(b, proxy).URL
+
+	stream := testkit.Bus(b)
 	gateway, stop := runRouter(b, router.Config{Bus: stream, SpoolDir: b.TempDir()}, worker, worker, worker, worker)
 
 	const round = 5000
 	var bareTime, gatewayTime time.Duration
 	for b.Loop() {
-		bareTime += hammer(b, bare, round)
-		gatewayTime += hammer(b, gateway, round)
+		bareTime += timeRequests(b, bare, round)
+		gatewayTime += timeRequests(b, gateway, round)
 	}
+
+	// The figures count only if every request was recorded.
 	stop()
 	records := testkit.Events[*events.Routing](b, stream, events.TypeRouting)
 	for range round * b.N {
 		require.Equal(b, "done", testkit.Receive(b, records).Status)
 	}
+
 	b.ReportMetric(float64(round*b.N)/bareTime.Seconds(), "proxy-req/s")
 	b.ReportMetric(float64(round*b.N)/gatewayTime.Seconds(), "gateway-req/s")
 	b.ReportMetric(bareTime.Seconds()/gatewayTime.Seconds(), "ratio")
 }
 
+// prompts numbers the prompts, so that each is new.
 var prompts atomic.Int64
 
-// hammer times a number of requests from 32 clients.
-func hammer(b *testing.B, url string, requests int64) time.Duration {
-	transport, filler := &http.Transport{MaxIdleConnsPerHost: 32}, bytes.Repeat([]byte("some words "), 372)
+// timeRequests times a number of requests from concurrent clients.
+func timeRequests(b *testing.B, url string, requests int64) time.Duration {
+	const concurrency = 32
+	transport := &http.Transport{MaxIdleConnsPerHost: concurrency}
 	defer transport.CloseIdleConnections()
-	client, start := http.Client{Transport: transport}, time.Now()
+	client := http.Client{Transport: transport}
+	filler := bytes.Repeat([]byte("some words "), 372)
+
+	start := time.Now()
 	var sent atomic.Int64
 	var clients sync.WaitGroup
-	for range 32 {
+	for range concurrency {
 		clients.Go(func() {
 			for sent.Add(1) <= requests {
-				body := fmt.Appendf(nil, `{"model":"demo","messages":[{"role":"user","content":"%d %s"}]}`, prompts.Add(1), filler)
+				body := fmt.Appendf(nil, `{"model":"demo","messages":[{"role":"user","content":"%d %s"}]}`,
+					prompts.Add(1), filler)
 				response, err := client.Post(url+"/v1/chat/completions", "application/json", bytes.NewReader(body))
 				if err != nil || response.StatusCode != http.StatusOK {
 					b.Error("a request failed:", err)
@@ -97,10 +112,12 @@ func hammer(b *testing.B, url string, requests int64) time.Duration {
 			}
 		})
 	}
+
 	clients.Wait()
 	return time.Since(start)
 }
 
+// The fleet and the pace of BenchmarkLive.
 const (
 	liveWorkers     = 8
 	liveCacheBlocks = 2048
@@ -115,6 +132,7 @@ func BenchmarkLive(b *testing.B) {
 	clock, err := strconv.ParseFloat(cmp.Or(os.Getenv("GPUYARD_BENCH_CLOCK"), "5"), 64)
 	require.NoError(b, err)
 	trace := firstFiveMinutes(b)
+
 	for _, mode := range []string{"streamed", "unstreamed", "two-replicas"} {
 		for _, policy := range []string{"default", "lmetric", "round-robin"} {
 			b.Run(mode+"/"+policy, func(b *testing.B) {
@@ -122,8 +140,16 @@ func BenchmarkLive(b *testing.B) {
 				for b.Loop() {
 					live = playLive(b, trace, policy, mode, clock)
 				}
-				replayed, err := router.Replay(trace, router.ReplayConfig{Policy: policy, Workers: liveWorkers, CacheBlocks: liveCacheBlocks, Speed: liveSpeed, Seed: 1})
+
+				replayed, err := router.Replay(trace, router.ReplayConfig{
+					Policy:      policy,
+					Workers:     liveWorkers,
+					CacheBlocks: liveCacheBlocks,
+					Speed:       liveSpeed,
+					Seed:        1,
+				})
 				require.NoError(b, err)
+
 				if mode != "unstreamed" {
 					b.ReportMetric(live.TTFTMeanMS, "ttft-ms")
 					b.ReportMetric(replayed.TTFTMeanMS, "replay-ttft-ms")
@@ -147,6 +173,7 @@ func firstFiveMinutes(b *testing.B) (trace []traffic.Request) {
 		require.NoError(b, err)
 		requests = slices.Values(all)
 	}
+
 	for request := range requests {
 		if request.At(1) >= 5*time.Minute {
 			break
@@ -156,11 +183,17 @@ func firstFiveMinutes(b *testing.B) (trace []traffic.Request) {
 	return trace
 }
 
+// playLive plays a trace through one or two routers to new engines, and returns the means in the replay's units.
 func playLive(b *testing.B, trace []traffic.Request, policy, mode string, clock float64) (sum router.ReplayResult) {
 	var engines []http.Handler
 	for range liveWorkers {
-		engines = append(engines, engine.NewServer(engine.ServerConfig{CacheBlocks: liveCacheBlocks, BlockTokens: traffic.BlockTokens, Speed: clock}))
+		engines = append(engines, engine.NewServer(engine.ServerConfig{
+			CacheBlocks: liveCacheBlocks,
+			BlockTokens: traffic.BlockTokens,
+			Speed:       clock,
+		}))
 	}
+
 	shares := [][]traffic.Request{trace}
 	if mode == "two-replicas" { // as behind a load balancer that knows nothing of prompts
 		shares = make([][]traffic.Request, 2)
@@ -168,24 +201,35 @@ func playLive(b *testing.B, trace []traffic.Request, policy, mode string, clock 
 			shares[i%2] = append(shares[i%2], request)
 		}
 	}
-	results, clients := make(chan traffic.Result, len(trace)), make([]traffic.Client, len(shares))
+
+	results := make(chan traffic.Result, len(trace))
+	clients := make([]traffic.Client, len(shares))
 	for i := range clients {
 		url, stop := runRouter(b, router.Config{Policy: policy}, engines...)
 		defer stop()
-		clients[i] = traffic.Client{URL: url, Unstreamed: mode == "unstreamed", Speed: liveSpeed * clock, OnResult: func(r traffic.Result) { results <- r }}
+		clients[i] = traffic.Client{
+			URL:        url,
+			Unstreamed: mode == "unstreamed",
+			Speed:      liveSpeed * clock,
+			OnResult:   func(r traffic.Result) { results <- r },
+		}
 	}
+
 	var playing sync.WaitGroup
 	for i, client := range clients {
 		playing.Go(func() { client.Play(b.Context(), slices.Values(shares[i])) })
 	}
 	playing.Wait()
-	cached, prompt, perRequest := 0, 0, 1000*clock/float64(len(trace))
+
+	var cached, prompt int
+	perRequest := 1000 * clock / float64(len(trace)) // turns real seconds into a share of the mean in simulated ms
 	for range trace {
 		r := <-results
 		require.NoError(b, r.Err)
 		sum.TTFTMeanMS += r.TTFT.Seconds() * perRequest
 		sum.LatencyMeanMS += r.Latency.Seconds() * perRequest
-		cached, prompt = cached+r.CachedTokens, prompt+r.PromptTokens
+		cached += r.CachedTokens
+		prompt += r.PromptTokens
 	}
 	sum.CacheHitRatio = float64(cached) / float64(prompt)
 	return sum

@@ -19,37 +19,49 @@ import (
 
 // Config sets up a router. It needs workers or a config file; the rest has defaults.
 type Config struct {
-	// Bus carries records out and hardware news in. With none, the router runs alone.
+	// Bus carries records out, and measurements and faults in. With none, the router runs without them.
 	Bus *bus.Bus
+	// Log takes the router's messages. The default is slog's.
 	Log *slog.Logger
+	// Ops takes the router's metrics and its readiness check.
 	Ops *ops.Service
 
-	// Listen is the gateway's address. Listener, if set, is used instead, and closed at the end.
-	Listen   string
+	// Listen is the gateway's address.
+	Listen string
+	// Listener, if set, is used instead of Listen, and closed at the end.
 	Listener net.Listener
-	// Token is the API key that clients must send. With none, only loopback is served, unless AllowUnauthenticated is set.
-	Token                string
+	// Token is the API key that clients must send.
+	Token string
+	// AllowUnauthenticated lets a router with no Token listen beyond loopback.
 	AllowUnauthenticated bool
 
+	// Workers lists the workers that are fixed for the router's life.
 	Workers []Worker
-	// ConfigFile lists more workers. It is read again every ReloadInterval, and DNS names are resolved as often.
-	ConfigFile     string
+	// ConfigFile lists more workers.
+	ConfigFile string
+	// ReloadInterval is how often ConfigFile is read again and DNS names are resolved.
 	ReloadInterval time.Duration
 	// WorkerAPIKey and WorkerMaxRequests apply to each worker that has none of its own.
 	WorkerAPIKey      string
 	WorkerMaxRequests int
-	HealthInterval    time.Duration
+	// HealthInterval is the time between a worker's health checks.
+	HealthInterval time.Duration
 
 	// Policy is one of Policies, or "default".
 	Policy string
 	// IndexBlocks bounds each pool's prefix index.
 	IndexBlocks int
 
+	// MaxBodyBytes bounds the body of one request.
 	MaxBodyBytes int64
-	// MaxRequests bounds the requests being handled, and MaxQueue those waiting in each pool.
-	MaxRequests, MaxQueue int
-	// QueueTimeout bounds a wait at the router, and ResponseTimeout a worker's silence.
-	QueueTimeout, ResponseTimeout time.Duration
+	// MaxRequests bounds the requests being handled, whether waiting or running.
+	MaxRequests int
+	// MaxQueue bounds the requests waiting in each pool.
+	MaxQueue int
+	// QueueTimeout bounds a request's wait at the router.
+	QueueTimeout time.Duration
+	// ResponseTimeout bounds a worker's silence.
+	ResponseTimeout time.Duration
 	// DrainTimeout is how long open requests may go on once ctx has ended.
 	DrainTimeout time.Duration
 
@@ -57,7 +69,7 @@ type Config struct {
 	TenantHeader string
 	// ReplicaID is recorded as placement_replica_id. The default derives from the host's name and the address.
 	ReplicaID int64
-	// SpoolDir keeps records while NATS is away. With none, memory does.
+	// SpoolDir keeps records while NATS is unreachable. With none, they are kept in memory.
 	SpoolDir string
 }
 
@@ -102,14 +114,16 @@ func (c Config) WithDefaults() Config {
 // secretHeaders must not be recorded as the tenant.
 var secretHeaders = []string{"authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"}
 
-// Check finds what is wrong with the settings themselves, without reading a file or opening a port.
+// Check validates the settings themselves, without reading a file or opening a port.
 func (c Config) Check() error {
 	c = c.WithDefaults()
+	shortestSpan := min(c.ReloadInterval, c.HealthInterval, c.QueueTimeout, c.ResponseTimeout, c.DrainTimeout)
+	smallestLimit := min(c.IndexBlocks, c.MaxRequests, c.MaxQueue, c.WorkerMaxRequests)
+
 	switch {
 	case len(c.Workers) == 0 && c.ConfigFile == "":
 		return errors.New("there are no workers: give --worker http://host:8000, or --config")
-	case min(c.ReloadInterval, c.HealthInterval, c.QueueTimeout, c.ResponseTimeout, c.DrainTimeout) < 0,
-		min(c.IndexBlocks, c.MaxRequests, c.MaxQueue, c.WorkerMaxRequests) < 0, c.MaxBodyBytes < 0:
+	case shortestSpan < 0 || smallestLimit < 0 || c.MaxBodyBytes < 0:
 		return errors.New("a limit, timeout or interval is negative")
 	case slices.Contains(secretHeaders, strings.ToLower(c.TenantHeader)):
 		return fmt.Errorf("--tenant-header %s would put a secret in every record: choose another header", c.TenantHeader)
@@ -117,15 +131,28 @@ func (c Config) Check() error {
 	if _, err := decide.PolicyNamed(c.Policy); err != nil {
 		return err
 	}
-	flags := c.source()
-	flags.File = ""
-	return flags.Reload()
+
+	// Loading the fixed workers checks them.
+	fixed := c.source()
+	fixed.File = ""
+	return fixed.Reload()
 }
 
+// source gathers the settings that say where the workers are.
 func (c Config) source() *workers.Source {
-	source := &workers.Source{File: c.ConfigFile, Defaults: workers.Spec{APIKey: c.WorkerAPIKey, MaxRequests: c.WorkerMaxRequests}}
+	source := &workers.Source{
+		File:     c.ConfigFile,
+		Defaults: workers.Spec{APIKey: c.WorkerAPIKey, MaxRequests: c.WorkerMaxRequests},
+	}
+
 	for _, w := range c.Workers {
-		spec := workers.Spec{URL: w.URL, Name: w.Name, Pool: w.Pool, GPUs: w.GPUs, Ranks: w.Ranks}
+		spec := workers.Spec{
+			URL:   w.URL,
+			Name:  w.Name,
+			Pool:  w.Pool,
+			GPUs:  w.GPUs,
+			Ranks: w.Ranks,
+		}
 		if w.KVEventsPort != 0 {
 			spec.KVEvents = strconv.Itoa(w.KVEventsPort)
 		}

@@ -30,53 +30,63 @@ const chatPath = "/v1/chat/completions"
 type fake struct {
 	*httptest.Server
 	mux     *http.ServeMux
-	models  atomic.Value
-	metrics atomic.Value
-	sick    atomic.Bool
+	models  atomic.Value // the entries of /v1/models, as a string
+	metrics atomic.Value // the page of /metrics, as a string
+	sick    atomic.Bool  // makes /health fail
 
-	mu   sync.Mutex
-	seen []seen
+	mu       sync.Mutex
+	received []receivedRequest
 }
 
-type seen struct {
+// receivedRequest is a request that reached a fake's handler.
+type receivedRequest struct {
 	*http.Request
 	body string
 }
 
+// newFake starts a server that answers the router's probes itself, and passes every other request to handle.
 func newFake(t *testing.T, handle http.HandlerFunc) *fake {
 	f := &fake{mux: http.NewServeMux()}
 	f.models.Store(`{"id":"m"}`)
 	f.metrics.Store("")
+
 	f.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		if f.sick.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
-	f.mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"data":[%s]}`, f.models.Load()) })
-	f.mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, f.metrics.Load()) })
+	f.mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"data":[%s]}`, f.models.Load())
+	})
+	f.mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, f.metrics.Load())
+	})
 	f.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		f.mu.Lock()
-		f.seen = append(f.seen, seen{r, string(body)})
+		f.received = append(f.received, receivedRequest{Request: r, body: string(body)})
 		f.mu.Unlock()
 		handle(w, r)
 	})
+
 	f.Server = httptest.NewServer(f.mux)
 	t.Cleanup(f.kill)
 	return f
 }
 
+// kill stops the server without waiting for its open requests.
 func (f *fake) kill() {
 	_ = f.Config.Close()
 	f.Close()
 }
 
-func (f *fake) requests() []seen {
+func (f *fake) requests() []receivedRequest {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.seen
+	return f.received
 }
 
+// answer is a handler that always gives the same JSON response.
 func answer(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -87,7 +97,7 @@ func answer(status int, body string) http.HandlerFunc {
 
 var answerOK = answer(http.StatusOK, `{"usage":{"prompt_tokens":7,"completion_tokens":3}}`)
 
-// blockUntil tells arrived of each request, and answers once release is closed.
+// blockUntil is a handler that signals each request on arrived, and answers once release is closed.
 func blockUntil(arrived chan<- struct{}, release <-chan struct{}) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
@@ -99,6 +109,7 @@ func blockUntil(arrived chan<- struct{}, release <-chan struct{}) http.HandlerFu
 	}
 }
 
+// sendEvent writes and flushes one server-sent event.
 func sendEvent(w http.ResponseWriter, data string) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	fmt.Fprintf(w, "data: %s\n\n", data)
@@ -122,20 +133,30 @@ type rig struct {
 	stop    func()
 }
 
+// start runs a router until the test ends, and waits until some worker is in service.
 func start(t *testing.T, config router.Config) *rig {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
+
 	log := &logBuffer{}
 	config.Listener = listener
 	config.Log = slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), log), nil))
 	config.Ops = ops.New("router")
-	if config.ReloadInterval = 20 * time.Millisecond; config.HealthInterval == 0 {
+	config.ReloadInterval = 20 * time.Millisecond
+	if config.HealthInterval == 0 {
 		config.HealthInterval = 20 * time.Millisecond
 	}
-	r := &rig{t: t, url: "http://" + listener.Addr().String(), ops: config.Ops, log: log}
+
+	r := &rig{
+		t:   t,
+		url: "http://" + listener.Addr().String(),
+		ops: config.Ops,
+		log: log,
+	}
 	if config.Bus != nil {
 		r.records = testkit.Events[*events.Routing](t, config.Bus, events.TypeRouting)
 	}
+
 	r.stop = testkit.Go(t, func(ctx context.Context) error { return router.Run(ctx, config) })
 	testkit.Await(t, func() error { return r.ops.Ready(t.Context()) })
 	return r
@@ -151,14 +172,17 @@ func startRecorded(t *testing.T, config router.Config) *rig {
 	return r
 }
 
+// metric sums the series of one of the router's gauges or counters.
 func (r *rig) metric(name string) (sum float64) {
-	families, err := r.ops.Registry.Gather()
+	gathered, err := r.ops.Registry.Gather()
 	require.NoError(r.t, err)
-	for _, family := range families {
-		for _, m := range family.Metric {
-			if family.GetName() == "gpuyard_router_"+name {
-				sum += m.GetGauge().GetValue() + m.GetCounter().GetValue()
-			}
+
+	for _, metric := range gathered {
+		if metric.GetName() != "gpuyard_router_"+name {
+			continue
+		}
+		for _, series := range metric.Metric {
+			sum += series.GetGauge().GetValue() + series.GetCounter().GetValue()
 		}
 	}
 	return sum
@@ -203,9 +227,17 @@ func (b *logBuffer) contains(text string) bool {
 	return strings.Contains(b.text.String(), text)
 }
 
-func (r *rig) awaitUp(workers int) { r.t.Helper(); r.awaitMetric("worker_up", workers) }
+// awaitUp waits until exactly so many workers are in service.
+func (r *rig) awaitUp(workers int) {
+	r.t.Helper()
+	r.awaitMetric("worker_up", workers)
+}
 
-func (r *rig) record() *events.Routing { r.t.Helper(); return testkit.Receive(r.t, r.records) }
+// record waits for the next routing record.
+func (r *rig) record() *events.Routing {
+	r.t.Helper()
+	return testkit.Receive(r.t, r.records)
+}
 
 var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
@@ -215,6 +247,7 @@ func (r *rig) open(ctx context.Context, path, body string, headers ...string) (*
 	if body == "" {
 		method = http.MethodGet
 	}
+
 	request, err := http.NewRequestWithContext(ctx, method, r.url+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -225,6 +258,7 @@ func (r *rig) open(ctx context.Context, path, body string, headers ...string) (*
 	return client.Do(request)
 }
 
+// reply is what a client got, or the error that cut it short.
 type reply struct {
 	status int
 	header http.Header
@@ -232,16 +266,24 @@ type reply struct {
 	err    error
 }
 
+// try sends a request and reads the whole response.
 func (r *rig) try(ctx context.Context, path, body string, headers ...string) reply {
 	response, err := r.open(ctx, path, body, headers...)
 	if err != nil {
 		return reply{err: err}
 	}
 	defer response.Body.Close()
+
 	text, err := io.ReadAll(response.Body)
-	return reply{response.StatusCode, response.Header, string(text), err}
+	return reply{
+		status: response.StatusCode,
+		header: response.Header,
+		body:   string(text),
+		err:    err,
+	}
 }
 
+// call is like try, but requires that a whole response arrives.
 func (r *rig) call(path, body string, headers ...string) reply {
 	r.t.Helper()
 	got := r.try(r.t.Context(), path, body, headers...)
@@ -249,6 +291,7 @@ func (r *rig) call(path, body string, headers ...string) reply {
 	return got
 }
 
+// inBackground sends a chat request without waiting for its reply.
 func (r *rig) inBackground(ctx context.Context, body string) <-chan reply {
 	done := make(chan reply, 1)
 	go func() { done <- r.try(ctx, chatPath, body) }()
@@ -260,8 +303,10 @@ func chat(text string, fields ...string) string {
 	return fmt.Sprintf(`{"model":"m",%s"messages":[{"role":"user","content":%q}]}`, strings.Join(fields, ""), text)
 }
 
+// streamed is a field for chat.
 const streamed = `"stream":true,`
 
+// configFile writes a config file, and returns its path.
 func configFile(t *testing.T, format string, args ...any) string {
 	path := filepath.Join(t.TempDir(), "router.yaml")
 	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))

@@ -18,9 +18,12 @@ const (
 
 // ReplayConfig describes a replay. Every field but Seed and Records is required.
 type ReplayConfig struct {
+	// Policy is one of Policies, or "default".
 	Policy string
-	// Workers is the number of simulated engines, each with CacheBlocks blocks of 512 tokens.
-	Workers, CacheBlocks int
+	// Workers is the number of simulated engines.
+	Workers int
+	// CacheBlocks is the size of each engine's cache, in blocks of 512 tokens.
+	CacheBlocks int
 	// Speed divides the trace's timestamps.
 	Speed float64
 	// Seed breaks ties.
@@ -31,20 +34,24 @@ type ReplayConfig struct {
 
 // ReplayResult sums up a replay. Times run from arrival, so they include the router's queue.
 type ReplayResult struct {
-	TTFTMeanMS, TTFTP50MS, TTFTP99MS float64
-	LatencyMeanMS                    float64
+	// TTFTMeanMS, TTFTP50MS and TTFTP99MS describe the time to the first token.
+	TTFTMeanMS float64
+	TTFTP50MS  float64
+	TTFTP99MS  float64
+	// LatencyMeanMS is the mean time to the last token.
+	LatencyMeanMS float64
 	// CacheHitRatio is the share of prompt tokens that were found cached.
 	CacheHitRatio float64
 }
 
-// Check finds what is wrong with the settings.
+// Check validates the settings.
 func (c ReplayConfig) Check() error {
 	switch {
 	case c.Workers < 1 || c.Workers > maxReplayWorkers:
 		return fmt.Errorf("--workers must be from 1 to %d", maxReplayWorkers)
 	case c.CacheBlocks < 1:
 		return errors.New("--cache-blocks must be at least 1")
-	case !(c.Speed >= minReplaySpeed && c.Speed <= maxReplaySpeed):
+	case !(c.Speed >= minReplaySpeed && c.Speed <= maxReplaySpeed): // in this form, it also refuses NaN
 		return fmt.Errorf("--speed must be from %v to %.0f", minReplaySpeed, maxReplaySpeed)
 	}
 	_, err := decide.PolicyNamed(c.Policy)
@@ -59,11 +66,18 @@ func Replay(trace []traffic.Request, c ReplayConfig) (ReplayResult, error) {
 	if len(trace) == 0 {
 		return ReplayResult{}, errors.New("the trace has no requests")
 	}
+
 	policy, _ := decide.PolicyNamed(c.Policy) // Check has passed it
-	outcomes, err := replay.Run(trace, policy, replay.Fleet{Workers: c.Workers, CacheBlocks: c.CacheBlocks, Speed: c.Speed, Seed: c.Seed})
+	outcomes, err := replay.Run(trace, policy, replay.Fleet{
+		Workers:     c.Workers,
+		CacheBlocks: c.CacheBlocks,
+		Speed:       c.Speed,
+		Seed:        c.Seed,
+	})
 	if err != nil {
 		return ReplayResult{}, err
 	}
+
 	if c.Records != nil {
 		err = replay.WriteRecords(c.Records, outcomes)
 	}

@@ -2,8 +2,10 @@
 // servers. It sends each request where its first token will come soonest, keeps
 // clear of faulty GPUs, and publishes a record of every decision.
 //
-// It needs nothing but its workers. With NATS it also hears of the hardware and
-// publishes its records, and it goes on serving while NATS is away.
+// It needs nothing but its workers. With NATS it also follows the state of their
+// GPUs and publishes its records, and it goes on serving while NATS is unreachable.
+// Run owns every goroutine. Under overload, requests wait in a bounded queue, and
+// beyond that they are refused with 429.
 package router
 
 import (
@@ -32,6 +34,7 @@ import (
 // firstCheckWait is how long a starting router waits to learn which workers are up.
 const firstCheckWait = 2 * time.Second
 
+// service is a running router.
 type service struct {
 	Config
 	source  *workers.Source
@@ -39,7 +42,8 @@ type service struct {
 	machine hardware.Machine
 	// background outlives the drain, so that the last requests are still placed and recorded.
 	background context.Context
-	running    sync.WaitGroup
+	// running counts the goroutines that end with background.
+	running sync.WaitGroup
 }
 
 // Run serves until ctx ends, and then lets open requests finish.
@@ -48,34 +52,49 @@ func Run(ctx context.Context, config Config) error {
 	if s.Listener != nil {
 		defer s.Listener.Close()
 	}
+
 	if err := s.Check(); err != nil {
 		return err
 	}
 	if err := s.source.Reload(); err != nil {
 		return err
 	}
+
 	if s.Listener == nil {
-		var err error
-		if s.Listener, err = ops.Listen(s.Listen, false); err != nil {
+		listener, err := ops.Listen(s.Listen, false)
+		if err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
-		defer s.Listener.Close()
+		defer listener.Close()
+		s.Listener = listener
 	}
 	if err := ops.GuardListener(s.Listener.Addr(), s.Token, s.AllowUnauthenticated); err != nil {
 		return err
 	}
+
 	return s.serve(ctx)
 }
 
+// serve starts the background work, answers requests until ctx ends, and then stops everything.
 func (s *service) serve(ctx context.Context) error {
 	policy, _ := decide.PolicyNamed(s.Policy) // Check has passed it
 	s.roster = roster.New(roster.Config{
-		Policy: policy, IndexBlocks: s.IndexBlocks, MaxQueue: s.MaxQueue, QueueTimeout: s.QueueTimeout,
-		HealthInterval: s.HealthInterval, Log: s.Log, Registry: s.Ops.Registry,
+		Policy:         policy,
+		IndexBlocks:    s.IndexBlocks,
+		MaxQueue:       s.MaxQueue,
+		QueueTimeout:   s.QueueTimeout,
+		HealthInterval: s.HealthInterval,
+		Log:            s.Log,
+		Registry:       s.Ops.Registry,
 	})
+
 	var stop context.CancelFunc
 	s.background, stop = context.WithCancel(context.WithoutCancel(ctx))
-	defer func() { stop(); s.running.Wait(); s.roster.Close() }()
+	defer func() {
+		stop()
+		s.running.Wait()
+		s.roster.Close()
+	}()
 
 	handler, err := s.newGateway(policy)
 	if err != nil {
@@ -86,13 +105,15 @@ func (s *service) serve(ctx context.Context) error {
 		s.followHardware()
 	}
 	s.Ops.Check("workers", func(context.Context) error { return s.ready(ctx) })
-	s.Log.Info("routing", "url", "http://"+s.Listener.Addr().String()+"/v1", "policy", policy.Name, "workers", len(s.roster.Workers()), "records", s.Bus != nil)
+
+	s.Log.Info("routing", "url", "http://"+s.Listener.Addr().String()+"/v1",
+		"policy", policy.Name, "workers", len(s.roster.Workers()), "records", s.Bus != nil)
 	err = ops.Serve(ctx, s.Listener, handler, s.DrainTimeout)
 	handler.Wait()
 	return err
 }
 
-// ready leaves NATS out: the router serves without it.
+// ready is the readiness check. It ignores NATS, since the router serves without it.
 func (s *service) ready(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return errors.New("draining")
@@ -103,31 +124,49 @@ func (s *service) ready(ctx context.Context) error {
 	return nil
 }
 
+// newGateway builds the HTTP handler and, with a bus, starts the publisher of its records.
 func (s *service) newGateway(policy decide.Policy) (*gateway.Gateway, error) {
 	config := gateway.Config{
-		Roster: s.roster, Token: s.Token, TenantHeader: s.TenantHeader, MaxBodyBytes: s.MaxBodyBytes, MaxRequests: int64(s.MaxRequests),
-		ResponseTimeout: s.ResponseTimeout, Policy: policy.Name, ReplicaID: cmp.Or(s.ReplicaID, replicaID(s.machine.Name, s.Listener.Addr())),
-		Source: events.NewSource("router/" + s.machine.Name), Log: s.Log, Registry: s.Ops.Registry,
+		Roster:          s.roster,
+		Token:           s.Token,
+		TenantHeader:    s.TenantHeader,
+		MaxBodyBytes:    s.MaxBodyBytes,
+		MaxRequests:     int64(s.MaxRequests),
+		ResponseTimeout: s.ResponseTimeout,
+		Policy:          policy.Name,
+		ReplicaID:       cmp.Or(s.ReplicaID, replicaID(s.machine.Name, s.Listener.Addr())),
+		Source:          events.NewSource("router/" + s.machine.Name),
+		Log:             s.Log,
+		Registry:        s.Ops.Registry,
 	}
+
 	if s.Bus != nil {
-		publisher, err := s.Bus.NewPublisher(bus.PublisherConfig{Source: config.Source, Node: s.machine.Name, SpoolDir: s.SpoolDir})
+		publisher, err := s.Bus.NewPublisher(bus.PublisherConfig{
+			Source:   config.Source,
+			Node:     s.machine.Name,
+			SpoolDir: s.SpoolDir,
+		})
 		if err != nil {
 			return nil, err
 		}
 		config.Publish = publisher.Send
-		s.publish(publisher)
+		s.startPublisher(publisher)
 	}
 	return gateway.New(config), nil
 }
 
+// replicaID derives a 31-bit id from the host's name and the listening address.
 func replicaID(host string, address net.Addr) int64 {
 	return int64(crc32.ChecksumIEEE([]byte(host+" "+address.String())) >> 1)
 }
 
-func (s *service) publish(publisher *bus.Publisher) {
+// startPublisher runs the publisher in the background, and exports the size of its spool.
+func (s *service) startPublisher(publisher *bus.Publisher) {
 	s.Ops.Registry.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "gpuyard_router_spool_bytes", Help: "Records that wait for NATS."},
-		func() float64 { return float64(publisher.Stats().Bytes) }))
+		func() float64 { return float64(publisher.Stats().Bytes) },
+	))
+
 	s.running.Go(func() {
 		if err := publisher.Run(s.background); err != nil {
 			s.Log.Error("cannot close the spool", "error", err)
@@ -135,23 +174,28 @@ func (s *service) publish(publisher *bus.Publisher) {
 	})
 }
 
-// followWorkers keeps the roster in step with the config file and DNS. It returns once the first workers have been checked.
+// followWorkers keeps the roster in step with the config file and DNS.
+// It returns once the first workers have been checked.
 func (s *service) followWorkers(ctx context.Context) {
-	logged := ""
-	sync := func(problem error) {
-		list, err := s.source.List(s.background)
+	lastProblem := "" // a problem that persists is logged only once
+	update := func(reloadErr error) {
+		list, listErr := s.source.List(s.background)
 		s.roster.Sync(list)
-		if problem = errors.Join(problem, err); problem != nil && problem.Error() != logged && s.background.Err() == nil {
+
+		problem := errors.Join(reloadErr, listErr)
+		if problem != nil && problem.Error() != lastProblem && s.background.Err() == nil {
 			s.Log.Error("cannot update the workers; keeping those that are known", "error", problem)
 		}
-		logged = fmt.Sprint(problem)
+		lastProblem = fmt.Sprint(problem)
 	}
-	sync(nil)
+
+	update(nil)
 	s.running.Go(func() {
 		for retry.Sleep(s.background, s.ReloadInterval) {
-			sync(s.source.Reload())
+			update(s.source.Reload())
 		}
 	})
+
 	waiting, cancel := context.WithTimeout(ctx, firstCheckWait)
 	defer cancel()
 	s.roster.AwaitChecks(waiting)

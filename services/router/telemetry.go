@@ -18,17 +18,24 @@ import (
 const (
 	// judgeInterval is how often the workers' hardware is judged when no fault calls for it sooner.
 	judgeInterval = time.Second
-	// judgePause keeps a storm of faults from taking all the time.
+	// judgePause is the least time between two judgments, so that a flood of faults cannot keep a core busy.
 	judgePause = 10 * time.Millisecond
-	// resolveInterval is how often workers' host names are resolved, to be matched with the addresses that producers report.
+	// resolveInterval is how often workers' host names are resolved, to be matched with
+	// the addresses that producers report.
 	resolveInterval = 10 * time.Second
 )
 
-// followHardware keeps each worker's verdict current. DNS has a loop of its own, so that it never delays a fault.
+// resolvedHosts maps a worker's host:port to the IP addresses of its host.
+type resolvedHosts map[string][]string
+
+// followHardware keeps the verdict on each worker's GPUs current.
 func (s *service) followHardware() {
-	watch, urgent := hardware.NewWatch(s.machine), make(chan struct{}, 1)
-	var hosts atomic.Pointer[map[string][]string]
-	hosts.Store(&map[string][]string{})
+	watch := hardware.NewWatch(s.machine)
+	urgent := make(chan struct{}, 1)
+	var hosts atomic.Pointer[resolvedHosts]
+	hosts.Store(&resolvedHosts{})
+
+	// Events update the fleet's state. This is the only sender on urgent, so it never blocks.
 	s.running.Go(func() {
 		view := bus.View{Types: fleet.Types(), Since: time.Now().Add(-fleet.WarmUp), Live: true}
 		s.Bus.Follow(s.background, view, func(e events.Event) {
@@ -37,9 +44,16 @@ func (s *service) followHardware() {
 			}
 		})
 	})
+
+	// DNS has a loop of its own, so that a slow lookup never delays a fault.
 	s.running.Go(func() {
-		retry.Every(s.background, resolveInterval, func() { hosts.Store(new(resolve(s.background, s.roster.Workers(), *hosts.Load()))) })
+		retry.Every(s.background, resolveInterval, func() {
+			resolved := resolve(s.background, s.roster.Workers(), *hosts.Load())
+			hosts.Store(&resolved)
+		})
 	})
+
+	// The workers are judged at intervals, and at once after an urgent event.
 	s.running.Go(func() {
 		for retry.Sleep(s.background, judgePause) {
 			judge(watch, s.roster.Workers(), *hosts.Load())
@@ -53,34 +67,44 @@ func (s *service) followHardware() {
 }
 
 // resolve looks up the workers' hosts. One that fails keeps its last addresses.
-func resolve(ctx context.Context, list []*roster.Worker, last map[string][]string) map[string][]string {
+func resolve(ctx context.Context, list []*roster.Worker, last resolvedHosts) resolvedHosts {
 	ctx, cancel := context.WithTimeout(ctx, resolveInterval)
 	defer cancel()
+
 	found := make([][]string, len(list))
 	var lookups sync.WaitGroup
 	for i, w := range list {
 		lookups.Go(func() {
 			host, _, _ := net.SplitHostPort(w.Address)
-			var err error
-			if found[i], err = net.DefaultResolver.LookupHost(ctx, host); err != nil {
-				found[i] = last[w.Address]
+			addresses, err := net.DefaultResolver.LookupHost(ctx, host)
+			if err != nil {
+				addresses = last[w.Address]
 			}
+			found[i] = addresses
 		})
 	}
 	lookups.Wait()
-	hosts := map[string][]string{}
+
+	hosts := resolvedHosts{}
 	for i, w := range list {
 		hosts[w.Address] = found[i]
 	}
 	return hosts
 }
 
-func judge(watch *hardware.Watch, list []*roster.Worker, hosts map[string][]string) {
+// judge gives each worker a new verdict on its GPUs.
+func judge(watch *hardware.Watch, list []*roster.Worker, hosts resolvedHosts) {
 	targets := make([]hardware.Target, len(list))
 	for i, w := range list {
 		host, port, _ := net.SplitHostPort(w.Address)
-		targets[i] = hardware.Target{Configured: w.GPUs, Hosts: append([]string{host}, hosts[w.Address]...), Port: port, Known: w.Hardware().GPUs}
+		targets[i] = hardware.Target{
+			Configured: w.GPUs,
+			Hosts:      append([]string{host}, hosts[w.Address]...),
+			Port:       port,
+			Known:      w.Hardware().GPUs,
+		}
 	}
+
 	for i, verdict := range watch.Judge(targets, time.Now()) {
 		list[i].SetHardware(verdict)
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/gpuyard/gpuyard/services/router"
 )
 
+// longText is a prompt of many blocks.
 var longText = strings.Repeat("a long shared document ", 400)
 
 func TestLearnsPrefixesAndKeepsSaltsAndAdaptersApart(t *testing.T) {
@@ -32,7 +33,11 @@ func TestLearnsPrefixesAndKeepsSaltsAndAdaptersApart(t *testing.T) {
 		f.models.Store(`{"id":"m"},{"id":"lora","parent":"m"}`)
 	}
 	r := startRecorded(t, router.Config{Workers: workersAt(fakes...)})
-	route := func(body string) *events.Routing { r.call(chatPath, body); return r.record() }
+	route := func(body string) *events.Routing {
+		r.call(chatPath, body)
+		return r.record()
+	}
+
 	first := route(chat(longText))
 	assert.Zero(t, *first.BestAvailableOverlapBlocks)
 	for turn := range 5 {
@@ -41,8 +46,11 @@ func TestLearnsPrefixesAndKeepsSaltsAndAdaptersApart(t *testing.T) {
 		assert.Greater(t, *again.ReportedOverlapTokens, int64(2000))
 		assert.Len(t, again.Candidates, 3)
 	}
-	assert.Zero(t, *route(chat(longText, `"cache_salt":"tenant-a",`)).BestAvailableOverlapBlocks)
-	assert.Zero(t, *route(strings.Replace(chat(longText), `"m"`, `"lora"`, 1)).BestAvailableOverlapBlocks)
+
+	salted := route(chat(longText, `"cache_salt":"tenant-a",`))
+	assert.Zero(t, *salted.BestAvailableOverlapBlocks)
+	adapted := route(strings.Replace(chat(longText), `"m"`, `"lora"`, 1))
+	assert.Zero(t, *adapted.BestAvailableOverlapBlocks)
 }
 
 func TestEjectedWorkerReturnsWithNoCreditForItsCache(t *testing.T) {
@@ -70,11 +78,14 @@ func TestRestartBetweenHealthChecksEmptiesTheCache(t *testing.T) {
 	page := "vllm:num_requests_running 5\nprocess_start_time_seconds %d\n"
 	worker.metrics.Store(fmt.Sprintf(page, 100))
 	r := startRecorded(t, router.Config{Workers: workersAt(worker)})
-	require.Eventually(t, func() bool { // the load that other routers send has been read
+
+	// A record that counts other routers' requests shows that the first page has been read.
+	require.Eventually(t, func() bool {
 		r.call(chatPath, chat(longText))
 		return r.record().Candidates[0].Requests >= 4
 	}, testkit.Patience, 10*time.Millisecond)
 	assert.Positive(t, r.metric("index_blocks"))
+
 	worker.metrics.Store(fmt.Sprintf(page, 200))
 	r.awaitMetric("index_blocks", 0)
 }
@@ -84,6 +95,7 @@ func TestWorkerThatFailsFastDoesNotDrawTheTraffic(t *testing.T) {
 	bad := newFake(t, answer(500, "{}"))
 	r := start(t, router.Config{Workers: workersAt(bad, newFake(t, answerOK))})
 	r.awaitUp(2)
+
 	for range 60 {
 		require.Equal(t, 200, r.call(chatPath, chat("hi")).status)
 	}
@@ -92,15 +104,19 @@ func TestWorkerThatFailsFastDoesNotDrawTheTraffic(t *testing.T) {
 
 func TestConfigFileIsReloaded(t *testing.T) {
 	t.Parallel()
-	first, second := newFake(t, answer(200, "first")), newFake(t, answer(200, "second"))
+	first := newFake(t, answer(200, "first"))
+	second := newFake(t, answer(200, "second"))
 	path := configFile(t, "workers: [%q]", first.URL)
 	r := start(t, router.Config{ConfigFile: path})
+
 	replaceFile(t, path, "workers: [")
 	r.awaitLog("cannot update the workers") // logged after the reload has been applied
 	require.EqualValues(t, 1, r.metric("worker_up"))
 	assert.Equal(t, "first", r.call(chatPath, chat("hi")).body)
+
 	replaceFile(t, path, fmt.Sprintf("workers:\n  - url: %s/v1/\n", second.URL))
-	require.Eventually(t, func() bool { return r.try(t.Context(), chatPath, chat("hi")).body == "second" }, testkit.Patience, 10*time.Millisecond)
+	secondAnswers := func() bool { return r.try(t.Context(), chatPath, chat("hi")).body == "second" }
+	require.Eventually(t, secondAnswers, testkit.Patience, 10*time.Millisecond)
 	r.awaitUp(1)
 }
 
@@ -115,11 +131,16 @@ func TestWorkersKeyGoesWithProbesAndRequests(t *testing.T) {
 		inner.mux.ServeHTTP(w, r)
 	}))
 	t.Cleanup(locked.Close)
-	r := startRecorded(t, router.Config{ConfigFile: configFile(t,
-		"workers: [{url: %[1]q, name: right, api_key: engine-key}, {url: %[1]q, name: wrong, api_key: stale-key}]", locked.URL)})
+
+	path := configFile(t,
+		"workers: [{url: %[1]q, name: right, api_key: engine-key}, {url: %[1]q, name: wrong, api_key: stale-key}]",
+		locked.URL)
+	r := startRecorded(t, router.Config{ConfigFile: path})
+
 	require.Eventually(t, func() bool {
 		assert.Equal(t, 200, r.call(chatPath, `{}`, "Authorization", "Bearer the-client's").status)
-		return strings.Contains(fmt.Sprint(r.record().ExcludedWorkers), "wrong: its health check fails: it refuses the API key")
+		excluded := fmt.Sprint(r.record().ExcludedWorkers)
+		return strings.Contains(excluded, "wrong: its health check fails: it refuses the API key")
 	}, testkit.Patience, 10*time.Millisecond)
 	assert.Contains(t, r.call("/v1/models", "").body, `"m"`)
 }
@@ -129,10 +150,15 @@ func TestDataParallelRanks(t *testing.T) {
 	worker := newFake(t, answerOK)
 	worker.models.Store(`{"id":"m","owned_by":"sglang"}`)
 	r := startRecorded(t, router.Config{Workers: []router.Worker{{URL: worker.URL, Ranks: 3}}, Policy: "round-robin"})
+
 	for rank := range 3 {
 		r.call(chatPath, chat("hi"))
-		record, sent := r.record(), worker.requests()[rank]
-		assert.Equal(t, []int64{0, int64(rank), int64(rank)}, []int64{*record.LogicalWorkerID, *record.DPRank, *record.SchedulerID})
+		record := r.record()
+		assert.Zero(t, *record.LogicalWorkerID)
+		assert.EqualValues(t, rank, *record.DPRank)
+		assert.EqualValues(t, rank, *record.SchedulerID)
+
+		sent := worker.requests()[rank]
 		assert.Equal(t, fmt.Sprint(rank), sent.Header.Get("X-data-parallel-rank"))
 		assert.Equal(t, fmt.Sprint(rank), gjson.Get(sent.body, "data_parallel_rank").Raw)
 	}
@@ -143,16 +169,29 @@ func TestPrefillHandsOverToDecode(t *testing.T) {
 	const handle = `{"do_remote_prefill":true,"remote_block_ids":[4,5]}`
 	prefill := newFake(t, answer(200, `{"kv_transfer_params":`+handle+`,"usage":{"prompt_tokens":5}}`))
 	decode := newFake(t, func(w http.ResponseWriter, _ *http.Request) { sendEvent(w, `{"text":"a"}`) })
-	r := startRecorded(t, router.Config{Workers: []router.Worker{{URL: prefill.URL, Pool: "prefill"}, {URL: decode.URL, Pool: "decode"}}})
+	r := startRecorded(t, router.Config{Workers: []router.Worker{
+		{URL: prefill.URL, Pool: "prefill"},
+		{URL: decode.URL, Pool: "decode"},
+	}})
+
 	body := chat("hi", streamed, `"stream_options":{},"max_completion_tokens":50,"min_tokens":9,"odd":1.0,`)
 	assert.Equal(t, "data: {\"text\":\"a\"}\n\n", r.call(chatPath, body).body)
 
-	sent := prefill.requests()[0].body
-	assert.Equal(t, `[false,1,1,true,1.0]`, gjson.Get(sent, "[stream,max_tokens,max_completion_tokens,kv_transfer_params.do_remote_decode,odd,stream_options,min_tokens]").Raw)
+	// gjson leaves absent fields out of the list, so this also shows that the last two were removed.
+	const fields = "[stream,max_tokens,max_completion_tokens,kv_transfer_params.do_remote_decode,odd,stream_options,min_tokens]"
+	assert.Equal(t, `[false,1,1,true,1.0]`, gjson.Get(prefill.requests()[0].body, fields).Raw)
 	assert.Equal(t, strings.TrimSuffix(body, "}")+`,"kv_transfer_params":`+handle+"}", decode.requests()[0].body)
-	first, second := r.record(), r.record()
-	assert.Equal(t, []string{"prefill", "done", "decode", "done"}, []string{first.Pool, first.Status, second.Pool, second.Status})
-	assert.True(t, first.RequestUID == second.RequestUID && first.TimeUnixUS == second.TimeUnixUS && first.ID != second.ID)
+
+	first := r.record()
+	assert.Equal(t, "prefill", first.Pool)
+	assert.Equal(t, "done", first.Status)
+
+	second := r.record()
+	assert.Equal(t, "decode", second.Pool)
+	assert.Equal(t, "done", second.Status)
+	assert.Equal(t, first.RequestUID, second.RequestUID)
+	assert.Equal(t, first.TimeUnixUS, second.TimeUnixUS)
+	assert.NotEqual(t, first.ID, second.ID)
 
 	prefill.kill()
 	assert.Equal(t, 200, r.call(chatPath, body).status)
@@ -164,12 +203,22 @@ func TestSimulatedEngineGivesSimulatedRecords(t *testing.T) {
 	server := httptest.NewServer(engine.NewServer(engine.ServerConfig{Model: "m", Speed: 50}))
 	t.Cleanup(server.Close)
 	r := startRecorded(t, router.Config{Workers: []router.Worker{{URL: server.URL}}})
-	assert.Contains(t, gjson.Get(r.call(chatPath, chat(longText)).body, "choices.0.message.content").Str, "simulated")
+
+	got := r.call(chatPath, chat(longText))
+	assert.Contains(t, gjson.Get(got.body, "choices.0.message.content").Str, "simulated")
 	r.call(chatPath, chat(longText))
 	r.call(chatPath, `{"model":"other"}`)
-	cold, warm, refused := r.record(), r.record(), r.record()
-	assert.True(t, cold.Simulated && warm.Simulated && refused.Simulated)
-	assert.Equal(t, []int64{0, *warm.PromptTokens - 1}, []int64{*cold.CachedTokens, *warm.CachedTokens})
+
+	cold := r.record()
+	assert.True(t, cold.Simulated)
+	assert.Zero(t, *cold.CachedTokens)
+
+	warm := r.record()
+	assert.True(t, warm.Simulated)
+	assert.Equal(t, *warm.PromptTokens-1, *warm.CachedTokens)
+
+	refused := r.record()
+	assert.True(t, refused.Simulated)
 }
 
 func TestKVEventsSteerRequestsThatTheRouterNeverSaw(t *testing.T) {
@@ -178,18 +227,28 @@ func TestKVEventsSteerRequestsThatTheRouterNeverSaw(t *testing.T) {
 	for i := range tokens {
 		tokens[i] = i
 	}
-	cold, warm := newFake(t, answerOK), newFake(t, answerOK)
-	warm.mux.HandleFunc("POST /tokenize", answer(200, `{"tokens":`+strings.ReplaceAll(fmt.Sprint(tokens), " ", ",")+`}`))
+	tokenized := `{"tokens":` + strings.ReplaceAll(fmt.Sprint(tokens), " ", ",") + `}`
+	cold := newFake(t, answerOK)
+	warm := newFake(t, answerOK)
+	warm.mux.HandleFunc("POST /tokenize", answer(200, tokenized))
+
 	publisher := zmq4.NewPub(t.Context())
 	defer publisher.Close()
 	require.NoError(t, publisher.Listen("tcp://127.0.0.1:0"))
 	publish := func(sequence uint64, event ...any) {
 		payload, err := msgpack.Marshal([]any{1.5, []any{event}})
 		require.NoError(t, err)
-		require.NoError(t, publisher.SendMulti(zmq4.NewMsgFrom([]byte("kv"), binary.BigEndian.AppendUint64(nil, sequence), payload)))
+		message := zmq4.NewMsgFrom([]byte("kv"), binary.BigEndian.AppendUint64(nil, sequence), payload)
+		require.NoError(t, publisher.SendMulti(message))
 	}
-	r := startRecorded(t, router.Config{Workers: []router.Worker{{URL: cold.URL}, {URL: warm.URL, KVEventsPort: publisher.Addr().(*net.TCPAddr).Port}}})
-	require.Eventually(t, func() bool { // a subscriber misses what is sent before it has joined
+
+	r := startRecorded(t, router.Config{Workers: []router.Worker{
+		{URL: cold.URL},
+		{URL: warm.URL, KVEventsPort: publisher.Addr().(*net.TCPAddr).Port},
+	}})
+
+	// The first batch is repeated, since a subscriber misses what is sent before it has joined.
+	require.Eventually(t, func() bool {
 		publish(0, "BlockStored", []int{1, 2}, nil, tokens, 2048, nil, "GPU")
 		return r.metric("index_blocks") == 256
 	}, testkit.Patience, 20*time.Millisecond)
@@ -200,26 +259,42 @@ func TestKVEventsSteerRequestsThatTheRouterNeverSaw(t *testing.T) {
 	record := r.record()
 	assert.Equal(t, warm.URL, *record.Worker)
 	assert.EqualValues(t, 2048, *record.ReportedOverlapTokens)
-	r.awaitMetric("index_blocks", 128) // only the engine's word counts
+	r.awaitMetric("index_blocks", 128) // the request's other blocks do not stay, since the engine has not reported them
 }
 
 func TestHardwareFaultTakesADiscoveredWorkerOut(t *testing.T) {
 	t.Parallel()
-	watched, other := newFake(t, answerOK), newFake(t, answerOK)
-	b, source := testkit.Bus(t), events.NewSource("producer/test")
+	watched := newFake(t, answerOK)
+	other := newFake(t, answerOK)
+	b := testkit.Bus(t)
 	r := start(t, router.Config{Bus: b, Workers: workersAt(watched, other), Policy: "round-robin"})
+
 	node, err := os.Hostname()
 	require.NoError(t, err)
-	gpu, workload := node+"/GPU-1", "process:me/vllm"
-	measure := func() {
-		require.NoError(t, b.Publish(t.Context(), &events.Measurement{
-			Envelope: source.Next(events.TypeMeasurement, time.Now()), Node: node,
-			Devices:   []events.Device{{Vendor: "nvidia", DeviceIdentifier: "GPU-1", GPUID: gpu, Health: new(events.HealthOK), IntervalMS: new(int64(60_000))}},
-			Processes: []events.Process{{Vendor: "nvidia", DeviceIdentifier: "GPU-1", GPUID: gpu, ProcessID: 1, Workload: &workload}},
-			Workloads: []events.Workload{{Workload: workload, Listens: []string{watched.Listener.Addr().String()}}},
-		}))
-	}
-	measure()
+	source := events.NewSource("producer/test")
+	gpu := node + "/GPU-1"
+	workload := "process:me/vllm"
+
+	// A measurement shows that the workload at the watched worker's address runs on the GPU.
+	require.NoError(t, b.Publish(t.Context(), &events.Measurement{
+		Envelope: source.Next(events.TypeMeasurement, time.Now()),
+		Node:     node,
+		Devices: []events.Device{{
+			Vendor:           "nvidia",
+			DeviceIdentifier: "GPU-1",
+			GPUID:            gpu,
+			Health:           new(events.HealthOK),
+			IntervalMS:       new(int64(60_000)),
+		}},
+		Processes: []events.Process{{
+			Vendor:           "nvidia",
+			DeviceIdentifier: "GPU-1",
+			GPUID:            gpu,
+			ProcessID:        1,
+			Workload:         &workload,
+		}},
+		Workloads: []events.Workload{{Workload: workload, Listens: []string{watched.Listener.Addr().String()}}},
+	}))
 	require.Eventually(t, func() bool {
 		r.call(chatPath, chat("hi"))
 		record := r.record()
@@ -227,9 +302,15 @@ func TestHardwareFaultTakesADiscoveredWorkerOut(t *testing.T) {
 	}, testkit.Patience, 10*time.Millisecond)
 
 	require.NoError(t, b.Publish(t.Context(), &events.Fault{
-		Envelope: source.Next(events.TypeFault, time.Now()), Node: node, GPUID: &gpu, Kind: events.FaultXID, Class: events.ClassHardware, Code: new(int64(79)),
+		Envelope: source.Next(events.TypeFault, time.Now()),
+		Node:     node,
+		GPUID:    &gpu,
+		Kind:     events.FaultXID,
+		Class:    events.ClassHardware,
+		Code:     new(int64(79)),
 	}))
 	r.awaitUp(1)
+
 	for range 3 {
 		r.call(chatPath, chat("hi"))
 		record := r.record()

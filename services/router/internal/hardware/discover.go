@@ -11,7 +11,7 @@ import (
 	"github.com/gpuyard/gpuyard/internal/fleet"
 )
 
-// Machine is where the router runs. A loopback address means a worker only on this machine's node.
+// Machine is where the router runs. A worker at a loopback address can only be on this machine's node.
 type Machine struct {
 	Name      string
 	Addresses []string
@@ -33,30 +33,41 @@ func ThisMachine() (m Machine) {
 type listener struct {
 	node     *fleet.Node
 	workload string
-	host     string
-	alone    bool // its node is the only one
+	host     string // the address that it is bound to
+	onlyNode bool   // its node is the only one in the fleet
 }
 
 // listeners lists the workloads of fresh nodes, by port.
 func (w *Watch) listeners(now time.Time) map[string][]listener {
-	byPort, nodes := map[string][]listener{}, w.fleet.Nodes()
+	byPort := map[string][]listener{}
+	nodes := w.fleet.Nodes()
 	for _, node := range nodes {
 		if !node.Fresh(now) {
 			continue
 		}
+
 		for _, workload := range node.Measurement.Workloads {
 			for _, address := range workload.Listens {
-				if host, port, err := net.SplitHostPort(address); err == nil {
-					byPort[port] = append(byPort[port], listener{node, workload.Workload, host, len(nodes) == 1})
+				host, port, err := net.SplitHostPort(address)
+				if err != nil {
+					continue
 				}
+
+				byPort[port] = append(byPort[port], listener{
+					node:     node,
+					workload: workload.Workload,
+					host:     host,
+					onlyNode: len(nodes) == 1,
+				})
 			}
 		}
 	}
 	return byPort
 }
 
-// find returns the GPUs of the workload at a target's address. If several nodes claim the address, it does not guess.
-func (m Machine) find(t Target, listeners []listener) (gpus []string) {
+// findGPUs returns the GPUs of the workload at a target's address.
+// If several nodes claim the address, it returns none, and does not guess.
+func (m Machine) findGPUs(t Target, listeners []listener) (gpus []string) {
 	var node *fleet.Node
 	for _, l := range listeners {
 		if !slices.ContainsFunc(t.Hosts, func(host string) bool { return m.reaches(host, l) }) {
@@ -65,34 +76,52 @@ func (m Machine) find(t Target, listeners []listener) (gpus []string) {
 		if node != nil && node != l.node {
 			return nil
 		}
-		node, gpus = l.node, append(gpus, l.gpus()...)
+		node = l.node
+		gpus = append(gpus, l.gpus()...)
 	}
+
 	slices.Sort(gpus)
 	return slices.Compact(gpus)
 }
 
 // reaches reports whether a connection from this machine to host would arrive at the listener.
 func (m Machine) reaches(host string, l listener) bool {
-	target, bound := address(host), address(l.host)
-	anywhere := l.host == "" || l.host == "*" || bound.IsUnspecified()
+	target := parseAddress(host)
+	bound := parseAddress(l.host)
+	boundToAll := l.host == "" || l.host == "*" || bound.IsUnspecified()
+
 	switch {
 	case target.IsLoopback() || target.IsUnspecified():
-		return (anywhere || bound == target) && m.is(l)
-	case anywhere:
+		return (boundToAll || bound == target) && m.runs(l)
+	case boundToAll:
 		return strings.EqualFold(host, l.node.Name) || slices.Contains(l.node.Measurement.Addresses, target.String())
 	}
 	return target.IsValid() && bound == target
 }
 
-// is reports whether the listener's node is this machine. One shared address does not show that: every Docker host has 172.17.0.1.
-func (m Machine) is(l listener) bool {
-	own := slices.DeleteFunc(slices.Clone(l.node.Measurement.Addresses), func(a string) bool { return address(a).IsLoopback() })
-	foreign := slices.ContainsFunc(own, func(a string) bool { return !slices.Contains(m.Addresses, a) })
-	return strings.EqualFold(l.node.Name, m.Name) || (!foreign && (len(own) > 0 || l.alone))
+// runs reports whether the listener is on this machine: its node has the machine's name, or
+// only addresses of the machine. One shared address is not enough: every Docker host has 172.17.0.1.
+func (m Machine) runs(l listener) bool {
+	if strings.EqualFold(l.node.Name, m.Name) {
+		return true
+	}
+
+	sharesAddress := false
+	for _, address := range l.node.Measurement.Addresses {
+		if parseAddress(address).IsLoopback() {
+			continue
+		}
+		if !slices.Contains(m.Addresses, address) {
+			return false
+		}
+		sharesAddress = true
+	}
+	return sharesAddress || l.onlyNode
 }
 
-func address(host string) netip.Addr {
-	parsed, _ := netip.ParseAddr(host) // a name gives the invalid address
+// parseAddress gives the invalid address for a host name.
+func parseAddress(host string) netip.Addr {
+	parsed, _ := netip.ParseAddr(host)
 	return parsed.Unmap()
 }
 

@@ -1,13 +1,12 @@
 // Package hardware tells which GPUs are behind a worker, and how they are doing.
 //
-// Only news takes a worker out. Where measurements are missing or stale, the
-// verdict is that nothing is wrong, and the worker's health check decides alone.
+// Stale measurements never eject a worker. Where they are missing or stale, only a
+// recent hardware fault counts, and otherwise the worker's health check decides alone.
 package hardware
 
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,7 +19,8 @@ const (
 	faultLife = time.Minute
 	// forgetAfter is how long a silent node is kept.
 	forgetAfter = time.Hour
-	maxFaults   = 100_000
+	// maxFaults bounds the GPUs whose latest fault is kept.
+	maxFaults = 100_000
 )
 
 // Target is a worker to be judged.
@@ -38,17 +38,19 @@ type Target struct {
 type Verdict struct {
 	// GPUs is nil if they are unknown.
 	GPUs []string
-	// Fault, if set, takes the worker out.
-	Fault     string
+	// Fault, if set, says why the worker must be out of service.
+	Fault string
+	// Throttled says that one of its GPUs runs slower than usual.
 	Throttled bool
 }
 
 // Watch keeps the state of the fleet. It is safe for concurrent use.
 type Watch struct {
 	machine Machine
-	mu      sync.Mutex
-	fleet   *fleet.Fleet
-	faults  map[string]*events.Fault // the latest hardware fault of each GPU
+
+	mu     sync.Mutex
+	fleet  *fleet.Fleet
+	faults map[string]*events.Fault // the latest hardware fault of each GPU
 }
 
 // NewWatch returns a watch for a router that runs on the given machine.
@@ -60,27 +62,45 @@ func NewWatch(machine Machine) *Watch {
 func (w *Watch) Apply(e events.Event, now time.Time) (urgent bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if m, ok := e.(*events.Measurement); ok {
-		before := unhealthy(w.fleet.Node(m.Node))
+
+	switch e := e.(type) {
+	case *events.Measurement:
+		before := countUnhealthy(w.fleet.Node(e.Node))
 		node := w.fleet.Apply(e, now)
-		return node != nil && unhealthy(node) != before
+		return node != nil && countUnhealthy(node) != before
+	case *events.Fault:
+		urgent = w.trackFault(e, now)
 	}
-	if f, ok := e.(*events.Fault); ok && f.GPUID != nil && !f.Imported && !f.Time().After(now.Add(fleet.MaxSkew)) {
-		if f.Kind == events.FaultRecovered {
-			delete(w.faults, *f.GPUID)
-		} else if f.Class == events.ClassHardware && len(w.faults) < maxFaults {
-			w.faults[*f.GPUID], urgent = f, true
-		}
-	}
-	return w.fleet.Apply(e, now) != nil || urgent
+
+	applied := w.fleet.Apply(e, now) != nil
+	return applied || urgent
 }
 
-func unhealthy(node *fleet.Node) (n int) {
-	if node != nil {
-		for _, gpu := range node.GPUs {
-			if gpu.State != events.HealthOK {
-				n++
-			}
+// trackFault keeps a GPU's latest hardware fault until it recovers, and reports whether it kept this one.
+func (w *Watch) trackFault(f *events.Fault, now time.Time) bool {
+	if f.GPUID == nil || f.Imported || f.Time().After(now.Add(fleet.MaxSkew)) {
+		return false
+	}
+
+	if f.Kind == events.FaultRecovered {
+		delete(w.faults, *f.GPUID)
+		return false
+	}
+	if f.Class != events.ClassHardware || len(w.faults) >= maxFaults {
+		return false
+	}
+	w.faults[*f.GPUID] = f
+	return true
+}
+
+// countUnhealthy counts the GPUs of a node, which may be nil, whose state is not OK.
+func countUnhealthy(node *fleet.Node) (n int) {
+	if node == nil {
+		return 0
+	}
+	for _, gpu := range node.GPUs {
+		if gpu.State != events.HealthOK {
+			n++
 		}
 	}
 	return n
@@ -90,8 +110,10 @@ func unhealthy(node *fleet.Node) (n int) {
 func (w *Watch) Judge(targets []Target, now time.Time) []Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+
 	w.fleet.Forget(now.Add(-forgetAfter))
 	maps.DeleteFunc(w.faults, func(_ string, f *events.Fault) bool { return now.Sub(f.Time()) > faultLife })
+
 	listeners := w.listeners(now)
 	verdicts := make([]Verdict, len(targets))
 	for i, t := range targets {
@@ -100,23 +122,26 @@ func (w *Watch) Judge(targets []Target, now time.Time) []Verdict {
 	return verdicts
 }
 
+// gpusOf returns a target's GPUs: those configured, else those found at its address, else perhaps those last known.
 func (w *Watch) gpusOf(t Target, listeners []listener, now time.Time) []string {
 	if len(t.Configured) > 0 {
 		return t.Configured
 	}
-	if found := w.machine.find(t, listeners); found != nil {
+	if found := w.machine.findGPUs(t, listeners); found != nil {
 		return found
 	}
+
 	// A broken GPU lists no processes, and a silent node nothing at all. Neither shows that the worker has moved.
-	if slices.ContainsFunc(t.Known, func(id string) bool {
+	for _, id := range t.Known {
 		gpu := w.fleet.GPU(id)
-		return gpu != nil && (!gpu.Healthy() || !gpu.Node.Fresh(now))
-	}) {
-		return t.Known
+		if gpu != nil && (!gpu.Healthy() || !gpu.Node.Fresh(now)) {
+			return t.Known
+		}
 	}
 	return nil
 }
 
+// judge gives the verdict on one worker's GPUs.
 func (w *Watch) judge(gpus []string, now time.Time) Verdict {
 	v := Verdict{GPUs: gpus}
 	for _, id := range gpus {
@@ -134,6 +159,7 @@ func (w *Watch) judge(gpus []string, now time.Time) Verdict {
 	return v
 }
 
+// describe words a GPU's fault for the log and the routing records.
 func describe(id string, state events.Health, fault *events.Fault) string {
 	text := fmt.Sprintf("GPU %s is %s", id, state)
 	if fault != nil && fault.Kind == events.FaultXID && fault.Code != nil {

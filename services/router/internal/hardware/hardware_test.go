@@ -18,8 +18,10 @@ var (
 // tick measures a node with one GPU, on which a workload listens if an address is given.
 func tick(node, address string, health events.Health, at time.Time, listens ...string) *events.Measurement {
 	m := &events.Measurement{
-		Envelope: source.Next(events.TypeMeasurement, at), Node: node, Addresses: []string{address, "172.17.0.1"},
-		Devices: []events.Device{{GPUID: node + "/G", Health: &health}},
+		Envelope:  source.Next(events.TypeMeasurement, at),
+		Node:      node,
+		Addresses: []string{address, "172.17.0.1"},
+		Devices:   []events.Device{{GPUID: node + "/G", Health: &health}},
 	}
 	if len(listens) > 0 {
 		m.Processes = []events.Process{{GPUID: node + "/G", Workload: new("w")}}
@@ -34,6 +36,7 @@ func TestFindsGPUsByAddress(t *testing.T) {
 	w := NewWatch(here)
 	w.Apply(tick("local", "10.0.0.1", events.HealthOK, start, "0.0.0.0:8000"), start)
 	w.Apply(tick("far", "10.0.0.2", events.HealthOK, start, "[::]:8000", "127.0.0.1:9000", "10.244.1.7:7000"), start)
+
 	for _, c := range []struct {
 		host, port string
 		want       []string
@@ -46,44 +49,62 @@ func TestFindsGPUsByAddress(t *testing.T) {
 		{"172.17.0.1", "8000", nil}, // both claim it
 		{"10.0.0.2", "8001", nil},
 	} {
-		assert.Equal(t, c.want, verdict(w, Target{Hosts: []string{c.host}, Port: c.port}, start).GPUs, "%s:%s", c.host, c.port)
+		target := Target{Hosts: []string{c.host}, Port: c.port}
+		assert.Equal(t, c.want, verdict(w, target, start).GPUs, "%s:%s", c.host, c.port)
 	}
 }
 
-func TestOnlyFreshBadNewsTakesAWorkerOut(t *testing.T) {
-	w, target := NewWatch(here), Target{Configured: []string{"n/G"}}
+func TestOnlyAFreshMeasurementOfAFaultEjectsAWorker(t *testing.T) {
+	w := NewWatch(here)
+	target := Target{Configured: []string{"n/G"}}
 	assert.Equal(t, Verdict{GPUs: target.Configured}, verdict(w, target, start), "no telemetry")
 
 	for i, c := range []struct {
 		health    events.Health
-		out, slow bool
-	}{{events.HealthThrottled, false, true}, {events.HealthStalled, false, false}, {events.HealthLost, true, false}} {
+		ejected   bool
+		throttled bool
+	}{
+		{health: events.HealthThrottled, throttled: true},
+		{health: events.HealthStalled},
+		{health: events.HealthLost, ejected: true},
+	} {
 		now := start.Add(time.Duration(i) * time.Second)
 		w.Apply(tick("n", "10.0.0.2", c.health, now), now)
 		v := verdict(w, target, now)
-		assert.Equal(t, []bool{c.out, c.slow}, []bool{v.Fault != "", v.Throttled}, c.health)
+		assert.Equal(t, c.ejected, v.Fault != "", c.health)
+		assert.Equal(t, c.throttled, v.Throttled, c.health)
 	}
+
 	assert.Empty(t, verdict(w, target, start.Add(time.Hour/2)).Fault, "stale telemetry")
 }
 
 func TestFaultCountsEvenWithNoMeasurement(t *testing.T) {
 	target := Target{Configured: []string{"n/G"}}
-	out := func(change func(*events.Fault)) bool {
-		f := &events.Fault{Envelope: source.Next(events.TypeFault, start), Node: "n", GPUID: new("n/G"), Kind: events.FaultXID, Class: events.ClassHardware}
+	ejects := func(change func(*events.Fault)) bool {
+		f := &events.Fault{
+			Envelope: source.Next(events.TypeFault, start),
+			Node:     "n",
+			GPUID:    new("n/G"),
+			Kind:     events.FaultXID,
+			Class:    events.ClassHardware,
+		}
 		change(f)
+
 		w := NewWatch(here)
 		w.Apply(f, start)
 		return verdict(w, target, start).Fault != ""
 	}
-	assert.True(t, out(func(*events.Fault) {}))
-	assert.False(t, out(func(f *events.Fault) { f.Class = events.ClassApplication }))
-	assert.False(t, out(func(f *events.Fault) { f.Imported = true }))
-	assert.False(t, out(func(f *events.Fault) { f.TimeUnixUS = start.Add(time.Hour).UnixMicro() }))
-	assert.False(t, out(func(f *events.Fault) { f.TimeUnixUS = start.Add(-time.Hour).UnixMicro() }))
+
+	assert.True(t, ejects(func(*events.Fault) {}))
+	assert.False(t, ejects(func(f *events.Fault) { f.Class = events.ClassApplication }))
+	assert.False(t, ejects(func(f *events.Fault) { f.Imported = true }))
+	assert.False(t, ejects(func(f *events.Fault) { f.TimeUnixUS = start.Add(time.Hour).UnixMicro() }))
+	assert.False(t, ejects(func(f *events.Fault) { f.TimeUnixUS = start.Add(-time.Hour).UnixMicro() }))
 }
 
 func TestLostGPUStaysWithItsWorker(t *testing.T) {
-	w, target := NewWatch(here), Target{Hosts: []string{"10.0.0.2"}, Port: "8000", Known: []string{"n/G"}}
+	w := NewWatch(here)
+	target := Target{Hosts: []string{"10.0.0.2"}, Port: "8000", Known: []string{"n/G"}}
 	assert.True(t, w.Apply(tick("n", "10.0.0.2", events.HealthLost, start), start))
 	assert.Equal(t, "GPU n/G is lost", verdict(w, target, start).Fault)
 

@@ -20,7 +20,8 @@ const (
 	// SimulatedHeader is set by an engine that runs no model.
 	SimulatedHeader = "X-Gpuyard-Simulated"
 
-	dialTimeout  = 3 * time.Second
+	dialTimeout = 3 * time.Second
+	// maxPageBytes bounds the answer to a probe.
 	maxPageBytes = 32 << 20
 	// idleTimeout is under the five seconds after which both engines close an idle connection.
 	idleTimeout = 4 * time.Second
@@ -35,14 +36,19 @@ type Client struct {
 // NewClient returns a client with its own connections.
 func NewClient(w workers.Worker) *Client {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 10 * time.Second}
-	return &Client{worker: w, transport: &http.Transport{
+	transport := &http.Transport{
+		// The URL's host may be a DNS name for many workers, so every connection goes to this one's address.
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, network, w.Address)
 		},
-		MaxIdleConnsPerHost: 1024, IdleConnTimeout: idleTimeout, TLSHandshakeTimeout: 10 * time.Second,
-		DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
-		WriteBufferSize: 16 << 10, // most requests then leave in one write
-	}}
+		MaxIdleConnsPerHost:    1024,
+		IdleConnTimeout:        idleTimeout,
+		TLSHandshakeTimeout:    10 * time.Second,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: 1 << 20,
+		WriteBufferSize:        16 << 10, // most requests then leave in one write
+	}
+	return &Client{worker: w, transport: transport}
 }
 
 // Close drops the idle connections.
@@ -50,7 +56,10 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Call is a request to a worker.
 type Call struct {
-	Method, Path, Query string
+	Method string
+	// Path is added to the worker's base path.
+	Path  string
+	Query string
 	// Header is changed to carry the worker's key.
 	Header http.Header
 	Body   []byte
@@ -59,12 +68,20 @@ type Call struct {
 // Do sends a call, and returns once the response's headers have come.
 func (c *Client) Do(ctx context.Context, call Call) (*http.Response, error) {
 	target := c.worker.Base
-	target.Path, target.RawQuery = target.Path+call.Path, call.Query
+	target.Path += call.Path
+	target.RawQuery = call.Query
+
 	if c.worker.APIKey != "" {
 		call.Header.Set("Authorization", "Bearer "+c.worker.APIKey)
 		call.Header.Del("X-Api-Key")
 	}
-	request := http.Request{Method: call.Method, URL: &target, Header: call.Header, ContentLength: int64(len(call.Body))}
+
+	request := http.Request{
+		Method:        call.Method,
+		URL:           &target,
+		Header:        call.Header,
+		ContentLength: int64(len(call.Body)),
+	}
 	if len(call.Body) > 0 {
 		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(call.Body)), nil }
 		request.Body, _ = request.GetBody() // it cannot fail
@@ -80,6 +97,7 @@ type StatusError struct {
 
 func (e *StatusError) Error() string { return fmt.Sprintf("%s answered %d", e.Path, e.Code) }
 
+// fetch sends a call and reads the whole answer. Any status but 200 is a StatusError.
 func (c *Client) fetch(ctx context.Context, call Call) ([]byte, http.Header, error) {
 	if call.Header == nil {
 		call.Header = http.Header{}
@@ -89,6 +107,7 @@ func (c *Client) fetch(ctx context.Context, call Call) ([]byte, http.Header, err
 		return nil, nil, err
 	}
 	defer response.Body.Close()
+
 	page, err := io.ReadAll(io.LimitReader(response.Body, maxPageBytes))
 	if response.StatusCode != http.StatusOK {
 		err = &StatusError{Path: call.Path, Code: response.StatusCode}
@@ -102,10 +121,17 @@ func (c *Client) Tokenize(ctx context.Context, body []byte, authorization string
 	if authorization != "" {
 		header.Set("Authorization", authorization)
 	}
-	page, _, err := c.fetch(ctx, Call{Method: http.MethodPost, Path: "/tokenize", Header: header, Body: body})
+
+	page, _, err := c.fetch(ctx, Call{
+		Method: http.MethodPost,
+		Path:   "/tokenize",
+		Header: header,
+		Body:   body,
+	})
 	if err != nil {
 		return nil, err
 	}
+
 	var answer struct {
 		Tokens []uint32 `json:"tokens"`
 	}

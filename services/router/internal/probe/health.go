@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// maxModels bounds the models that are read from one worker's list.
 const maxModels = 4096
 
 // Model is one entry of a worker's /v1/models.
@@ -23,8 +24,10 @@ type Model struct {
 // Health is what a worker that is up says of itself.
 type Health struct {
 	// Models is nil if the worker does not list them.
-	Models    []Model
-	SGLang    bool
+	Models []Model
+	// SGLang says that the server is SGLang, going by its list of models.
+	SGLang bool
+	// Simulated says that it runs no model.
 	Simulated bool
 }
 
@@ -32,13 +35,15 @@ type Health struct {
 // a route, or keeps it behind a key that only clients have, is still up.
 func (c *Client) Check(ctx context.Context) (Health, error) {
 	_, header, err := c.fetch(ctx, Call{Method: http.MethodGet, Path: "/health"})
-	if fatal := c.judge(err); fatal != nil {
+	if fatal := c.fatalError(err); fatal != nil {
 		return Health{}, fatal
 	}
-	hasHealth := err == nil
+	healthPassed := err == nil
 	health := Health{Simulated: header.Get(SimulatedHeader) != ""}
+
+	// Once /health has passed, only a refused key makes the list of models fail the check.
 	page, _, err := c.fetch(ctx, Call{Method: http.MethodGet, Path: "/v1/models"})
-	if fatal := c.judge(err); fatal != nil && (!hasHealth || errors.Is(fatal, errKeyRefused)) {
+	if fatal := c.fatalError(err); fatal != nil && (!healthPassed || errors.Is(fatal, errKeyRefused)) {
 		return Health{}, fatal
 	}
 	if err == nil {
@@ -49,13 +54,15 @@ func (c *Client) Check(ctx context.Context) (Health, error) {
 
 var errKeyRefused = errors.New("it refuses the API key")
 
-// judge keeps the errors that mean that the worker cannot serve.
-func (c *Client) judge(err error) error {
+// fatalError returns a probe's error if it means that the worker cannot serve, and otherwise nil.
+func (c *Client) fatalError(err error) error {
 	var status *StatusError
-	switch {
-	case !errors.As(err, &status):
+	if !errors.As(err, &status) {
 		return err
-	case status.Code >= 500 && status.Code != http.StatusNotImplemented:
+	}
+
+	switch {
+	case status.Code >= http.StatusInternalServerError && status.Code != http.StatusNotImplemented:
 		return err
 	case c.worker.APIKey != "" && (status.Code == http.StatusUnauthorized || status.Code == http.StatusForbidden):
 		return fmt.Errorf("%w (%w)", errKeyRefused, err)
@@ -63,6 +70,7 @@ func (c *Client) judge(err error) error {
 	return nil
 }
 
+// readModels reads the body of /v1/models.
 func (h *Health) readModels(page []byte) {
 	gjson.GetBytes(page, "data").ForEach(func(_, entry gjson.Result) bool {
 		if id := entry.Get("id").Str; id != "" {

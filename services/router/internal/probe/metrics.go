@@ -17,14 +17,19 @@ import (
 	"github.com/gpuyard/gpuyard/services/router/internal/decide"
 )
 
+// maxRequestCount caps a count of requests from a worker, so that a wild value cannot overflow an int.
+const maxRequestCount = 1e6
+
 // Metrics is what the router takes from a worker's /metrics.
 type Metrics struct {
 	// Loads has an entry for each rank.
 	Loads []decide.Load
 	// CacheTokens is one rank's cache size, or 0 if it is not given.
 	CacheTokens int
-	// Started changes, and PromptTokens falls, when the server restarts.
-	Started, PromptTokens float64
+	// Started is the start time of the server's process, so it changes on a restart.
+	Started float64
+	// PromptTokens counts the tokens of all prompts so far, so it falls on a restart.
+	PromptTokens float64
 }
 
 // The series that are read. Of each list, the first that a page has is used.
@@ -34,7 +39,11 @@ var (
 	usedSeries    = []string{"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"}
 	promptSeries  = []string{"vllm:prompt_tokens_total", "sglang:prompt_tokens_total"}
 	wantedSeries  = slices.Concat(waitingSeries, runningSeries, usedSeries, promptSeries, []string{
-		"vllm:cache_config_info", "sglang:page_size", "sglang:num_pages", "sglang:max_total_num_tokens", "process_start_time_seconds",
+		"vllm:cache_config_info",
+		"sglang:page_size",
+		"sglang:num_pages",
+		"sglang:max_total_num_tokens",
+		"process_start_time_seconds",
 	})
 )
 
@@ -47,6 +56,7 @@ func (c *Client) Scrape(ctx context.Context) (Metrics, error) {
 	return ParseMetrics(page, c.worker.Ranks)
 }
 
+// families is a parsed page of metrics, by name.
 type families map[string]*dto.MetricFamily
 
 // ParseMetrics reads a page in Prometheus's text format. With one rank, the engines behind the page add up.
@@ -60,17 +70,30 @@ func ParseMetrics(page []byte, ranks int) (Metrics, error) {
 	if len(f.series(runningSeries...)) == 0 {
 		return Metrics{}, errors.New("/metrics has no count of running requests from vLLM or SGLang")
 	}
-	m := Metrics{Loads: make([]decide.Load, ranks), CacheTokens: f.cacheTokens(), Started: f.first("process_start_time_seconds")}
-	f.eachRank(m.Loads, waitingSeries, func(l *decide.Load, v float64) { l.Waiting += int(min(v, 1e6)) })
-	f.eachRank(m.Loads, runningSeries, func(l *decide.Load, v float64) { l.Running += int(min(v, 1e6)) })
-	f.eachRank(m.Loads, usedSeries, func(l *decide.Load, v float64) { l.CacheUsed = max(l.CacheUsed, min(v, 1)) })
+
+	m := Metrics{
+		Loads:       make([]decide.Load, ranks),
+		CacheTokens: f.cacheTokens(),
+		Started:     f.first("process_start_time_seconds"),
+	}
+
+	f.eachRank(m.Loads, waitingSeries, func(load *decide.Load, count float64) {
+		load.Waiting += int(min(count, maxRequestCount))
+	})
+	f.eachRank(m.Loads, runningSeries, func(load *decide.Load, count float64) {
+		load.Running += int(min(count, maxRequestCount))
+	})
+	f.eachRank(m.Loads, usedSeries, func(load *decide.Load, share float64) {
+		load.CacheUsed = max(load.CacheUsed, min(share, 1))
+	})
+
 	for _, s := range f.series(promptSeries...) {
 		m.PromptTokens += value(s)
 	}
 	return m, nil
 }
 
-// wantedLines spares the parser the histograms, which are most of a page.
+// wantedLines keeps the lines of wantedSeries, so that the parser skips the histograms, which are most of a page.
 func wantedLines(page []byte) *bytes.Buffer {
 	var kept bytes.Buffer
 	for line := range bytes.Lines(page) {
@@ -82,15 +105,17 @@ func wantedLines(page []byte) *bytes.Buffer {
 	return &kept
 }
 
+// series returns the series of the first name that the page has.
 func (f families) series(names ...string) []*dto.Metric {
 	for _, name := range names {
-		if family := f[name]; family != nil {
-			return family.Metric
+		if found := f[name]; found != nil {
+			return found.Metric
 		}
 	}
 	return nil
 }
 
+// first is the value of a name's first series, or 0.
 func (f families) first(name string) float64 {
 	if series := f.series(name); len(series) > 0 {
 		return value(series[0])
@@ -98,6 +123,7 @@ func (f families) first(name string) float64 {
 	return 0
 }
 
+// eachRank calls add with the value of each series, and the load of the rank that it belongs to.
 func (f families) eachRank(loads []decide.Load, names []string, add func(*decide.Load, float64)) {
 	for _, s := range f.series(names...) {
 		rank := 0
@@ -110,6 +136,7 @@ func (f families) eachRank(loads []decide.Load, names []string, add func(*decide
 	}
 }
 
+// cacheTokens is one rank's cache size, which SGLang gives in two ways and vLLM in labels.
 func (f families) cacheTokens() int {
 	tokens := max(f.first("sglang:page_size")*f.first("sglang:num_pages"), f.first("sglang:max_total_num_tokens"))
 	if info := f.series("vllm:cache_config_info"); len(info) > 0 {
@@ -121,14 +148,17 @@ func (f families) cacheTokens() int {
 // label reads the first of the named labels that is a number, or gives 0.
 func label(s *dto.Metric, names ...string) int {
 	for _, pair := range s.Label {
-		if n, err := strconv.Atoi(strings.TrimSpace(pair.GetValue())); err == nil && slices.Contains(names, pair.GetName()) {
+		if !slices.Contains(names, pair.GetName()) {
+			continue
+		}
+		if n, err := strconv.Atoi(strings.TrimSpace(pair.GetValue())); err == nil {
 			return n
 		}
 	}
 	return 0
 }
 
-// value gives 0 for NaN and for what is negative.
+// value is the value of a series, or 0 if that is NaN or negative.
 func value(s *dto.Metric) float64 {
 	if v := s.GetUntyped().GetValue(); v > 0 {
 		return v

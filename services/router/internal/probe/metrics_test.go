@@ -19,20 +19,37 @@ vllm:gpu_cache_usage_perc{engine="1"} 0.5
 vllm:cache_config_info{block_size="16",num_cpu_blocks="None",num_gpu_blocks="100"} 1.0
 a line that is no metric`
 
+const sglangPage = "sglang:num_running_reqs 1\r\n" +
+	"sglang:num_queue_reqs 2\r\n" +
+	"sglang:token_usage 0.25\r\n" +
+	"sglang:page_size 64\r\n" +
+	"sglang:num_pages 10\r\n" +
+	"sglang:prompt_tokens_total 8"
+
 func TestParseMetrics(t *testing.T) {
 	for _, c := range []struct {
 		page string
 		want Metrics
 	}{
-		{vllmPage, Metrics{Loads: []decide.Load{{Running: 3}, {Waiting: 2, Running: 4, CacheUsed: 0.5}}, CacheTokens: 1600}},
-		{vllmPage, Metrics{Loads: []decide.Load{{Waiting: 2, Running: 7, CacheUsed: 0.5}}, CacheTokens: 1600}},
-		{"sglang:num_running_reqs 1\r\nsglang:num_queue_reqs 2\r\nsglang:token_usage 0.25\r\nsglang:page_size 64\r\nsglang:num_pages 10\r\nsglang:prompt_tokens_total 8",
-			Metrics{Loads: []decide.Load{{Waiting: 2, Running: 1, CacheUsed: 0.25}}, CacheTokens: 640, PromptTokens: 8}},
+		{vllmPage, Metrics{
+			Loads:       []decide.Load{{Running: 3}, {Waiting: 2, Running: 4, CacheUsed: 0.5}},
+			CacheTokens: 1600,
+		}},
+		{vllmPage, Metrics{
+			Loads:       []decide.Load{{Waiting: 2, Running: 7, CacheUsed: 0.5}},
+			CacheTokens: 1600,
+		}},
+		{sglangPage, Metrics{
+			Loads:        []decide.Load{{Waiting: 2, Running: 1, CacheUsed: 0.25}},
+			CacheTokens:  640,
+			PromptTokens: 8,
+		}},
 	} {
 		got, err := ParseMetrics([]byte(c.page), len(c.want.Loads))
 		require.NoError(t, err)
 		assert.Equal(t, c.want, got)
 	}
+
 	_, err := ParseMetrics([]byte("<html>"), 1)
 	assert.Error(t, err, "no count is not a count of zero")
 }
