@@ -13,10 +13,11 @@ type cache struct {
 	idle     list.List // ids of unpinned blocks, the next to be evicted first
 }
 
+// block is one block of a prompt.
 type block struct {
-	users  int
-	filled bool
-	idle   *list.Element
+	users  int           // running requests that use it
+	filled bool          // its prefill is done
+	idle   *list.Element // its place in cache.idle, or nil while it is pinned
 }
 
 func newCache(capacity int) *cache {
@@ -33,6 +34,7 @@ func (c *cache) hit(ids []uint64) int {
 	return len(ids)
 }
 
+// fits reports whether a request's blocks could be pinned now. Those that others have pinned take no more room.
 func (c *cache) fits(ids []uint64, private int) bool {
 	need := private
 	for _, id := range ids {
@@ -49,6 +51,7 @@ func (c *cache) acquire(ids []uint64, private int, evicted func(uint64)) {
 	for _, id := range ids {
 		c.pin(id)
 	}
+
 	for c.pinned+c.idle.Len() > c.capacity {
 		id := c.idle.Remove(c.idle.Front()).(uint64)
 		delete(c.blocks, id)
@@ -58,6 +61,7 @@ func (c *cache) acquire(ids []uint64, private int, evicted func(uint64)) {
 	}
 }
 
+// pin adds a user to a block, and adds the block if it is new.
 func (c *cache) pin(id uint64) {
 	b := c.blocks[id]
 	if b == nil {
@@ -68,7 +72,9 @@ func (c *cache) pin(id uint64) {
 		c.idle.Remove(b.idle)
 		b.idle = nil
 	}
-	if b.users++; b.users == 1 {
+
+	b.users++
+	if b.users == 1 {
 		c.pinned++
 	}
 }
@@ -89,9 +95,11 @@ func (c *cache) release(ids []uint64, private int) {
 	c.pinned -= private
 	for _, id := range slices.Backward(ids) {
 		b := c.blocks[id]
-		if b.users--; b.users > 0 {
+		b.users--
+		if b.users > 0 {
 			continue
 		}
+
 		c.pinned--
 		if b.filled {
 			b.idle = c.idle.PushBack(id)

@@ -22,12 +22,13 @@ const (
 	maxRunning       = 256
 )
 
-// Request is one generation. The caller fills in the first three fields.
+// Request is one generation. The caller fills in the first three fields, and may set OnToken.
 type Request struct {
 	// Blocks names the prompt's blocks. Equal ids mean equal text up to there.
 	Blocks []uint64
 	// InputTokens and OutputTokens are at least 1.
-	InputTokens, OutputTokens int
+	InputTokens  int
+	OutputTokens int
 
 	// CachedTokens is how much of the prompt was found in the cache at admission.
 	CachedTokens int
@@ -46,8 +47,10 @@ func (r *Request) Done() bool { return r.Generated >= r.OutputTokens }
 
 // Engine is one simulated model server. It is not safe for concurrent use.
 type Engine struct {
-	// OnStored and OnEvicted, if set, hear of each block that enters or leaves the cache.
-	OnStored, OnEvicted func(block uint64)
+	// OnStored, if set, is called for each block that enters the cache.
+	OnStored func(block uint64)
+	// OnEvicted, if set, is called for each block that is evicted from it.
+	OnEvicted func(block uint64)
 
 	blockTokens int
 	cache       *cache
@@ -62,10 +65,12 @@ func New(cacheBlocks, blockTokens int) *Engine {
 
 // Submit queues a request. It fails if the request could not fit an empty cache.
 func (e *Engine) Submit(r *Request) error {
-	total := max((r.InputTokens+r.OutputTokens+e.blockTokens-1)/e.blockTokens, len(r.Blocks))
+	tokens := r.InputTokens + r.OutputTokens
+	total := max((tokens+e.blockTokens-1)/e.blockTokens, len(r.Blocks))
 	if total > e.cache.capacity {
 		return fmt.Errorf("the request needs %d cache blocks and the engine has %d", total, e.cache.capacity)
 	}
+
 	r.private = total - len(r.Blocks)
 	e.waiting = append(e.waiting, r)
 	return nil
@@ -90,11 +95,14 @@ func (e *Engine) Load() (waiting, running int, pinned float64) {
 // Step starts a step and returns its length, or 0 if there is nothing to do.
 // Call EndStep when that time has passed.
 func (e *Engine) Step() time.Duration {
-	budget, context := prefillBudget, 0
+	budget := prefillBudget
+	contextTokens := 0
+
+	// The running requests come first. After them, waiting ones are admitted while budget is left.
 	for i := 0; i < len(e.running) || (budget > 0 && e.admit()); i++ {
 		r := e.running[i]
 		if r.toPrefill == 0 {
-			context += r.InputTokens + r.Generated
+			contextTokens += r.InputTokens + r.Generated
 		}
 		r.chunk = min(r.toPrefill, budget)
 		budget -= r.chunk
@@ -102,7 +110,10 @@ func (e *Engine) Step() time.Duration {
 	if len(e.running) == 0 {
 		return 0
 	}
-	return stepOverhead + time.Duration(prefillBudget-budget)*prefillTokenTime + time.Duration(context)*contextTokenTime
+
+	prefill := time.Duration(prefillBudget-budget) * prefillTokenTime
+	decode := time.Duration(contextTokens) * contextTokenTime
+	return stepOverhead + prefill + decode
 }
 
 // admit moves the oldest waiting request into the batch, if there is room.
@@ -114,9 +125,12 @@ func (e *Engine) admit() bool {
 	if !e.cache.fits(r.Blocks, r.private) {
 		return false
 	}
+
+	// The last token of a prompt is always computed, since that yields the first token of the output.
 	r.CachedTokens = min(e.cache.hit(r.Blocks)*e.blockTokens, r.InputTokens-1)
 	r.toPrefill = r.InputTokens - r.CachedTokens
 	e.cache.acquire(r.Blocks, r.private, e.OnEvicted)
+
 	e.waiting = e.waiting[1:]
 	e.running = append(e.running, r)
 	return true
@@ -125,19 +139,26 @@ func (e *Engine) admit() bool {
 // EndStep yields the step's tokens and frees the requests that are done.
 // OnToken must not call back into the engine.
 func (e *Engine) EndStep() {
-	e.running = slices.DeleteFunc(e.running, func(r *Request) bool {
-		if r.toPrefill -= r.chunk; r.toPrefill > 0 {
-			return false
-		}
-		if r.Generated == 0 {
-			e.cache.fill(r.Blocks, e.OnStored)
-		}
-		if r.Generated++; r.OnToken != nil {
-			r.OnToken()
-		}
-		if r.Done() {
-			e.cache.release(r.Blocks, r.private)
-		}
-		return r.Done()
-	})
+	e.running = slices.DeleteFunc(e.running, e.advance)
+}
+
+// advance applies the step to one running request, and reports whether that request is done.
+func (e *Engine) advance(r *Request) bool {
+	r.toPrefill -= r.chunk
+	if r.toPrefill > 0 {
+		return false
+	}
+
+	if r.Generated == 0 {
+		e.cache.fill(r.Blocks, e.OnStored)
+	}
+	r.Generated++
+	if r.OnToken != nil {
+		r.OnToken()
+	}
+
+	if r.Done() {
+		e.cache.release(r.Blocks, r.private)
+	}
+	return r.Done()
 }

@@ -8,12 +8,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// request submits a prompt of whole blocks of 4,096 tokens.
 func request(t *testing.T, e *Engine, output int, blocks ...uint64) *Request {
 	r := &Request{Blocks: blocks, InputTokens: 4096 * len(blocks), OutputTokens: output}
 	require.NoError(t, e.Submit(r))
 	return r
 }
 
+// steps runs the engine until it is idle, and returns the length of each step.
 func steps(e *Engine) (lengths []time.Duration) {
 	for length := e.Step(); length > 0; length = e.Step() {
 		e.EndStep()
@@ -41,12 +43,15 @@ func TestEvictsTheOldestRequestsTailFirst(t *testing.T) {
 	e.OnEvicted = func(id uint64) { evicted = append(evicted, id) }
 	request(t, e, 1, 1, 2, 3)
 	waits := request(t, e, 1, 4, 5, 6)
+
 	for range 2 {
 		e.Step()
 		waiting, _, pinned := e.Load()
-		assert.Equal(t, []float64{1, 0.8}, []float64{float64(waiting), pinned})
+		assert.Equal(t, 1, waiting)
+		assert.Equal(t, 0.8, pinned)
 		e.EndStep()
 	}
+
 	steps(e)
 	assert.True(t, waits.Done())
 	assert.Equal(t, []uint64{3, 2}, evicted)
@@ -59,8 +64,11 @@ func TestCancelFreesTheCacheAndLeavesNoHit(t *testing.T) {
 	e.Step()
 	e.Cancel(r)
 	e.EndStep()
+
 	_, running, pinned := e.Load()
-	assert.Zero(t, float64(running)+pinned)
+	assert.Zero(t, running)
+	assert.Zero(t, pinned)
+
 	again := request(t, e, 1, 1, 2, 3)
 	steps(e)
 	assert.Zero(t, again.CachedTokens)

@@ -14,51 +14,17 @@ import (
 )
 
 const (
-	// BytesPerToken is the whole of the simulated tokenizer.
+	// BytesPerToken is how many bytes of text the simulated engine counts as one token.
 	BytesPerToken = 4
-	maxBodyBytes  = 32 << 20
+
+	maxBodyBytes    = 32 << 20
+	maxOutputTokens = 1 << 30
 )
 
+// filler holds the tokens of every answer, which repeats them as often as it needs.
 var filler = strings.SplitAfter("This answer is simulated, and no model wrote it. ", " ")[:9]
 
-// api holds one route's JSON, as formats whose arguments are those of reply.format.
-type api struct {
-	whole, token, last, usage string
-}
-
-const (
-	head       = `"id":"sim-%[1]x","created":%[2]d,"model":%[3]s,`
-	usageJSON  = `"usage":{"prompt_tokens":%[5]d,"completion_tokens":%[6]d,"total_tokens":%[7]d,"prompt_tokens_details":{"cached_tokens":%[8]d}}`
-	chatChunk  = `data: {` + head + `"object":"chat.completion.chunk","choices":[`
-	textChunk  = `data: {` + head + `"object":"text_completion","choices":[`
-	responseOK = `{"id":"resp_%[1]x","created_at":%[2]d,"model":%[3]s,"object":"response","status":"completed",` +
-		`"output":[{"id":"msg_%[1]x","type":"message","role":"assistant","status":"completed","content":[{"type":"output_text","text":"%[4]s","annotations":[]}]}],` +
-		`"usage":{"input_tokens":%[5]d,"output_tokens":%[6]d,"total_tokens":%[7]d,"input_tokens_details":{"cached_tokens":%[8]d}}}`
-)
-
-var apis = map[string]api{
-	"/v1/chat/completions": {
-		whole: `{` + head + `"object":"chat.completion","choices":[{"index":0,"message":{"role":"assistant","content":"%[4]s"},"finish_reason":"length"}],` + usageJSON + `}`,
-		token: chatChunk + `{"index":0,"delta":{"content":"%[4]s"},"finish_reason":null}]}`,
-		last:  chatChunk + `{"index":0,"delta":{"role":"assistant"},"finish_reason":"length"}]}`,
-		usage: chatChunk + `],` + usageJSON + `}`,
-	},
-	"/v1/completions": {
-		whole: `{` + head + `"object":"text_completion","choices":[{"index":0,"text":"%[4]s","finish_reason":"length"}],` + usageJSON + `}`,
-		token: textChunk + `{"index":0,"text":"%[4]s","finish_reason":null}]}`,
-		last:  textChunk + `{"index":0,"text":"","finish_reason":"length"}]}`,
-		usage: textChunk + `],` + usageJSON + `}`,
-	},
-	"/v1/responses": {
-		whole: responseOK,
-		token: "event: response.output_text.delta\n" + `data: {"type":"response.output_text.delta","item_id":"msg_%[1]x","output_index":0,"content_index":0,"delta":"%[4]s"}`,
-		last:  "event: response.completed\n" + `data: {"type":"response.completed","response":` + responseOK + `}`,
-	},
-	"/v1/embeddings": {
-		whole: `{"object":"list","model":%[3]s,"data":[{"object":"embedding","index":0,"embedding":[0.5,0.5,0.5,0.5]}],"usage":{"prompt_tokens":%[5]d,"total_tokens":%[5]d}}`,
-	},
-}
-
+// quote encodes a string as JSON.
 func quote(text string) []byte {
 	quoted, _ := json.Marshal(text) // a string always encodes
 	return quoted
@@ -66,14 +32,18 @@ func quote(text string) []byte {
 
 func (s *Server) serveModels(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	fmt.Fprintf(w, `{"object":"list","data":[{"id":%s,"object":"model","created":%d,"owned_by":"gpuyard-simulated"}]}`, quote(s.config.Model), s.started.Unix())
+	fmt.Fprintf(w, `{"object":"list","data":[{"id":%s,"object":"model","created":%d,"owned_by":"gpuyard-simulated"}]}`,
+		quote(s.config.Model), s.started.Unix())
 }
 
+// refuse answers with an error in OpenAI's shape.
 func refuse(w http.ResponseWriter, status int, message string) {
 	w.WriteHeader(status)
-	fmt.Fprintf(w, `{"error":{"message":%s,"type":"invalid_request_error","param":null,"code":%d}}`, quote(message), status)
+	fmt.Fprintf(w, `{"error":{"message":%s,"type":"invalid_request_error","param":null,"code":%d}}`,
+		quote(message), status)
 }
 
+// serveAPI runs one request through the engine, and answers in the JSON of its route.
 func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request, api api) {
 	w.Header().Set("Content-Type", "application/json")
 	raw, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
@@ -86,20 +56,29 @@ func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request, api api) {
 		refuse(w, http.StatusNotFound, "this server has only the model "+s.config.Model)
 		return
 	}
-	streamed := body["stream"].Bool() && api.token != ""
+
+	streamed := body["stream"].Bool() && api.generates()
 	g, err := s.submit(s.readRequest(body, api), streamed)
 	if err != nil {
 		refuse(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	answer := reply{generation: g, api: api, w: w, at: time.Now(), model: quote(s.config.Model)}
+
+	answer := reply{
+		generation: g,
+		api:        api,
+		w:          w,
+		at:         time.Now(),
+		model:      quote(s.config.Model),
+	}
 	if streamed {
 		answer.stream(r, body["stream_options"].Get("include_usage").Bool())
 	} else if generated, ok := g.next(r.Context()); ok {
-		answer.format(api.whole+"\n", 0, generated)
+		answer.write(api.whole+"\n", 0, generated)
 	}
 }
 
+// readRequest turns a body into counts of tokens and ids of blocks.
 func (s *Server) readRequest(body map[string]gjson.Result, api api) *Request {
 	text := cmp.Or(body["prompt"].String(), body["input"].String())
 	var chat strings.Builder
@@ -107,15 +86,28 @@ func (s *Server) readRequest(body map[string]gjson.Result, api api) *Request {
 		chat.WriteString(message.Get("content").String())
 	}
 	text += chat.String()
-	limit := cmp.Or(body["max_completion_tokens"].Int(), body["max_tokens"].Int(), body["max_output_tokens"].Int(), int64(len(filler)))
-	r := &Request{InputTokens: max(1, len(text)/BytesPerToken), OutputTokens: int(min(max(1, limit), 1<<30))}
-	if api.token == "" {
+
+	limit := cmp.Or(
+		body["max_completion_tokens"].Int(),
+		body["max_tokens"].Int(),
+		body["max_output_tokens"].Int(),
+		int64(len(filler)),
+	)
+	r := &Request{
+		InputTokens:  max(1, len(text)/BytesPerToken),
+		OutputTokens: int(min(max(1, limit), maxOutputTokens)),
+	}
+	if !api.generates() {
 		r.OutputTokens = 1
 	}
-	id, size := xxh3.HashString(body["cache_salt"].Str), s.config.BlockTokens*BytesPerToken
-	for ; len(text) > 0; text = text[min(size, len(text)):] {
-		id = xxh3.HashStringSeed(text[:min(size, len(text))], id)
+
+	// Each block's id is seeded with the one before, so equal ids mean equal text up to there.
+	id := xxh3.HashString(body["cache_salt"].Str)
+	for len(text) > 0 {
+		size := min(s.config.BlockTokens*BytesPerToken, len(text))
+		id = xxh3.HashStringSeed(text[:size], id)
 		r.Blocks = append(r.Blocks, id)
+		text = text[size:]
 	}
 	return r
 }
@@ -126,22 +118,27 @@ type reply struct {
 	api   api
 	w     http.ResponseWriter
 	at    time.Time
-	model []byte
+	model []byte // as JSON
 }
 
-// format writes the tokens from one position up to another.
-func (a reply) format(format string, from, to int) {
+// write fills in one of an api's formats, with the text of the tokens from one position up to another.
+func (a reply) write(format string, from, to int) {
 	var text strings.Builder
 	for i := from; i < to; i++ {
 		text.WriteString(filler[i%len(filler)])
 	}
+
 	r := a.request
-	fmt.Fprintf(a.w, format, a.at.UnixNano(), a.at.Unix(), a.model, text.String(), r.InputTokens, r.OutputTokens, r.InputTokens+r.OutputTokens, r.CachedTokens)
+	fmt.Fprintf(a.w, format, a.at.UnixNano(), a.at.Unix(), a.model, text.String(),
+		r.InputTokens, r.OutputTokens, r.InputTokens+r.OutputTokens, r.CachedTokens)
 }
 
+// stream sends an event for each token as the engine yields it, and then the closing events.
 func (a reply) stream(r *http.Request, withUsage bool) {
 	a.w.Header().Set("Content-Type", "text/event-stream")
-	control, token := http.NewResponseController(a.w), a.api.token+"\n\n"
+	control := http.NewResponseController(a.w)
+	tokenEvent := a.api.token + "\n\n"
+
 	for sent := 0; sent < a.request.OutputTokens; {
 		_ = control.Flush() // a client that has left ends the context
 		generated, ok := a.next(r.Context())
@@ -149,15 +146,16 @@ func (a reply) stream(r *http.Request, withUsage bool) {
 			return
 		}
 		for ; sent < generated; sent++ {
-			a.format(token, sent, sent+1)
+			a.write(tokenEvent, sent, sent+1)
 		}
 	}
-	a.format(a.api.last+"\n\n", 0, a.request.OutputTokens)
+
+	a.write(a.api.last+"\n\n", 0, a.request.OutputTokens)
 	if a.api.usage == "" { // the Responses API has its usage in its last event, and no [DONE]
 		return
 	}
 	if withUsage {
-		a.format(a.api.usage+"\n\n", 0, 0)
+		a.write(a.api.usage+"\n\n", 0, 0)
 	}
 	fmt.Fprint(a.w, "data: [DONE]\n\n")
 }

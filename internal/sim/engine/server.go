@@ -13,8 +13,10 @@ import (
 type ServerConfig struct {
 	// Model is the one name that it answers to. The default is "demo".
 	Model string
-	// CacheBlocks and BlockTokens give the cache's shape. The default is 16,384 blocks of 64 tokens.
-	CacheBlocks, BlockTokens int
+	// CacheBlocks is the size of the cache. The default is 16,384.
+	CacheBlocks int
+	// BlockTokens is the size of a block. The default is 64.
+	BlockTokens int
 	// Speed runs its clock this many times faster than real time. The default is 1.
 	Speed float64
 }
@@ -29,15 +31,24 @@ type Server struct {
 
 	mu           sync.Mutex
 	engine       *Engine
-	stepping     bool
-	promptTokens int
+	stepping     bool // runSteps is running
+	promptTokens int  // of all requests so far
 }
 
 // NewServer returns an idle server.
 func NewServer(config ServerConfig) *Server {
-	config.Model, config.Speed = cmp.Or(config.Model, "demo"), cmp.Or(config.Speed, 1)
-	config.CacheBlocks, config.BlockTokens = cmp.Or(config.CacheBlocks, 16384), cmp.Or(config.BlockTokens, 64)
-	s := &Server{config: config, started: time.Now(), mux: http.NewServeMux(), engine: New(config.CacheBlocks, config.BlockTokens)}
+	config.Model = cmp.Or(config.Model, "demo")
+	config.Speed = cmp.Or(config.Speed, 1)
+	config.CacheBlocks = cmp.Or(config.CacheBlocks, 16384)
+	config.BlockTokens = cmp.Or(config.BlockTokens, 64)
+
+	s := &Server{
+		config:  config,
+		started: time.Now(),
+		mux:     http.NewServeMux(),
+		engine:  New(config.CacheBlocks, config.BlockTokens),
+	}
+
 	s.mux.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
 	s.mux.HandleFunc("GET /metrics", s.serveMetrics)
 	s.mux.HandleFunc("GET /v1/models", s.serveModels)
@@ -59,43 +70,49 @@ func (s *Server) Load() (waiting, running int, pinned float64) {
 	return s.engine.Load()
 }
 
+// serveMetrics writes those of vLLM's metrics that the router reads.
 func (s *Server) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	s.mu.Lock()
 	waiting, running, pinned := s.engine.Load()
 	prompt := s.promptTokens
 	s.mu.Unlock()
+
+	started := float64(s.started.UnixMilli()) / 1000
 	fmt.Fprintf(w, `vllm:num_requests_waiting %d
 vllm:num_requests_running %d
 vllm:kv_cache_usage_perc %g
 vllm:prompt_tokens_total %d
 vllm:cache_config_info{block_size="%d",num_gpu_blocks="%d"} 1
 process_start_time_seconds %.3f
-`, waiting, running, pinned, prompt, s.config.BlockTokens, s.config.CacheBlocks, float64(s.started.UnixMilli())/1000)
+`, waiting, running, pinned, prompt, s.config.BlockTokens, s.config.CacheBlocks, started)
 }
 
 // generation is a request that a handler is waiting on.
 type generation struct {
 	server  *Server
 	request *Request
-	news    chan struct{}
+	wake    chan struct{} // signals that there are new tokens
 }
 
-// submit starts a request. Unless it is watched, the handler is woken only at its end.
-func (s *Server) submit(r *Request, watched bool) (*generation, error) {
-	g := &generation{server: s, request: r, news: make(chan struct{}, 1)}
+// submit starts a request. Unless it is streamed, the handler is woken only at its end.
+func (s *Server) submit(r *Request, streamed bool) (*generation, error) {
+	g := &generation{server: s, request: r, wake: make(chan struct{}, 1)}
 	r.OnToken = func() {
-		if (watched || r.Done()) && len(g.news) == 0 {
-			g.news <- struct{}{}
+		if (streamed || r.Done()) && len(g.wake) == 0 { // the only sender, so it never blocks
+			g.wake <- struct{}{}
 		}
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.engine.Submit(r); err != nil {
 		return nil, err
 	}
-	if s.promptTokens += r.InputTokens; !s.stepping {
+	s.promptTokens += r.InputTokens
+
+	if !s.stepping {
 		s.stepping = true
-		go s.step(time.Now(), s.engine.Step())
+		go s.runSteps(time.Now(), s.engine.Step())
 	}
 	return g, nil
 }
@@ -103,13 +120,16 @@ func (s *Server) submit(r *Request, watched bool) (*generation, error) {
 // maxLag is how far behind its schedule the engine still catches up. Timers fire late, and that must not add up.
 const maxLag = 50 * time.Millisecond
 
-func (s *Server) step(end time.Time, length time.Duration) {
+// runSteps runs the engine in real time until it is idle. It is given the
+// length of a step that has begun, and the end of the one before.
+func (s *Server) runSteps(end time.Time, length time.Duration) {
 	for length > 0 {
 		if time.Since(end) > maxLag {
 			end = time.Now()
 		}
 		end = end.Add(time.Duration(float64(length) / s.config.Speed))
 		time.Sleep(time.Until(end))
+
 		s.mu.Lock()
 		s.engine.EndStep()
 		length = s.engine.Step()
@@ -121,9 +141,10 @@ func (s *Server) step(end time.Time, length time.Duration) {
 // next waits for more tokens, and returns how many there are in all. If ctx ends, it cancels the request.
 func (g *generation) next(ctx context.Context) (generated int, ok bool) {
 	select {
-	case <-g.news:
+	case <-g.wake:
 	case <-ctx.Done():
 	}
+
 	g.server.mu.Lock()
 	defer g.server.mu.Unlock()
 	if ctx.Err() != nil {

@@ -20,8 +20,14 @@ import (
 	"github.com/gpuyard/gpuyard/internal/sim/engine"
 )
 
-// maxOpen bounds the requests in flight. Past it, arrivals wait.
-const maxOpen = 2048
+const (
+	// maxOpen bounds the requests in flight. Past it, arrivals wait.
+	maxOpen = 2048
+	// maxAnswerLineBytes bounds one line of an answer, which may be the whole of it.
+	maxAnswerLineBytes = 64 << 20
+	// maxErrorBytes is how much of an error's body is quoted.
+	maxErrorBytes = 1024
+)
 
 // Client plays requests against an OpenAI-compatible server, as chats whose text stands for their blocks.
 type Client struct {
@@ -29,6 +35,7 @@ type Client struct {
 	URL string
 	// Model defaults to "demo".
 	Model string
+	// Token, if set, is sent as the API key.
 	Token string
 	// Tenants, if any, are sent as X-Tenant, each conversation under one.
 	Tenants []string
@@ -36,36 +43,44 @@ type Client struct {
 	Unstreamed bool
 	// Speed divides the timestamps. The default is 1.
 	Speed float64
-	// OnResult, if set, hears of each request, one at a time.
+	// OnResult, if set, is called as each request ends, one at a time.
 	OnResult func(Result)
 }
 
 // Result is what the client saw of one request.
 type Result struct {
-	// TTFT is 0 for an answer that was not streamed.
-	TTFT, Latency              time.Duration
-	PromptTokens, CachedTokens int
-	Err                        error
+	// TTFT is the time to the first token. It is 0 for an answer that was not streamed.
+	TTFT         time.Duration
+	Latency      time.Duration
+	PromptTokens int
+	CachedTokens int
+	Err          error
 }
 
 // Play sends each request at its time, and returns when all have ended or ctx has.
 func (c Client) Play(ctx context.Context, requests iter.Seq[Request]) {
 	transport := &http.Transport{MaxIdleConnsPerHost: maxOpen, DisableCompression: true}
 	defer transport.CloseIdleConnections()
+
 	var open sync.WaitGroup
-	var turn sync.Mutex
-	slots, start := make(chan struct{}, maxOpen), time.Now()
+	var reporting sync.Mutex
+	semaphore := make(chan struct{}, maxOpen)
+	start := time.Now()
+
 	for request := range requests {
 		body := c.body(request)
-		if !retry.Sleep(ctx, time.Until(start.Add(request.At(cmp.Or(c.Speed, 1))))) {
+		due := start.Add(request.At(cmp.Or(c.Speed, 1)))
+		if !retry.Sleep(ctx, time.Until(due)) {
 			break
 		}
-		slots <- struct{}{}
+
+		semaphore <- struct{}{}
 		open.Go(func() {
 			result := c.send(ctx, transport, request, body)
-			<-slots
-			turn.Lock()
-			defer turn.Unlock()
+			<-semaphore
+
+			reporting.Lock()
+			defer reporting.Unlock()
 			if c.OnResult != nil && ctx.Err() == nil {
 				c.OnResult(result)
 			}
@@ -74,44 +89,60 @@ func (c Client) Play(ctx context.Context, requests iter.Seq[Request]) {
 	open.Wait()
 }
 
+// body is the JSON of a chat request with one message.
 func (c Client) body(r Request) []byte {
 	body := fmt.Appendf(nil, `{"model":%s,"max_tokens":%d,`, strconv.Quote(cmp.Or(c.Model, "demo")), r.OutputTokens)
 	if !c.Unstreamed {
 		body = append(body, `"stream":true,"stream_options":{"include_usage":true},`...)
 	}
-	return append(r.appendText(append(body, `"messages":[{"role":"user","content":"`...)), `"}]}`...)
+
+	body = append(body, `"messages":[{"role":"user","content":"`...)
+	body = r.appendText(body)
+	return append(body, `"}]}`...)
 }
 
 // appendText writes the prompt as letters and spaces. Equal block ids give equal text.
 func (r Request) appendText(text []byte) []byte {
-	const letters = "abcdefghijklmnopqrstuvwxyz      "
+	const (
+		letters        = "abcdefghijklmnopqrstuvwxyz      "
+		lettersPerDraw = 8 // one for each byte of a random number
+	)
+
 	end := len(text) + r.InputTokens*engine.BytesPerToken
 	for block := 0; len(text) < end; block++ {
 		random := rand.NewPCG(uint64(r.TimestampMS), 1) // for a last block that has no id
 		if block < len(r.Blocks) {
 			random.Seed(r.Blocks[block], 0)
 		}
-		for range BlockTokens * engine.BytesPerToken / 8 {
-			for bits, i := random.Uint64(), 0; i < 8; bits, i = bits>>8, i+1 {
-				text = append(text, letters[bits%32])
+
+		for range BlockTokens * engine.BytesPerToken / lettersPerDraw {
+			bits := random.Uint64()
+			for range lettersPerDraw {
+				text = append(text, letters[bits%uint64(len(letters))])
+				bits >>= 8
 			}
 		}
 	}
 	return text[:end]
 }
 
+// send makes one request and reads its answer to the end.
 func (c Client) send(ctx context.Context, transport http.RoundTripper, r Request, body []byte) (result Result) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+"/v1/chat/completions", bytes.NewReader(body))
+	url := c.URL + "/v1/chat/completions"
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
 	if err != nil {
 		return Result{Err: err}
 	}
+
 	request.Header.Set("Content-Type", "application/json")
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	if len(c.Tenants) > 0 && len(r.Blocks) > 1 {
+		// The first block is the shared system prompt, so the second identifies the conversation.
 		request.Header.Set("X-Tenant", c.Tenants[r.Blocks[1]%uint64(len(c.Tenants))])
 	}
+
 	start := time.Now()
 	response, err := transport.RoundTrip(request)
 	if err != nil {
@@ -119,26 +150,32 @@ func (c Client) send(ctx context.Context, transport http.RoundTripper, r Request
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // the status says enough without it
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status says enough without it
 		return Result{Err: fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(text))}
 	}
+
 	result = c.read(response.Body, start)
 	result.Latency = time.Since(start)
 	return result
 }
 
+// read times an answer's first line, and finds its usage.
 func (c Client) read(body io.Reader, start time.Time) (result Result) {
 	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, 64<<20)
+	lines.Buffer(nil, maxAnswerLineBytes)
 	for lines.Scan() {
 		if result.TTFT == 0 && !c.Unstreamed {
 			result.TTFT = time.Since(start)
 		}
-		if line := bytes.TrimPrefix(lines.Bytes(), []byte("data:")); bytes.Contains(line, []byte(`"usage"`)) {
+
+		line := bytes.TrimPrefix(lines.Bytes(), []byte("data:"))
+		if bytes.Contains(line, []byte(`"usage"`)) {
 			usage := gjson.GetBytes(line, "usage")
-			result.PromptTokens, result.CachedTokens = int(usage.Get("prompt_tokens").Int()), int(usage.Get("prompt_tokens_details.cached_tokens").Int())
+			result.PromptTokens = int(usage.Get("prompt_tokens").Int())
+			result.CachedTokens = int(usage.Get("prompt_tokens_details.cached_tokens").Int())
 		}
 	}
+
 	result.Err = lines.Err()
 	return result
 }

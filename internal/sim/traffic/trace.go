@@ -46,47 +46,54 @@ func (r Request) At(speed float64) time.Duration {
 // ReadTrace reads JSON Lines in UTF-8, and returns the requests in order of time.
 // A trace stamped with Unix times is moved to start at 0.
 func ReadTrace(in io.Reader) ([]Request, error) {
-	var trace []Request
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split(scanLines)
+
+	var trace []Request
 	number := 1
 	for ; lines.Scan(); number++ {
 		line := bytes.TrimSpace(lines.Bytes())
 		if len(line) == 0 {
 			continue
 		}
+
 		request, err := parseRequest(line)
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
-		if trace = append(trace, request); len(trace) > maxRequests {
+		trace = append(trace, request)
+		if len(trace) > maxRequests {
 			return nil, fmt.Errorf("the trace has over %d requests: split it", maxRequests)
 		}
 	}
 	if err := lines.Err(); err != nil {
 		return nil, fmt.Errorf("line %d: %w; a trace has one request a line, of at most 1 MiB", number, err)
 	}
+
 	return inOrder(trace)
 }
 
+// inOrder sorts a trace by time, and moves one that is stamped with Unix times to start at 0.
 func inOrder(trace []Request) ([]Request, error) {
 	if len(trace) == 0 {
 		return nil, errors.New("the trace has no requests")
 	}
+
 	slices.SortStableFunc(trace, func(a, b Request) int { return cmp.Compare(a.TimestampMS, b.TimestampMS) })
 	if start := trace[0].TimestampMS; start > maxSpanMS {
 		for i := range trace {
 			trace[i].TimestampMS -= start
 		}
 	}
+
 	if trace[len(trace)-1].TimestampMS > maxSpanMS {
 		return nil, errors.New("the trace spans over a year: timestamps must be in milliseconds")
 	}
 	return trace, nil
 }
 
-// scanLines also ends a line at a lone carriage return.
+// scanLines is like bufio.ScanLines, but also ends a line at a lone carriage return.
 func scanLines(data []byte, atEOF bool) (int, []byte, error) {
 	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
 		return i + 1, data[:i], nil
@@ -102,28 +109,37 @@ type traceLine struct {
 	Blocks    []json.Number `json:"hash_ids"`
 }
 
+// parseRequest reads and checks one line, which must not be empty.
 func parseRequest(text []byte) (r Request, err error) {
 	if text[0] == '[' {
 		return r, errors.New("this is a JSON array, and a trace has one object a line: convert it with jq -c '.[]'")
 	}
 	var line traceLine
 	if err := json.Unmarshal(text, &line); err != nil {
-		return r, fmt.Errorf("%w; each line must be a JSON object with the numbers timestamp, input_length, output_length and hash_ids", err)
+		return r, fmt.Errorf(
+			"%w; each line must be a JSON object with the numbers timestamp, input_length, output_length and hash_ids", err)
 	}
-	if r.TimestampMS, err = line.Timestamp.Float64(); err != nil || r.TimestampMS < 0 || r.TimestampMS > maxTimestampMS {
+
+	r.TimestampMS, err = line.Timestamp.Float64()
+	if err != nil || r.TimestampMS < 0 || r.TimestampMS > maxTimestampMS {
 		return r, errors.New("timestamp must be given, in milliseconds from 0")
 	}
-	if r.InputTokens, err = tokenCount(line.Input, "input_length", 1); err != nil {
+
+	r.InputTokens, err = tokenCount(line.Input, "input_length", 1)
+	if err != nil {
 		return r, err
 	}
-	if r.OutputTokens, err = tokenCount(line.Output, "output_length", 0); err != nil {
+	r.OutputTokens, err = tokenCount(line.Output, "output_length", 0)
+	if err != nil {
 		return r, err
 	}
 	r.OutputTokens = max(1, r.OutputTokens) // the end of a prefill always yields a token
+
 	r.Blocks, err = blockIDs(line.Blocks, r.InputTokens)
 	return r, err
 }
 
+// tokenCount reads the named count of tokens.
 func tokenCount(number json.Number, name string, least float64) (int, error) {
 	n, err := number.Float64()
 	if err != nil || n < least || n > maxTokens || n != math.Trunc(n) {
@@ -132,10 +148,16 @@ func tokenCount(number json.Number, name string, least float64) (int, error) {
 	return int(n), nil
 }
 
+// blockIDs reads the ids of a prompt's blocks, which may be signed or unsigned.
+// A last block that is not full may have an id or not.
 func blockIDs(numbers []json.Number, tokens int) ([]uint64, error) {
-	if most := (tokens + BlockTokens - 1) / BlockTokens; numbers == nil || len(numbers) > most || len(numbers) < tokens/BlockTokens {
-		return nil, fmt.Errorf("hash_ids has %d ids, and %d tokens need %d: one for each %d tokens", len(numbers), tokens, most, BlockTokens)
+	least := tokens / BlockTokens
+	most := (tokens + BlockTokens - 1) / BlockTokens
+	if numbers == nil || len(numbers) > most || len(numbers) < least {
+		return nil, fmt.Errorf("hash_ids has %d ids, and %d tokens need %d: one for each %d tokens",
+			len(numbers), tokens, most, BlockTokens)
 	}
+
 	ids := make([]uint64, len(numbers))
 	for i, number := range numbers {
 		digits, negative := strings.CutPrefix(strings.TrimSuffix(string(number), ".0"), "-")
@@ -143,9 +165,11 @@ func blockIDs(numbers []json.Number, tokens int) ([]uint64, error) {
 		if err != nil {
 			return nil, fmt.Errorf("hash_ids must be whole numbers of 64 bits, and %.40q is not", number)
 		}
-		if ids[i] = id; negative {
-			ids[i] = -id
+
+		if negative {
+			id = -id
 		}
+		ids[i] = id
 	}
 	return ids, nil
 }

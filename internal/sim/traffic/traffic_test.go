@@ -13,10 +13,16 @@ import (
 )
 
 func TestReadTrace(t *testing.T) {
-	got, err := ReadTrace(strings.NewReader(`{"timestamp":1800000000020,"input_length":600.0,"output_length":0,"hash_ids":[1,2],"other":1}` +
-		"\r\n\r" + `{"timestamp":1800000000000,"input_length":"5","output_length":2,"hash_ids":[3]}`))
+	const (
+		later   = `{"timestamp":1800000000020,"input_length":600.0,"output_length":0,"hash_ids":[1,2],"other":1}`
+		earlier = `{"timestamp":1800000000000,"input_length":"5","output_length":2,"hash_ids":[3]}`
+	)
+	got, err := ReadTrace(strings.NewReader(later + "\r\n\r" + earlier))
 	require.NoError(t, err)
-	assert.Equal(t, []Request{{0, 5, 2, []uint64{3}}, {20, 600, 1, []uint64{1, 2}}}, got)
+	assert.Equal(t, []Request{
+		{TimestampMS: 0, InputTokens: 5, OutputTokens: 2, Blocks: []uint64{3}},
+		{TimestampMS: 20, InputTokens: 600, OutputTokens: 1, Blocks: []uint64{1, 2}},
+	}, got)
 
 	for text, cause := range map[string]string{
 		"[{}]":                     "jq -c",
@@ -36,12 +42,14 @@ func TestReadTrace(t *testing.T) {
 func TestGenerateFollowsItsSeed(t *testing.T) {
 	first := func(seed uint64) (trace []Request) {
 		for r := range Generate(seed, 10) {
-			if trace = append(trace, r); len(trace) == 1000 {
+			trace = append(trace, r)
+			if len(trace) == 1000 {
 				break
 			}
 		}
 		return trace
 	}
+
 	assert.Equal(t, first(1), first(1))
 	assert.NotEqual(t, first(1), first(2))
 	assert.InEpsilon(t, 100_000, first(1)[999].TimestampMS, 0.15)
@@ -50,12 +58,21 @@ func TestGenerateFollowsItsSeed(t *testing.T) {
 func TestEqualBlocksHitTheEnginesCache(t *testing.T) {
 	server := httptest.NewServer(engine.NewServer(engine.ServerConfig{Speed: 20}))
 	defer server.Close()
-	var results []Result
-	for i, blocks := range [][]uint64{{1, 2, 3}, {1, 2, 4}} {
-		client := Client{URL: server.URL, Unstreamed: i == 0, OnResult: func(r Result) { results = append(results, r) }}
+
+	play := func(unstreamed bool, blocks ...uint64) (result Result) {
+		client := Client{URL: server.URL, Unstreamed: unstreamed, OnResult: func(r Result) { result = r }}
 		client.Play(t.Context(), slices.Values([]Request{{InputTokens: 1500, OutputTokens: 3, Blocks: blocks}}))
-		require.NoError(t, results[i].Err)
+		require.NoError(t, result.Err)
+		return result
 	}
-	assert.Equal(t, []int{1500, 0, 1024}, []int{results[0].PromptTokens, results[0].CachedTokens, results[1].CachedTokens})
-	assert.True(t, results[0].TTFT == 0 && results[1].TTFT > 0 && results[1].TTFT <= results[1].Latency)
+
+	cold := play(true, 1, 2, 3)
+	assert.Equal(t, 1500, cold.PromptTokens)
+	assert.Zero(t, cold.CachedTokens)
+	assert.Zero(t, cold.TTFT)
+
+	warm := play(false, 1, 2, 4)
+	assert.Equal(t, 1024, warm.CachedTokens)
+	assert.Positive(t, warm.TTFT)
+	assert.LessOrEqual(t, warm.TTFT, warm.Latency)
 }
