@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/sim"
@@ -31,6 +32,26 @@ func TestWhateverWritesRefusesANewerSchema(t *testing.T) {
 		require.Equal(t, 1, exitCode, args)
 		require.Regexp(t, `newer than this gpuyard: it is at version 9999.*upgrade gpuyard`, stderr, args)
 	}
+}
+
+func TestAViewInUseFailsTheMigrateCommandButNotUp(t *testing.T) {
+	t.Parallel()
+	url := recordertest.Database(t)
+	testkit.Exec(t, url, `DROP TABLE gpuyard_store.definitions`) // as the first release leaves a database
+
+	user, err := pgx.Connect(t.Context(), url)
+	require.NoError(t, err)
+	defer user.Close(t.Context())
+	_, err = user.Exec(t.Context(), `BEGIN; SELECT FROM gpuyard.prices`)
+	require.NoError(t, err)
+
+	_, stderr, exitCode := testkit.Run(t, "db", "migrate", "--database-url", url)
+	require.Equal(t, 1, exitCode)
+	require.Regexp(t, `migrations/views/prices.sql: a long query.*try again`, stderr)
+
+	up := testkit.Up(t, t.TempDir(), "--source", "sim", "--database-url", url)
+	testkit.AwaitValue(t, true, url, `SELECT EXISTS (SELECT FROM gpuyard_store.gpu_samples)`)
+	up.AwaitText("rollups and expiry wait")
 }
 
 func TestAWrongCallNamesItsFlag(t *testing.T) {

@@ -7,6 +7,10 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/internal/store"
 )
 
+// ErrViewInUse means that Migrate brought the tables up to date, but that a user's query kept it from
+// replacing the views and functions. Run records all the same, and replaces them when it can.
+var ErrViewInUse = store.ErrViewInUse
+
 // Migrate brings a database's schema up to date, and returns its version before and after.
 // It refuses a schema that a newer release has migrated.
 func Migrate(ctx context.Context, databaseURL string) (from, to int64, err error) {

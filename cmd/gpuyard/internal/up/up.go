@@ -88,7 +88,8 @@ func (d *deployment) run(ctx context.Context) error {
 	}
 	defer d.local.Stop()
 
-	if _, _, err := recorder.Migrate(ctx, d.local.DatabaseURL); err != nil {
+	// A view that is in use must not stop the start: the recorder warns of it, and replaces it later.
+	if _, _, err := recorder.Migrate(ctx, d.local.DatabaseURL); err != nil && !errors.Is(err, recorder.ErrViewInUse) {
 		return err
 	}
 	if err := d.configure(); err != nil {
