@@ -19,20 +19,28 @@ func Unmarshal(body []byte, contentType string) (Event, error) {
 	if len(body) > MaxSize {
 		return nil, fmt.Errorf("the event is %d bytes, over the limit of %d", len(body), MaxSize)
 	}
+
 	decode := fromMsgpack
-	if mediaType, _, _ := strings.Cut(contentType, ";"); strings.EqualFold(strings.TrimSpace(mediaType), "application/json") {
+	if isJSON(contentType) {
 		decode = fromJSON
 	}
 	e, err := decode(body)
 	if err != nil {
 		return nil, err
 	}
+
 	if err := e.Head().check(); err != nil {
 		return nil, err
 	}
 	return e, nil
 }
 
+func isJSON(contentType string) bool {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	return strings.EqualFold(strings.TrimSpace(mediaType), "application/json")
+}
+
+// fromMsgpack tries the quick decoder first, because nearly all events are measurements that Marshal wrote.
 func fromMsgpack(body []byte) (Event, error) {
 	if m, ok := quickMeasurement(body); ok {
 		return m, nil
@@ -40,6 +48,7 @@ func fromMsgpack(body []byte) (Event, error) {
 	return fromAnyMsgpack(body)
 }
 
+// fromAnyMsgpack is the general decoder. It reads every type of event, with its keys in any order.
 func fromAnyMsgpack(body []byte) (Event, error) {
 	t, err := scanMsgpack(body)
 	if err != nil {
@@ -49,6 +58,7 @@ func fromAnyMsgpack(body []byte) (Event, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	dec := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(dec)
 	dec.Reset(bytes.NewReader(body))
@@ -56,6 +66,8 @@ func fromAnyMsgpack(body []byte) (Event, error) {
 	if err := dec.Decode(e); err != nil {
 		return nil, fmt.Errorf("decode %s event: %w", t, err)
 	}
+
+	// The decoder also takes a binary key for "type", which the scan does not.
 	if e.Head().Type != t {
 		return nil, fmt.Errorf("a %s event also has the type %.40q: write the key type once", t, e.Head().Type)
 	}
@@ -67,6 +79,7 @@ func fromJSON(body []byte) (Event, error) {
 	if err := scanJSON(body); err != nil {
 		return nil, err
 	}
+
 	var head struct {
 		Type Type `json:"type"`
 	}
@@ -77,6 +90,7 @@ func fromJSON(body []byte) (Event, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	if err := json.Unmarshal(body, e); err != nil {
 		return nil, fmt.Errorf("decode %s event: %w", head.Type, err)
 	}

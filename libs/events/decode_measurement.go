@@ -9,40 +9,49 @@ var (
 	numberFields   = readingFields[2:]
 )
 
-// quickMeasurement decodes a measurement as Marshal writes it, with no reflection: known keys in the
-// order of the fields, and quantities in bytes and percent. It gives up on any other body, valid or
-// not, and leaves that to the general decoder. Where it succeeds, the two agree.
+// quickMeasurement decodes a measurement without reflection. It knows only the form that Marshal writes: known keys in
+// the order of the fields, and quantities in bytes and percent. It gives up on any other body, valid or not, and leaves
+// that to the general decoder. Where it succeeds, the two agree.
 func quickMeasurement(body []byte) (*Measurement, bool) {
 	r := quickReader{rest: body}
 	o := r.object()
 	var head Envelope
-	if o.envelope(&head); r.failed || head.Type != TypeMeasurement {
+	o.envelope(&head)
+	if r.failed || head.Type != TypeMeasurement {
 		return nil, false
 	}
+
 	m := &Measurement{Envelope: head}
 	m.Node = o.text("node", "")
 	m.Addresses = o.texts("addresses")
+
 	m.Devices = list[Device](&o, "devices")
 	for i := range m.Devices {
 		r.device(&m.Devices[i], &m.Devices[max(i-1, 0)])
 	}
+
 	m.Processes = list[Process](&o, "processes")
 	for i := range m.Processes {
 		r.process(&m.Processes[i], &m.Processes[max(i-1, 0)])
 	}
+
 	m.Workloads = list[Workload](&o, "workloads")
 	for i := range m.Workloads {
 		r.workload(&m.Workloads[i])
 	}
+
 	o.end()
 	return m, !r.failed && len(r.rest) == 0
 }
 
+// envelope reads the keys that all events share. It stops after the type unless that is a measurement.
 func (o *quickObject) envelope(e *Envelope) {
 	e.ID = o.text("id", "")
-	if e.Type = Type(o.text("type", string(TypeMeasurement))); e.Type != TypeMeasurement {
+	e.Type = Type(o.text("type", string(TypeMeasurement)))
+	if e.Type != TypeMeasurement {
 		return
 	}
+
 	e.TimeUnixUS = o.integer("time_unix_us")
 	e.Source = o.text("source", "")
 	e.SourceRun = o.text("source_run", "")
@@ -51,24 +60,27 @@ func (o *quickObject) envelope(e *Envelope) {
 	e.Imported = o.boolean("imported")
 }
 
-// device reads one device. Its neighbour, which may be itself, lends the texts that they share.
-func (r *quickReader) device(d, neighbour *Device) {
+// device reads one device. A text that equals the previous device's shares its memory. The first is its own previous.
+func (r *quickReader) device(d, previous *Device) {
 	o := r.object()
-	d.Vendor = Vendor(o.text("vendor", string(neighbour.Vendor)))
+	d.Vendor = Vendor(o.text("vendor", string(previous.Vendor)))
 	d.DeviceIdentifier = o.text("device_identifier", "")
 	d.DeviceIndex = o.optionalInt("device_index")
 	o.readingFields(d, quantityFields)
+
 	d.GPUID = o.text("gpu_id", "")
-	d.ParentGPUID = o.optionalText("parent_gpu_id", neighbour.ParentGPUID)
-	d.Name = o.optionalText("name", neighbour.Name)
+	d.ParentGPUID = o.optionalText("parent_gpu_id", previous.ParentGPUID)
+	d.Name = o.optionalText("name", previous.Name)
 	d.PCIAddress = o.optionalText("pci_address", nil)
 	d.IntervalMS = o.optionalInt("interval_ms")
-	d.Health = (*Health)(o.optionalText("health", (*string)(neighbour.Health)))
+	d.Health = (*Health)(o.optionalText("health", (*string)(previous.Health)))
 	o.readingFields(d, numberFields)
+
 	d.Allocations = list[Allocation](&o, "allocations")
 	for i := range d.Allocations {
 		r.allocation(&d.Allocations[i])
 	}
+
 	if o.has("readings") {
 		d.Readings = r.readings()
 	}
@@ -104,8 +116,8 @@ func (r *quickReader) readings() Readings {
 	for range count {
 		key := r.textBytes()
 		var value *float64
-		if !r.skip("\xc0") {
-			value = keep(&r.floats, r.float(), r.blockSize(35))
+		if !r.skip(packedNil) {
+			value = keep(&r.floats, r.float(), r.blockSize(bytesPerReading))
 		}
 
 		switch row := readings.Find(string(key)); {
@@ -127,20 +139,22 @@ func (r *quickReader) allocation(a *Allocation) {
 	o.end()
 }
 
-func (r *quickReader) process(p, neighbour *Process) {
+// process reads one process, and shares texts with the previous one as device does.
+func (r *quickReader) process(p, previous *Process) {
 	o := r.object()
-	p.Vendor = Vendor(o.text("vendor", string(neighbour.Vendor)))
-	p.DeviceIdentifier = o.text("device_identifier", neighbour.DeviceIdentifier)
+	p.Vendor = Vendor(o.text("vendor", string(previous.Vendor)))
+	p.DeviceIdentifier = o.text("device_identifier", previous.DeviceIdentifier)
 	p.DeviceIndex = o.optionalInt("device_index")
 	p.ProcessID = o.integer("process_id")
 	p.MemoryUsed = o.bytes("memory_used")
 	p.ComputeUtilization = o.percent("compute_utilization")
-	p.GPUID = o.text("gpu_id", neighbour.GPUID)
+
+	p.GPUID = o.text("gpu_id", previous.GPUID)
 	p.IntervalMS = o.optionalInt("interval_ms")
-	p.Workload = o.optionalText("workload", neighbour.Workload)
-	p.UserName = o.optionalText("user_name", neighbour.UserName)
-	p.Program = o.optionalText("program", neighbour.Program)
-	p.GrantID = o.optionalText("grant_id", neighbour.GrantID)
+	p.Workload = o.optionalText("workload", previous.Workload)
+	p.UserName = o.optionalText("user_name", previous.UserName)
+	p.Program = o.optionalText("program", previous.Program)
+	p.GrantID = o.optionalText("grant_id", previous.GrantID)
 	o.end()
 }
 
@@ -149,6 +163,7 @@ func (r *quickReader) workload(w *Workload) {
 	w.Workload = o.text("workload", "")
 	w.UserName = o.optionalText("user_name", nil)
 	w.Controller = o.optionalText("controller", nil)
+
 	if o.has("labels") {
 		labels := r.object()
 		w.Labels = map[string]string{}
@@ -157,6 +172,7 @@ func (r *quickReader) workload(w *Workload) {
 			w.Labels[key] = r.text("")
 		}
 	}
+
 	w.Listens = o.texts("listens")
 	o.end()
 }

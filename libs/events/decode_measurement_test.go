@@ -39,11 +39,14 @@ func fill(v reflect.Value, pick func(n int) int) {
 			}
 		}
 	case reflect.String:
-		v.SetString([]string{"", "ok", "é\x00\xff", fmt.Sprintf("%300d", 1), "node-1/GPU-0f0e5a1c-58a1-4c3e-9d0a-0123456789ab"}[pick(5)])
+		texts := []string{"", "ok", "é\x00\xff", fmt.Sprintf("%300d", 1), "node-1/GPU-0f0e5a1c-58a1-4c3e-9d0a-0123456789ab"}
+		v.SetString(texts[pick(len(texts))])
 	case reflect.Int64:
-		v.SetInt([]int64{0, 127, 128, 65535, 65536, 1 << 53, 80 << 30}[pick(7)])
+		numbers := []int64{0, 127, 128, 65535, 65536, 1 << 53, 80 << 30}
+		v.SetInt(numbers[pick(len(numbers))])
 	case reflect.Float64:
-		v.SetFloat([]float64{0, 100, 37.25}[pick(3)])
+		numbers := []float64{0, 100, 37.25}
+		v.SetFloat(numbers[pick(len(numbers))])
 	case reflect.Bool:
 		v.SetBool(pick(2) > 0)
 	default:
@@ -51,10 +54,14 @@ func fill(v reflect.Value, pick func(n int) int) {
 	}
 }
 
+// filledMeasurement encodes a measurement whose fields fill has set.
 func filledMeasurement(t require.TestingT, pick func(n int) int) []byte {
 	m := new(Measurement)
 	fill(reflect.ValueOf(m).Elem(), pick)
-	m.ID, m.Type, m.TimeUnixUS = ContentID(), TypeMeasurement, 1700000000e6
+	m.ID = ContentID()
+	m.Type = TypeMeasurement
+	m.TimeUnixUS = 1700000000e6
+
 	body, err := Marshal(m)
 	require.NoError(t, err)
 	return body
@@ -62,7 +69,8 @@ func filledMeasurement(t require.TestingT, pick func(n int) int) []byte {
 
 func lastCase(n int) int { return n - 1 }
 
-// agrees checks that the general decoder gives whatever the quick one does, and says if that gave anything.
+// agrees checks that the general decoder gives whatever the quick one does.
+// It reports whether the quick one accepted the body.
 func agrees(t require.TestingT, body []byte) bool {
 	quick, ok := quickMeasurement(body)
 	if ok {
@@ -74,9 +82,12 @@ func agrees(t require.TestingT, body []byte) bool {
 }
 
 func TestQuickDecoderReadsWhateverMarshalWrites(t *testing.T) {
-	require.True(t, agrees(t, filledMeasurement(t, lastCase)), "a key of Measurement is missing from quickMeasurement, or out of order")
+	full := filledMeasurement(t, lastCase)
+	require.True(t, agrees(t, full), "a key of Measurement is missing from quickMeasurement, or out of order")
+
 	rapid.Check(t, func(t *rapid.T) {
-		require.True(t, agrees(t, filledMeasurement(t, func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "case") })))
+		anyCase := func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "case") }
+		require.True(t, agrees(t, filledMeasurement(t, anyCase)))
 	})
 }
 
@@ -84,11 +95,14 @@ func TestQuickDecoderAgreesOnDamagedBodies(t *testing.T) {
 	body := filledMeasurement(t, lastCase)
 	for i, was := range body {
 		require.False(t, agrees(t, body[:i]), "cut at %d", i)
-		for _, body[i] = range []byte{0x80, 0x90, 0xc0, 0xff} {
+
+		for _, damage := range []byte{codeFixMap, codeFixList, codeNil, 0xff} {
+			body[i] = damage
 			agrees(t, body)
 		}
 		body[i] = was
 	}
+
 	require.False(t, agrees(t, append(body, 0)))
 }
 
@@ -101,7 +115,9 @@ func FuzzQuickMeasurement(f *testing.F) {
 
 func BenchmarkDecodeMeasurement(b *testing.B) {
 	body := filledMeasurement(b, lastCase)
-	for name, decode := range map[string]func([]byte) (Event, error){"quick": fromMsgpack, "general": fromAnyMsgpack} {
+	decoders := map[string]func([]byte) (Event, error){"quick": fromMsgpack, "general": fromAnyMsgpack}
+
+	for name, decode := range decoders {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(len(body)))
 			b.ReportAllocs()

@@ -19,6 +19,7 @@ func Marshal(e Event) ([]byte, error) {
 	if err := e.Head().check(); err != nil {
 		return nil, fmt.Errorf("%s event: %w", t, err)
 	}
+
 	body := bytes.NewBuffer(make([]byte, 0, 1024))
 	enc := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(enc)
@@ -29,6 +30,7 @@ func Marshal(e Event) ([]byte, error) {
 	if err := enc.Encode(e); err != nil {
 		return nil, fmt.Errorf("encode %s event: %w", t, err)
 	}
+
 	if body.Len() > MaxSize {
 		return nil, fmt.Errorf("%s event is %d bytes, over the limit of %d: split it", t, body.Len(), MaxSize)
 	}

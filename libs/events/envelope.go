@@ -13,7 +13,7 @@ import (
 
 // Envelope holds the keys that every event has.
 type Envelope struct {
-	// ID is 32 hex digits. With the time it identifies the event, however often that is delivered.
+	// ID is 32 hex digits. Together with the time it identifies the event, however often the event is delivered.
 	ID string `json:"id"`
 	// Type says which event this is.
 	Type Type `json:"type"`
@@ -37,9 +37,10 @@ func (e *Envelope) Head() *Envelope { return e }
 // Time returns when the thing was observed, in UTC.
 func (e *Envelope) Time() time.Time { return time.UnixMicro(e.TimeUnixUS).UTC() }
 
-// lastTimeUS ends the year 9999, the last that RFC 3339 can write.
+// lastTimeUS is the end of the year 9999, which is the last year that RFC 3339 can write.
 const lastTimeUS = 253402300799999999
 
+// check refuses an envelope whose id or time could not identify the event.
 func (e *Envelope) check() error {
 	var id [16]byte
 	if len(e.ID) != 2*len(id) {
@@ -48,6 +49,7 @@ func (e *Envelope) check() error {
 	if _, err := hex.Decode(id[:], []byte(e.ID)); err != nil {
 		return fmt.Errorf("id %q is not 32 hex digits", e.ID)
 	}
+
 	if e.TimeUnixUS <= 0 || e.TimeUnixUS > lastTimeUS {
 		return errors.New("time_unix_us is missing or out of range: give microseconds since 1970")
 	}
@@ -65,7 +67,9 @@ func NewID() string {
 func ContentID(parts ...string) string {
 	content := make([]byte, 0, 256)
 	for _, part := range parts {
-		content = append(binary.AppendUvarint(content, uint64(len(part))), part...)
+		// The length keeps the parts apart, so that "ab", "c" differs from "a", "bc".
+		content = binary.AppendUvarint(content, uint64(len(part)))
+		content = append(content, part...)
 	}
 	sum := sha256.Sum256(content)
 	return hex.EncodeToString(sum[:16])
@@ -73,8 +77,9 @@ func ContentID(parts ...string) string {
 
 // Source makes the envelopes of one run of a publisher. It is safe for concurrent use.
 type Source struct {
-	name, run string
-	sequence  atomic.Int64
+	name     string
+	run      string
+	sequence atomic.Int64
 }
 
 // NewSource begins a run of the named publisher.
@@ -83,7 +88,11 @@ func NewSource(name string) *Source { return &Source{name: name, run: NewID()} }
 // Next returns the envelope of the run's next event, with a random id.
 func (s *Source) Next(t Type, observed time.Time) Envelope {
 	return Envelope{
-		ID: NewID(), Type: t, TimeUnixUS: observed.UnixMicro(),
-		Source: s.name, SourceRun: s.run, Sequence: new(s.sequence.Add(1)),
+		ID:         NewID(),
+		Type:       t,
+		TimeUnixUS: observed.UnixMicro(),
+		Source:     s.name,
+		SourceRun:  s.run,
+		Sequence:   new(s.sequence.Add(1)),
 	}
 }

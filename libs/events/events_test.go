@@ -20,7 +20,13 @@ func sampleMeasurement() *Measurement {
 		Envelope: NewSource("producer/a").Next(TypeMeasurement, time.Unix(1700000000, 0)),
 		Node:     "a",
 		Devices: []Device{
-			{Vendor: VendorNVIDIA, GPUID: "a/GPU-1", MemoryUsed: new(Bytes(0)), ComputeUtilization: new(Percent(12.5)), Allocations: []Allocation{}},
+			{
+				Vendor:             VendorNVIDIA,
+				GPUID:              "a/GPU-1",
+				MemoryUsed:         new(Bytes(0)),
+				ComputeUtilization: new(Percent(12.5)),
+				Allocations:        []Allocation{},
+			},
 			{Vendor: VendorAMD, GPUID: "a/index-1"},
 		},
 		Processes: []Process{{Vendor: VendorNVIDIA, ProcessID: 70000, MemoryUsed: new(Bytes(80 << 30))}},
@@ -31,6 +37,7 @@ func sampleMeasurement() *Measurement {
 func asMsgpack(t *testing.T, document string) []byte {
 	var value any
 	require.NoError(t, json.Unmarshal([]byte(document), &value))
+
 	var body bytes.Buffer
 	enc := msgpack.NewEncoder(&body)
 	enc.UseCompactFloats(true)
@@ -44,11 +51,13 @@ func TestBothEncodingsKeepNullApartFromZero(t *testing.T) {
 	require.NoError(t, err)
 	text, err := json.Marshal(want)
 	require.NoError(t, err)
+
 	for contentType, body := range map[string][]byte{"": packed, "Application/JSON; charset=utf-8": text} {
 		got, err := Unmarshal(body, contentType)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
+
 	var generic any
 	require.NoError(t, msgpack.Unmarshal(packed, &generic))
 	converted, err := json.Marshal(generic)
@@ -56,21 +65,34 @@ func TestBothEncodingsKeepNullApartFromZero(t *testing.T) {
 	require.JSONEq(t, string(text), string(converted), "the encodings have the same keys")
 }
 
+// withProcess returns a measurement in JSON whose one process has only NeMo Relay's keys.
 func withProcess(memory, utilization string) string {
-	return fmt.Sprintf(`{"id":%q,"type":"measurement","time_unix_us":1,"node":"a","later_key":[{"x":1}],"processes":[{"vendor":"apple",
-		"device_identifier":"0","device_index":null,"process_id":7,"memory_used":%s,"compute_utilization":%s}]}`, NewID(), memory, utilization)
+	const format = `{"id":%q,"type":"measurement","time_unix_us":1,"node":"a","later_key":[{"x":1}],
+		"processes":[{"vendor":"apple","device_identifier":"0","device_index":null,"process_id":7,
+		"memory_used":%s,"compute_utilization":%s}]}`
+	return fmt.Sprintf(format, NewID(), memory, utilization)
 }
 
 func TestNeMoRelayProcessRecordDecodesInEveryUnit(t *testing.T) {
-	for unit, want := range map[string]Bytes{
-		"bytes": 3, "kilobytes": 2500, "megabytes": 25e5, "gigabytes": 25e8, "terabytes": 25e11,
-		"kibibytes": 5 << 9, "mebibytes": 5 << 19, "gibibytes": 5 << 29, "tebibytes": 5 << 39,
-	} {
+	twoAndAHalf := map[string]Bytes{
+		"bytes":     3,
+		"kilobytes": 2500,
+		"megabytes": 25e5,
+		"gigabytes": 25e8,
+		"terabytes": 25e11,
+		"kibibytes": 5 << 9,
+		"mebibytes": 5 << 19,
+		"gibibytes": 5 << 29,
+		"tebibytes": 5 << 39,
+	}
+
+	for unit, want := range twoAndAHalf {
 		for _, share := range []string{`{"value":0.25,"unit":"fraction"}`, `{"unit":"percentage","value":25}`} {
 			document := withProcess(`{"value":2.5,"unit":"`+unit+`"}`, share)
 			for contentType, body := range map[string][]byte{"application/json": []byte(document), "": asMsgpack(t, document)} {
 				e, err := Unmarshal(body, contentType)
 				require.NoError(t, err)
+
 				p := e.(*Measurement).Processes[0]
 				require.Equal(t, want, *p.MemoryUsed, unit)
 				require.Equal(t, Percent(25), *p.ComputeUtilization)
@@ -81,7 +103,7 @@ func TestNeMoRelayProcessRecordDecodesInEveryUnit(t *testing.T) {
 }
 
 func TestBadDocumentsAreRefusedWithTheCause(t *testing.T) {
-	for cause, document := range map[string]string{
+	documentByCause := map[string]string{
 		"no unit of memory":      withProcess(`{"value":1,"unit":"furlongs"}`, "null"),
 		"outside 0 to 8 PiB":     withProcess(`{"value":-1,"unit":"bytes"}`, "null"),
 		`has no "value"`:         withProcess(`{"unit":"bytes"}`, "null"),
@@ -92,7 +114,9 @@ func TestBadDocumentsAreRefusedWithTheCause(t *testing.T) {
 		"unknown event type":     `{"type":"weather"}`,
 		"nests deeper":           `{"x":` + strings.Repeat("[", 40) + strings.Repeat("]", 40) + `}`,
 		"list elements":          `{"x":[` + strings.Repeat("0,", maxElements) + `0]}`,
-	} {
+	}
+
+	for cause, document := range documentByCause {
 		_, err := Unmarshal([]byte(document), "application/json")
 		require.ErrorContains(t, err, cause)
 		_, err = Unmarshal(asMsgpack(t, document), "")
@@ -103,6 +127,7 @@ func TestBadDocumentsAreRefusedWithTheCause(t *testing.T) {
 func TestALaterVersionsTypeIsToldFromDamage(t *testing.T) {
 	_, err := Unmarshal(asMsgpack(t, `{"type":"weather"}`), "")
 	require.ErrorIs(t, err, ErrUnknownType)
+
 	_, err = Unmarshal(asMsgpack(t, `{"type":"fault"}`), "")
 	require.Error(t, err)
 	require.NotErrorIs(t, err, ErrUnknownType)
@@ -113,14 +138,16 @@ func TestHostileMessagePackIsRefused(t *testing.T) {
 	notANumber.Devices[0].PowerWatts = new(math.NaN())
 	withNaN, err := Marshal(notANumber)
 	require.NoError(t, err)
-	for cause, body := range map[string]string{
+
+	bodyByCause := map[string]string{
 		"list elements":    "\x81\xa7devices\xdd\x7f\xff\xff\xff",
 		"ends inside":      "\x81\xa4node\xdb\x7f\xff\xff\xff",
 		"not fit an int64": "\x81\xa4code\xcf\xff\xff\xff\xff\xff\xff\xff\xff",
 		"Content-Type":     `{"type":"fault"}`,
 		"NaN":              string(withNaN),
 		"over the limit":   strings.Repeat("\x80", MaxSize+1),
-	} {
+	}
+	for cause, body := range bodyByCause {
 		_, err := Unmarshal([]byte(body), "")
 		require.ErrorContains(t, err, cause)
 	}
@@ -128,10 +155,12 @@ func TestHostileMessagePackIsRefused(t *testing.T) {
 
 func TestAnyNameIsOneTokenOfTheSubject(t *testing.T) {
 	require.Equal(t, "gpuyard.v1.routing.meta%2FLlama-3%2E1", Subject(&Routing{Model: "meta/Llama-3.1"}))
+
 	rapid.Check(t, func(t *rapid.T) {
 		node := string(rapid.SliceOfN(rapid.Byte(), 1, 100).Draw(t, "node"))
 		key, _ := strings.CutPrefix(Subject(&Fault{Node: node}), "gpuyard.v1.fault.")
 		require.Regexp(t, `^([A-Za-z0-9_-]|%[0-9A-F]{2})+$`, key)
+
 		back, err := url.PathUnescape(key)
 		require.NoError(t, err)
 		require.Equal(t, node, back)
@@ -149,11 +178,14 @@ func FuzzUnmarshal(f *testing.F) {
 	require.NoError(f, err)
 	f.Add(packed, "")
 	f.Add([]byte(withProcess(`{"value":1,"unit":"gibibytes"}`, "null")), "application/json")
+
 	f.Fuzz(func(t *testing.T, body []byte, contentType string) {
 		first, err := Unmarshal(body, contentType)
-		if err != nil || len(body) > 4096 { // a long list of empty records grows past MaxSize when its keys are written
+		// A long list of empty records would grow past MaxSize when its keys are written.
+		if err != nil || len(body) > 4096 {
 			return
 		}
+
 		again, err := Marshal(first)
 		require.NoError(t, err)
 		second, err := Unmarshal(again, "")

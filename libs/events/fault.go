@@ -25,7 +25,7 @@ const (
 	ClassInfo        FaultClass = "info"
 )
 
-// Fault is something that went wrong on a node, or came right again.
+// Fault is something that went wrong on a node, or the recovery from it.
 type Fault struct {
 	Envelope
 	// Node is the machine's name.

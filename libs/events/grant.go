@@ -48,9 +48,9 @@ type Grant struct {
 	WaitMS *int64 `json:"wait_ms"`
 	// PeakUsedBytes is the most that the job's processes were measured to hold on one GPU so far.
 	PeakUsedBytes *int64 `json:"peak_used_bytes"`
-	// ExitCode is the job's, on a release that reports one.
+	// ExitCode is the job's exit code, on a release that reports one.
 	ExitCode *int64 `json:"exit_code"`
-	// Reason says why, in words.
+	// Reason explains the step in words.
 	Reason string `json:"reason"`
 	// Schedule is the job's memory schedule, if it gave one. Once granted it is bound to the first of the GPUs.
 	Schedule *schedule.Record `json:"schedule"`

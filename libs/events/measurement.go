@@ -1,6 +1,7 @@
 package events
 
-// Measurement is one node's tick. A live one carries the node's whole state, so that one is enough to know the node.
+// Measurement holds one node's readings at one time. A live one carries the node's whole state, so the latest is enough
+// to know the node.
 type Measurement struct {
 	Envelope
 	// Node is the machine's name.
@@ -9,7 +10,8 @@ type Measurement struct {
 	Addresses []string `json:"addresses,omitempty"`
 	// Devices are the node's GPUs and MIG slices. A lost one stays listed, with null readings.
 	Devices []Device `json:"devices"`
-	// Processes hold memory or ran on the devices, one record for each device and process. It is null if they could not be listed.
+	// Processes are those that hold memory or ran on the devices, with one record for each device and process.
+	// It is null if they could not be listed.
 	Processes []Process `json:"processes"`
 	// Workloads describes each owner that a process or an allocation names.
 	Workloads []Workload `json:"workloads,omitempty"`
@@ -29,7 +31,7 @@ const (
 	VendorOther  Vendor = "other"
 )
 
-// Health is a device's state at a tick.
+// Health is a device's state at the time of a measurement.
 type Health string
 
 // The states of a device.
@@ -41,7 +43,7 @@ const (
 	HealthLost      Health = "lost"      // it does not answer
 )
 
-// Device is one GPU's, or one MIG slice's, readings. Its first five keys are NeMo Relay's device record.
+// Device holds the readings of one GPU or one MIG slice. Its first five keys are NeMo Relay's device record.
 type Device struct {
 	// Vendor made the device.
 	Vendor Vendor `json:"vendor"`
@@ -49,7 +51,7 @@ type Device struct {
 	DeviceIdentifier string `json:"device_identifier"`
 	// DeviceIndex is the device's place on its node. It can change at a reboot.
 	DeviceIndex *int64 `json:"device_index"`
-	// MemoryUsed leaves out what the driver reserves.
+	// MemoryUsed is the memory in use, without the driver's reserve.
 	MemoryUsed *Bytes `json:"memory_used"`
 	// ComputeUtilization is the share of the interval in which a kernel ran.
 	ComputeUtilization *Percent `json:"compute_utilization"`
@@ -74,11 +76,11 @@ type Device struct {
 	SMActivePercent *float64 `json:"sm_active_percent,omitempty"`
 	// TensorActivePercent is the share of time in which tensor cores worked.
 	TensorActivePercent *float64 `json:"tensor_active_percent,omitempty"`
-	// PowerWatts is the board's draw.
+	// PowerWatts is the power that the board draws.
 	PowerWatts *float64 `json:"power_watts"`
-	// EnergyJoules is a counter that restarts with the driver.
+	// EnergyJoules is the energy used since the driver loaded.
 	EnergyJoules *float64 `json:"energy_joules,omitempty"`
-	// TemperatureCelsius is the die's.
+	// TemperatureCelsius is the temperature of the die.
 	TemperatureCelsius *float64 `json:"temperature_celsius"`
 	// SMClockMHz is the multiprocessors' clock.
 	SMClockMHz *int64 `json:"sm_clock_mhz,omitempty"`
@@ -94,7 +96,7 @@ type Device struct {
 type Allocation struct {
 	// Workload is the owner.
 	Workload string `json:"workload"`
-	// Source is what gave it: kubernetes, docker or slurm.
+	// Source is the scheduler that gave the device: kubernetes, docker or slurm.
 	Source string `json:"source"`
 }
 
@@ -102,9 +104,9 @@ type Allocation struct {
 type Process struct {
 	// Vendor made the device.
 	Vendor Vendor `json:"vendor"`
-	// DeviceIdentifier is the device's.
+	// DeviceIdentifier is the same as in the device's record.
 	DeviceIdentifier string `json:"device_identifier"`
-	// DeviceIndex is the device's.
+	// DeviceIndex is the same as in the device's record.
 	DeviceIndex *int64 `json:"device_index"`
 	// ProcessID is the PID in the host's namespace.
 	ProcessID int64 `json:"process_id"`
@@ -131,11 +133,11 @@ type Process struct {
 type Workload struct {
 	// Workload is <kind>:<scope>/<name>. The scope is the namespace, account, framework or user.
 	Workload string `json:"workload"`
-	// UserName is the person or account behind it.
+	// UserName is the person or account behind the workload.
 	UserName *string `json:"user_name"`
-	// Controller is a pod's, such as Deployment/chat.
+	// Controller is the object that manages a pod, such as Deployment/chat.
 	Controller *string `json:"controller,omitempty"`
-	// Labels are those that the operator picked.
+	// Labels are the workload's labels that the operator chose to record.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Listens holds the TCP addresses, as host:port, on which the workload can be reached.
 	Listens []string `json:"listens,omitempty"`

@@ -35,9 +35,9 @@ type Migration struct {
 	Step MigrationStep `json:"step"`
 	// Workload is what moves.
 	Workload string `json:"workload"`
-	// FromGPUID is the source.
+	// FromGPUID is the GPU that the workload leaves.
 	FromGPUID string `json:"from_gpu_id"`
-	// ToGPUID is the target.
+	// ToGPUID is the GPU that the workload moves to.
 	ToGPUID string `json:"to_gpu_id"`
 	// ToNode is the target's machine.
 	ToNode string `json:"to_node"`
@@ -57,13 +57,15 @@ type Migration struct {
 	Executor *string `json:"executor"`
 	// Detail says in words what happened at this step, such as why the move failed.
 	Detail *string `json:"detail"`
-	// PredictedGainPercent is the expected fall in overload (load above the overload threshold) on both GPUs together, in percent of one GPU.
+	// PredictedGainPercent is the expected fall in overload (load above the overload threshold) on both GPUs
+	// together, in percent of one GPU.
 	PredictedGainPercent *float64 `json:"predicted_gain_percent"`
 	// PredictedCostSeconds is the expected pause.
 	PredictedCostSeconds *float64 `json:"predicted_cost_seconds"`
 	// MeasuredCostSeconds is the time from the claim to the executor's report.
 	MeasuredCostSeconds *float64 `json:"measured_cost_seconds"`
-	// MeasuredGainPercent is the overload on both GPUs before the move, less that after it. What one workload uses by itself is left out. It is set on the measured step.
+	// MeasuredGainPercent is the overload on both GPUs before the move, less that after it. What one workload uses by
+	// itself is left out. It is set on the measured step.
 	MeasuredGainPercent *float64 `json:"measured_gain_percent"`
 	// WorkloadBeforePercent is the utilisation that the workload got before the move.
 	WorkloadBeforePercent *float64 `json:"workload_before_percent"`

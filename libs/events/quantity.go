@@ -16,7 +16,7 @@ type Bytes int64
 // Percent is a share from 0 to 100. It is written as {"value": n, "unit": "percentage"}, and read as a "fraction" too.
 type Percent float64
 
-// quantity is a value with its unit, as read.
+// quantity is a value with its unit, as an event writes it.
 type quantity struct {
 	Value *float64 `json:"value"`
 	Unit  string   `json:"unit"`
@@ -24,11 +24,22 @@ type quantity struct {
 
 var errNoValue = errors.New(`a quantity has no "value": write an unknown quantity as null`)
 
+// maxBytes is 8 PiB. Up to there a float64, and so JSON, holds every whole number exactly.
+const maxBytes = 1 << 53
+
 var bytesPerUnit = map[string]float64{
-	"bytes": 1, "kilobytes": 1e3, "megabytes": 1e6, "gigabytes": 1e9, "terabytes": 1e12,
-	"kibibytes": 1 << 10, "mebibytes": 1 << 20, "gibibytes": 1 << 30, "tebibytes": 1 << 40,
+	"bytes":     1,
+	"kilobytes": 1e3,
+	"megabytes": 1e6,
+	"gigabytes": 1e9,
+	"terabytes": 1e12,
+	"kibibytes": 1 << 10,
+	"mebibytes": 1 << 20,
+	"gibibytes": 1 << 30,
+	"tebibytes": 1 << 40,
 }
 
+// bytes converts a quantity of memory, and checks its range.
 func (q quantity) bytes() (Bytes, error) {
 	if q.Value == nil {
 		return 0, errNoValue
@@ -37,24 +48,33 @@ func (q quantity) bytes() (Bytes, error) {
 	if !known {
 		return 0, fmt.Errorf("%.40q is no unit of memory: use bytes, kilobytes to terabytes, or kibibytes to tebibytes", q.Unit)
 	}
+
 	n := math.Round(*q.Value * scale)
-	if !(n >= 0 && n <= 1<<53) {
+	inRange := n >= 0 && n <= maxBytes // false for NaN too
+	if !inRange {
 		return 0, fmt.Errorf("%g %s is outside 0 to 8 PiB", *q.Value, q.Unit)
 	}
 	return Bytes(n), nil
 }
 
+// percent converts a share, and checks its range.
 func (q quantity) percent() (Percent, error) {
 	if q.Value == nil {
 		return 0, errNoValue
 	}
-	p := *q.Value
-	if q.Unit == "fraction" {
-		p *= 100
-	} else if q.Unit != "percentage" {
+
+	var p float64
+	switch q.Unit {
+	case "percentage":
+		p = *q.Value
+	case "fraction":
+		p = *q.Value * 100
+	default:
 		return 0, fmt.Errorf("%.40q is no unit of utilisation: use percentage or fraction", q.Unit)
 	}
-	if !(p >= 0 && p <= 100) {
+
+	inRange := p >= 0 && p <= 100 // false for NaN too
+	if !inRange {
 		return 0, fmt.Errorf("%g as a %s is outside 0 to 100%%", *q.Value, q.Unit)
 	}
 	return Percent(p), nil
@@ -72,48 +92,62 @@ func (p Percent) MarshalJSON() ([]byte, error) {
 
 // EncodeMsgpack writes the amount with its unit.
 func (b Bytes) EncodeMsgpack(enc *msgpack.Encoder) error {
-	return errors.Join(enc.EncodeMapLen(2), enc.EncodeString("value"), enc.EncodeInt(int64(b)),
-		enc.EncodeString("unit"), enc.EncodeString("bytes"))
+	return errors.Join(
+		enc.EncodeMapLen(2),
+		enc.EncodeString("value"),
+		enc.EncodeInt(int64(b)),
+		enc.EncodeString("unit"),
+		enc.EncodeString("bytes"),
+	)
 }
 
 // EncodeMsgpack writes the share with its unit.
 func (p Percent) EncodeMsgpack(enc *msgpack.Encoder) error {
-	return errors.Join(enc.EncodeMapLen(2), enc.EncodeString("value"), enc.EncodeFloat64(float64(p)),
-		enc.EncodeString("unit"), enc.EncodeString("percentage"))
+	return errors.Join(
+		enc.EncodeMapLen(2),
+		enc.EncodeString("value"),
+		enc.EncodeFloat64(float64(p)),
+		enc.EncodeString("unit"),
+		enc.EncodeString("percentage"),
+	)
 }
 
 // UnmarshalJSON reads an amount in any unit of memory.
 func (b *Bytes) UnmarshalJSON(body []byte) (err error) {
 	var q quantity
-	if err = json.Unmarshal(body, &q); err == nil {
-		*b, err = q.bytes()
+	if err := json.Unmarshal(body, &q); err != nil {
+		return err
 	}
+	*b, err = q.bytes()
 	return err
 }
 
 // UnmarshalJSON reads a percentage or a fraction.
 func (p *Percent) UnmarshalJSON(body []byte) (err error) {
 	var q quantity
-	if err = json.Unmarshal(body, &q); err == nil {
-		*p, err = q.percent()
+	if err := json.Unmarshal(body, &q); err != nil {
+		return err
 	}
+	*p, err = q.percent()
 	return err
 }
 
 // DecodeMsgpack reads an amount in any unit of memory.
 func (b *Bytes) DecodeMsgpack(dec *msgpack.Decoder) (err error) {
 	var q quantity
-	if err = dec.Decode(&q); err == nil {
-		*b, err = q.bytes()
+	if err := dec.Decode(&q); err != nil {
+		return err
 	}
+	*b, err = q.bytes()
 	return err
 }
 
 // DecodeMsgpack reads a percentage or a fraction.
 func (p *Percent) DecodeMsgpack(dec *msgpack.Decoder) (err error) {
 	var q quantity
-	if err = dec.Decode(&q); err == nil {
-		*p, err = q.percent()
+	if err := dec.Decode(&q); err != nil {
+		return err
 	}
+	*p, err = q.percent()
 	return err
 }

@@ -12,7 +12,7 @@ type RoutingRecord struct {
 	ReleasedAtMS *float64 `json:"released_at_ms"`
 	// QueueWaitMS is 0 when immediate, and null if never released.
 	QueueWaitMS *float64 `json:"queue_wait_ms"`
-	// LogicalWorkerID is the worker.
+	// LogicalWorkerID is the number of the chosen worker.
 	LogicalWorkerID *int64 `json:"logical_worker_id"`
 	// DPRank is the data-parallel rank within the worker.
 	DPRank *int64 `json:"dp_rank"`
@@ -20,11 +20,11 @@ type RoutingRecord struct {
 	SchedulerID *int64 `json:"scheduler_id"`
 	// ReportedOverlapTokens is the cached tokens that the router expected there.
 	ReportedOverlapTokens *int64 `json:"reported_overlap_tokens"`
-	// SelectedOverlapBlocks is the cached blocks on the chosen worker, and null when the policy does not look.
+	// SelectedOverlapBlocks is the cached blocks on the chosen worker, and null when the policy ignores caches.
 	SelectedOverlapBlocks *int64 `json:"selected_overlap_blocks"`
-	// BestAvailableOverlapBlocks is the most on any eligible worker.
+	// BestAvailableOverlapBlocks is the most cached blocks on any eligible worker.
 	BestAvailableOverlapBlocks *int64 `json:"best_available_overlap_blocks"`
-	// OverlapRegretBlocks is the best less the selected.
+	// OverlapRegretBlocks is the best available overlap minus the selected one.
 	OverlapRegretBlocks *int64 `json:"overlap_regret_blocks"`
 	// PlacementReplicaID is the router replica that decided.
 	PlacementReplicaID *int64 `json:"placement_replica_id"`
@@ -40,9 +40,9 @@ type Routing struct {
 	RequestUID string `json:"request_uid"`
 	// Model is the one that the request named.
 	Model string `json:"model"`
-	// Tenant is the value of the chosen header.
+	// Tenant is the value of the header that the operator chose to identify tenants.
 	Tenant *string `json:"tenant"`
-	// Policy decided.
+	// Policy is the routing policy that decided.
 	Policy string `json:"policy"`
 	// Worker is null if none was chosen.
 	Worker *string `json:"worker"`
@@ -50,11 +50,11 @@ type Routing struct {
 	GPUIDs []string `json:"gpu_ids"`
 	// Status is done, failed, cancelled or refused.
 	Status string `json:"status"`
-	// PromptTokens is as the engine reported.
+	// PromptTokens is the prompt's length, as the engine reported it.
 	PromptTokens *int64 `json:"prompt_tokens"`
-	// CompletionTokens is as the engine reported.
+	// CompletionTokens is the completion's length, as the engine reported it.
 	CompletionTokens *int64 `json:"completion_tokens"`
-	// CachedTokens is as the engine reported.
+	// CachedTokens is how much of the prompt was cached, as the engine reported it.
 	CachedTokens *int64 `json:"cached_tokens"`
 	// TTFTMS runs from arrival to the first token, and is null unless streamed.
 	TTFTMS *float64 `json:"ttft_ms"`
@@ -70,7 +70,7 @@ type Routing struct {
 	Error *string `json:"error"`
 	// QueueReason is what it waited for: prefill, shorter, burst or capacity. It is null when immediate.
 	QueueReason *string `json:"queue_reason"`
-	// FailedWorkers were tried first, and failed before their first byte.
+	// FailedWorkers are the workers that were tried first, and failed before their first byte.
 	FailedWorkers []string `json:"failed_workers,omitempty"`
 	// ExcludedWorkers are a few of those that serve the model and were out of service, each as "name: cause".
 	ExcludedWorkers []string `json:"excluded_workers,omitempty"`
@@ -82,17 +82,17 @@ type Routing struct {
 
 func (r *Routing) route() (Type, string) { return TypeRouting, r.Model }
 
-// RoutingCandidate is a worker that the policy weighed.
+// RoutingCandidate is a worker that the policy considered.
 type RoutingCandidate struct {
-	// Worker names it.
+	// Worker is the worker's name.
 	Worker string `json:"worker"`
 	// Score is the policy's cost: the least wins.
 	Score float64 `json:"score"`
 	// DPRank is the data-parallel rank within the worker.
 	DPRank int64 `json:"dp_rank"`
-	// OverlapTokens is the cached tokens that the router expected there, and null when the policy does not look.
+	// OverlapTokens is the cached tokens that the router expected there, and null when the policy ignores caches.
 	OverlapTokens *int64 `json:"overlap_tokens"`
-	// Requests were running or waiting there.
+	// Requests is the number of requests that were running or waiting there.
 	Requests int64 `json:"requests"`
 	// BacklogTokens is the prefill that it had yet to do.
 	BacklogTokens int64 `json:"backlog_tokens"`

@@ -2,7 +2,8 @@ package events
 
 import "strings"
 
-// maxKey keeps a subject, at three bytes for each escaped one, well inside the NATS protocol's line.
+// maxKey is how many bytes of a key go into a subject. Even if each is escaped to three, the subject stays well inside
+// the NATS protocol's limit on a line.
 const maxKey = 512
 
 // Subject returns where an event is published: gpuyard.v1.<type>.<key>.
@@ -29,19 +30,24 @@ func (t Type) subjectStart() string {
 	return prefix + string(t) + "."
 }
 
-// token escapes each byte outside A-Za-z0-9_- as %XX, so that a name stays one token and no wildcard.
+// token escapes each byte outside A-Za-z0-9_- as %XX, so that a name is one token and never a wildcard.
 func token(key string) string {
 	if key == "" {
 		return "%00"
 	}
+
 	const digits = "0123456789ABCDEF"
 	var b strings.Builder
 	for _, c := range []byte(key[:min(len(key), maxKey)]) {
-		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || c == '-' {
+		if isPlain(c) {
 			b.WriteByte(c)
 		} else {
 			b.Write([]byte{'%', digits[c>>4], digits[c&15]})
 		}
 	}
 	return b.String()
+}
+
+func isPlain(c byte) bool {
+	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || c == '-'
 }

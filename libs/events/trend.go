@@ -8,9 +8,11 @@ type Trend struct {
 	Node string `json:"node"`
 	// WindowMS is the window's length.
 	WindowMS int64 `json:"window_ms"`
-	// Untimely marks a window that did not arrive as it was measured: it was spooled, or its node's clock is wrong. It drives no live decision.
+	// Untimely marks a window that did not arrive as it was measured: it was spooled, or its node's clock is wrong.
+	// It drives no live decision.
 	Untimely bool `json:"untimely,omitempty"`
-	// Series has an entry for each GPU, and one for each workload on each GPU. A very large node takes several events, each with whole GPUs.
+	// Series has an entry for each GPU, and one for each workload on each GPU.
+	// A very large node takes several events, each with whole GPUs.
 	Series []TrendSeries `json:"series"`
 }
 
@@ -47,7 +49,8 @@ type TrendSeries struct {
 	// SecondsUntilFull is how long the GPU's free memory lasts at that growth. It is null unless memory grows steadily.
 	SecondsUntilFull *float64 `json:"seconds_until_full"`
 
-	// Ended marks a series that was missing from the window's last measurement, such as a workload that has left the GPU.
+	// Ended marks a series that was missing from the window's last measurement, such as a workload that has
+	// left the GPU.
 	Ended bool `json:"ended,omitempty"`
 	// Vendor made the GPU. It is set on a GPU's own series, as are the keys below.
 	Vendor Vendor `json:"vendor,omitempty"`
