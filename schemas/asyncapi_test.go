@@ -21,9 +21,11 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
+// calls lists every request that a service answers, with the Go types of its bodies.
 var calls = []struct {
-	name           string
-	request, reply any
+	name    string
+	request any
+	reply   any
 }{
 	{grants.CallAcquire, grants.Request{}, grants.Decision{}},
 	{grants.CallRenew, grants.Renewal{}, grants.Decision{}},
@@ -41,6 +43,7 @@ var calls = []struct {
 	{"status", struct{}{}, ops.Status{}},
 }
 
+// These are the parts of asyncapi.yaml.
 const (
 	apiHead = `# Written by make generate.
 asyncapi: 3.0.0
@@ -72,7 +75,8 @@ channels:
       reply: {contentType: application/json, payload: {$ref: "./requests.schema.json#/definitions/%[3]s"}}
 `
 	eventOperation = "  %[1]s: {action: send, channel: {$ref: \"#/channels/%[1]s\"}}\n"
-	callOperation  = "  %[1]s: {action: receive, channel: {$ref: \"#/channels/%[1]s\"}, reply: {channel: {$ref: \"#/channels/%[1]s.reply\"}}}\n"
+	callOperation  = "  %[1]s: {action: receive, channel: {$ref: \"#/channels/%[1]s\"}, " +
+		"reply: {channel: {$ref: \"#/channels/%[1]s.reply\"}}}\n"
 )
 
 // subjectOf splits a type's subject into its fixed start and the name of the key that ends it. It finds that name by
@@ -91,13 +95,16 @@ func subjectOf(t *testing.T, eventType events.Type) (start, key string) {
 }
 
 func TestGeneratedAsyncAPI(t *testing.T) {
-	channels, operations := apiHead, "operations:\n"
+	channels := apiHead
+	operations := "operations:\n"
 	for _, eventType := range events.Types() {
 		start, key := subjectOf(t, eventType)
 		channels += fmt.Sprintf(eventChannel, eventType, key, eventType.Stream(), start)
 		operations += fmt.Sprintf(eventOperation, eventType)
 	}
-	g, bodies := newGenerator(t), &jsonschema.Schema{Schema: draft, Title: "requests and replies", Definitions: map[string]*jsonschema.Schema{}}
+
+	g := newGenerator(t)
+	bodies := &jsonschema.Schema{Schema: draft, Title: "requests and replies", Definitions: map[string]*jsonschema.Schema{}}
 	define := func(body any) string {
 		name := strings.Replace(reflect.TypeOf(body).String(), "struct {}", "Empty", 1)
 		bodies.Definitions[name] = g.schema(reflect.TypeOf(body))
@@ -107,16 +114,21 @@ func TestGeneratedAsyncAPI(t *testing.T) {
 		channels += fmt.Sprintf(callChannel, call.name, define(call.request), define(call.reply))
 		operations += fmt.Sprintf(callOperation, call.name)
 	}
+
 	require.NoError(t, yaml.Unmarshal([]byte(channels+operations), new(yaml.Node)))
 	testkit.Generated(t, "asyncapi.yaml", channels+operations)
+
 	text, err := json.MarshalIndent(bodies, "", "  ")
 	require.NoError(t, err)
 	testkit.Generated(t, "requests.schema.json", string(text)+"\n")
 }
 
 func TestAsyncAPICoversEveryCallInTheSource(t *testing.T) {
-	api, declaration, found := string(read(t, "asyncapi.yaml")), regexp.MustCompile(`Call\w+ += "([a-z.]+)"`), 0
-	require.NoError(t, fs.WalkDir(os.DirFS(".."), ".", func(path string, _ fs.DirEntry, err error) error {
+	api := string(read(t, "asyncapi.yaml"))
+	declaration := regexp.MustCompile(`Call\w+ += "([a-z.]+)"`)
+	found := 0
+
+	err := fs.WalkDir(os.DirFS(".."), ".", func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".go") {
 			for _, call := range declaration.FindAllSubmatch(read(t, "../"+path), -1) {
 				found++
@@ -124,6 +136,7 @@ func TestAsyncAPICoversEveryCallInTheSource(t *testing.T) {
 			}
 		}
 		return err
-	}))
+	})
+	require.NoError(t, err)
 	require.NotZero(t, found)
 }
