@@ -15,7 +15,7 @@ import (
 // Stream names a JetStream stream.
 type Stream string
 
-// The streams. Each kind has its own, so that a flood of one evicts no other.
+// The streams. Each frequent type of event has its own, so that a flood of one type pushes out no other.
 const (
 	Measurements Stream = "GPUYARD_MEASUREMENTS"
 	Trends       Stream = "GPUYARD_TRENDS"
@@ -53,16 +53,28 @@ func StreamOf(t events.Type) Stream { return Stream(t.Stream()) }
 
 const (
 	day = 24 * time.Hour
-	// smallestStream is how far a stream's size is halved to fit a server with little disk.
+	// smallestStream is the size below which a stream is not halved to fit a server with little disk.
 	smallestStream = 16 << 20
 
+	// maxBulkBacklog is the share of a stream that a bulk publisher lets unrecorded events fill.
+	maxBulkBacklog = 0.25
+	// roomPollInterval is how often a bulk publisher that waits looks at the stream again.
+	roomPollInterval = 200 * time.Millisecond
+)
+
+// The codes of JetStream's errors that the client library has no name for.
+const (
 	codeNoStorage jetstream.ErrorCode = 10047
 	codeTooLarge  jetstream.ErrorCode = 10054
 )
 
+// config returns the settings with which the stream is created.
 func (s Stream) config(replicas int) jetstream.StreamConfig {
 	c := jetstream.StreamConfig{
-		Name: string(s), Storage: jetstream.FileStorage, Discard: jetstream.DiscardOld, Replicas: replicas,
+		Name:       string(s),
+		Storage:    jetstream.FileStorage,
+		Discard:    jetstream.DiscardOld,
+		Replicas:   replicas,
 		Duplicates: 2 * time.Minute,
 	}
 	for _, row := range streamTable {
@@ -71,6 +83,7 @@ func (s Stream) config(replicas int) jetstream.StreamConfig {
 			c.MaxAge = row.maxAge
 		}
 	}
+
 	for _, t := range events.Types() {
 		if StreamOf(t) == s {
 			c.Subjects = append(c.Subjects, events.Filter(t, ""))
@@ -91,12 +104,17 @@ func (b *Bus) EnsureStreams(ctx context.Context) error {
 
 // stream opens a stream, and creates it if it is missing.
 func (b *Bus) stream(ctx context.Context, s Stream) (jetstream.Stream, error) {
-	return openOrCreate(ctx, b, string(s), jetstream.ErrStreamNotFound, func(ctx context.Context) (jetstream.Stream, error) {
+	open := func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := b.js.Stream(ctx, string(s))
 		return stream, wrap(err, "open stream %s (is JetStream on?)", s)
-	}, func(ctx context.Context) (jetstream.Stream, error) { return b.createStream(ctx, s) })
+	}
+	create := func(ctx context.Context) (jetstream.Stream, error) {
+		return b.createStream(ctx, s)
+	}
+	return openOrCreate(ctx, b, string(s), jetstream.ErrStreamNotFound, open, create)
 }
 
+// createStream halves the stream's size until the server has room for it.
 func (b *Bus) createStream(ctx context.Context, s Stream) (jetstream.Stream, error) {
 	config := s.config(b.replicas)
 	for {
@@ -104,6 +122,7 @@ func (b *Bus) createStream(ctx context.Context, s Stream) (jetstream.Stream, err
 		if !hasCode(err, codeNoStorage) || config.MaxBytes <= smallestStream {
 			return stream, wrap(err, "create stream %s (the recorder creates it where this role may not)", s)
 		}
+
 		config.MaxBytes /= 2
 		b.log.Warn("NATS has little disk; asking for a smaller stream", "stream", s, "max_bytes", config.MaxBytes)
 	}
@@ -113,11 +132,15 @@ func (b *Bus) createStream(ctx context.Context, s Stream) (jetstream.Stream, err
 type StreamState struct {
 	Stream Stream
 	// Created tells a recreated stream, whose sequences start again, from the old one.
-	Created                     time.Time
-	Messages, Bytes             uint64
-	MaxMessages, MaxBytes       int64
-	FirstSequence, LastSequence uint64
-	Replicas                    int
+	Created  time.Time
+	Messages uint64
+	Bytes    uint64
+	// MaxMessages and MaxBytes are 0 or less where the stream has no such limit.
+	MaxMessages   int64
+	MaxBytes      int64
+	FirstSequence uint64
+	LastSequence  uint64
+	Replicas      int
 	// Unrecorded counts the events that no recorder has acknowledged.
 	Unrecorded uint64
 }
@@ -144,20 +167,34 @@ func (b *Bus) State(ctx context.Context, s Stream) (StreamState, error) {
 	if err != nil {
 		return StreamState{}, err
 	}
+
 	info := stream.CachedInfo()
 	state := StreamState{
-		Stream: s, Created: info.Created, Messages: info.State.Msgs, Bytes: info.State.Bytes,
-		MaxMessages: info.Config.MaxMsgs, MaxBytes: info.Config.MaxBytes, Replicas: info.Config.Replicas,
-		FirstSequence: info.State.FirstSeq, LastSequence: info.State.LastSeq, Unrecorded: info.State.Msgs,
+		Stream:        s,
+		Created:       info.Created,
+		Messages:      info.State.Msgs,
+		Bytes:         info.State.Bytes,
+		MaxMessages:   info.Config.MaxMsgs,
+		MaxBytes:      info.Config.MaxBytes,
+		FirstSequence: info.State.FirstSeq,
+		LastSequence:  info.State.LastSeq,
+		Replicas:      info.Config.Replicas,
+		Unrecorded:    info.State.Msgs,
 	}
+
+	// Until a recorder has made its consumer, every event counts as unrecorded.
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	recorder, err := stream.Consumer(ctx, RecorderConsumer)
-	if err == nil {
-		state.Unrecorded = recorder.CachedInfo().NumPending + uint64(recorder.CachedInfo().NumAckPending)
-	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return state, nil
+	}
+	if err != nil {
 		return state, wrap(err, "ask how far the recorder is in %s", s)
 	}
+
+	progress := recorder.CachedInfo()
+	state.Unrecorded = progress.NumPending + uint64(progress.NumAckPending)
 	return state, nil
 }
 
@@ -166,21 +203,24 @@ func (b *Bus) State(ctx context.Context, s Stream) (StreamState, error) {
 func (b *Bus) WaitForRoom(ctx context.Context, s Stream, waiting func(StreamState)) (StreamState, error) {
 	for {
 		state, err := b.State(ctx, s)
-		if err != nil || state.Backlog() <= 0.25 {
+		if err != nil || state.Backlog() <= maxBulkBacklog {
 			return state, err
 		}
+
 		waiting(state)
-		if !retry.Sleep(ctx, 200*time.Millisecond) {
+		if !retry.Sleep(ctx, roomPollInterval) {
 			return state, ctx.Err()
 		}
 	}
 }
 
+// hasCode reports whether err is JetStream's error with this code.
 func hasCode(err error, code jetstream.ErrorCode) bool {
 	api, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && api.ErrorCode == code
 }
 
+// wrap adds to an error what was being done to a stream, whose name replaces the %s in doing. It keeps nil as nil.
 func wrap(err error, doing string, s Stream) error {
 	if err == nil {
 		return nil
