@@ -46,19 +46,29 @@ func Times[T any](b *Buffer, column string, items []T, pick func(*T) *int64) {
 	})
 }
 
+// appendArray appends a field that is an array of one dimension, with one element from each item.
 func appendArray[T, E any](data []byte, oid uint32, items []T, pick func(*T) *E, appendElement func([]byte, *E) []byte) []byte {
 	if items == nil {
 		return appendNull(data)
 	}
+
 	start := len(data)
-	// The size (set below), dimensions, a flag for nulls that the server ignores, type, count and lower bound.
-	for _, word := range [...]uint32{0, 1, 0, oid, uint32(len(items)), 1} {
+	head := [...]uint32{
+		0,                  // the field's length, which is set below
+		1,                  // the number of dimensions
+		0,                  // a flag for nulls, which the server ignores
+		oid,                // the type of the elements
+		uint32(len(items)), // the number of elements
+		1,                  // the index of the first
+	}
+	for _, word := range head {
 		data = binary.BigEndian.AppendUint32(data, word)
 	}
+
 	for i := range items {
 		data = appendElement(data, pick(&items[i]))
 	}
-	binary.BigEndian.PutUint32(data[start:], uint32(len(data)-start-4))
+	binary.BigEndian.PutUint32(data[start:], uint32(len(data)-start-lengthSize))
 	return data
 }
 

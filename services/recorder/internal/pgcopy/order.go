@@ -5,37 +5,44 @@ import (
 	"slices"
 )
 
-// A place is where a row begins and ends in a buffer's data.
-type place struct {
-	key        int64
-	start, end int
+// rowSpan is where a keyed row begins and ends in a buffer's data.
+type rowSpan struct {
+	key   int64
+	start int
+	end   int
 }
 
 // KeyedRow begins a row that is to be sent in the order of its key. Either all of a buffer's rows have one, or none.
 func (b *Buffer) KeyedRow(key int64) {
 	b.Row()
-	start := len(b.data) - 2
-	if n := len(b.places); n > 0 {
-		b.places[n-1].end = start
+	start := len(b.data) - countSize
+	if n := len(b.spans); n > 0 {
+		b.spans[n-1].end = start
 	}
-	b.places = append(b.places, place{key: key, start: start})
+	b.spans = append(b.spans, rowSpan{key: key, start: start})
 }
 
-// Sort puts keyed rows in order, and ends the buffer until a Reset. Rows of one key keep their order.
+// Sort puts keyed rows in order. Rows of one key keep their order. Write no more rows before a Reset.
 func (b *Buffer) Sort() {
-	if len(b.places) == 0 {
+	if len(b.spans) == 0 {
 		return
 	}
-	b.places[len(b.places)-1].end = len(b.data)
-	slices.SortFunc(b.places, func(x, y place) int {
+
+	b.spans[len(b.spans)-1].end = len(b.data)
+	slices.SortFunc(b.spans, func(x, y rowSpan) int {
 		if x.key != y.key {
 			return cmp.Compare(x.key, y.key)
 		}
 		return cmp.Compare(x.start, y.start)
 	})
-	sorted := append(slices.Grow(b.spare[:0], len(b.data)), header...)
-	for _, p := range b.places {
-		sorted = append(sorted, b.data[p.start:p.end]...)
+
+	sorted := slices.Grow(b.spare[:0], len(b.data))
+	sorted = append(sorted, header...)
+	for _, span := range b.spans {
+		sorted = append(sorted, b.data[span.start:span.end]...)
 	}
-	b.data, b.spare, b.places = sorted, b.data, b.places[:0]
+
+	b.spare = b.data
+	b.data = sorted
+	b.spans = b.spans[:0]
 }

@@ -15,7 +15,7 @@ type keyedText struct {
 }
 
 func TestSortGivesWhatWritingInOrderWould(t *testing.T) {
-	var keyed Buffer // used again and again, as a writer's is
+	var keyed Buffer // reused for every case, as a writer reuses its buffers
 	rapid.Check(t, func(t *rapid.T) {
 		rows := rapid.SliceOf(rapid.Make[keyedText]()).Draw(t, "rows")
 		keyed.Reset()

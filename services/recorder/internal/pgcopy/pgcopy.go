@@ -1,6 +1,6 @@
 // Package pgcopy writes rows in PostgreSQL's binary COPY format.
 //
-// It also keeps out what would fail a COPY or poison an aggregate: NUL and broken UTF-8 in text
+// It also keeps out what would fail a COPY or spoil an aggregate: NUL and broken UTF-8 in text
 // become U+FFFD, and a NaN or an infinity becomes null.
 package pgcopy
 
@@ -12,8 +12,14 @@ import (
 )
 
 const (
-	header      = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
-	epochUnixUS = 946_684_800_000_000 // PostgreSQL counts time from 2000-01-01.
+	// header is the format's signature, its flags, and the length of its extensions.
+	header = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
+	// countSize is the size of the count of fields that begins a row.
+	countSize = 2
+	// lengthSize is the size of the length that begins a field. A length of -1 means null.
+	lengthSize = 4
+	// epochUnixUS is 2000-01-01, from which PostgreSQL counts time.
+	epochUnixUS = 946_684_800_000_000
 )
 
 // Buffer collects the rows of one COPY. Each field is written with its column's name, and every
@@ -22,14 +28,19 @@ type Buffer struct {
 	data    []byte
 	columns []string
 	rows    int
-	countAt int     // where the current row's count of fields is
-	places  []place // of keyed rows, until they are sorted
-	spare   []byte  // memory for the next sort
+	countAt int       // where the low byte of the current row's count of fields is
+	spans   []rowSpan // the keyed rows, until they are sorted
+	spare   []byte    // memory for the next sort
 }
 
 // Reset empties the buffer and keeps its memory.
 func (b *Buffer) Reset() {
-	*b = Buffer{data: b.data[:0], columns: b.columns[:0], places: b.places[:0], spare: b.spare}
+	*b = Buffer{
+		data:    b.data[:0],
+		columns: b.columns[:0],
+		spans:   b.spans[:0],
+		spare:   b.spare,
+	}
 }
 
 // Rows counts the rows begun since the last Reset.
@@ -43,11 +54,15 @@ func (b *Buffer) Bytes() []byte { return b.data }
 
 // Fields returns the values of the first row, which are also a statement's binary parameters. Null is nil.
 func (b *Buffer) Fields() [][]byte {
-	fields, rest := make([][]byte, len(b.columns)), b.data[len(header)+2:]
+	fields := make([][]byte, len(b.columns))
+	rest := b.data[len(header)+countSize:]
+
 	for i := range fields {
 		size := int32(binary.BigEndian.Uint32(rest))
-		if rest = rest[4:]; size >= 0 {
-			fields[i], rest = rest[:size], rest[size:]
+		rest = rest[lengthSize:]
+		if size >= 0 {
+			fields[i] = rest[:size]
+			rest = rest[size:]
 		}
 	}
 	return fields
@@ -113,8 +128,11 @@ func (b *Buffer) OptionalText(column string, v *string) { b.data = appendText(b.
 
 // UUID writes a uuid.
 func (b *Buffer) UUID(column string, v [16]byte) {
-	b.data = append(append(b.field(column), 0, 0, 0, 16), v[:]...)
+	data := append(b.field(column), 0, 0, 0, 16)
+	b.data = append(data, v[:]...)
 }
+
+// These functions each append one field: its length in four bytes, and then its value.
 
 func appendNull(data []byte) []byte { return append(data, 0xff, 0xff, 0xff, 0xff) }
 
@@ -147,10 +165,11 @@ func appendText(data []byte, v *string) []byte {
 		return appendNull(data)
 	}
 	text := Clean(*v)
-	return append(binary.BigEndian.AppendUint32(data, uint32(len(text))), text...)
+	data = binary.BigEndian.AppendUint32(data, uint32(len(text)))
+	return append(data, text...)
 }
 
-// Clean returns s as PostgreSQL can hold it.
+// Clean returns s as PostgreSQL can hold it, with U+FFFD in place of NUL and of broken UTF-8.
 func Clean(s string) string {
 	if utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 {
 		return s

@@ -11,45 +11,51 @@ import (
 )
 
 const (
-	// maxAhead bounds the partitions that a wrong clock can make, which retention would never reach.
+	// maxAhead is how far in the future an event may be. It bounds the partitions that a wrong clock can make, which
+	// retention would never reach.
 	maxAhead = 366 * 24 * time.Hour
-	// maxName keeps an indexed name inside what a btree entry holds.
+	// maxName is the longest name, in bytes. An indexed name must fit in an entry of a btree.
 	maxName = 800
 )
 
 func checkTime(at, now time.Time) error {
 	if at.After(now.Add(maxAhead)) {
-		return fmt.Errorf("its time, %s, is over a year ahead: check the publisher's clock, and that time_unix_us is in microseconds", at.Format(time.RFC3339))
+		return fmt.Errorf("its time, %s, is over a year ahead: "+
+			"check the publisher's clock, and that time_unix_us is in microseconds", at.Format(time.RFC3339))
 	}
 	return nil
 }
 
 func checkFault(f *events.Fault) error {
-	return cmp.Or(name("node", f.Node), name("kind", string(f.Kind)))
+	return cmp.Or(checkName("node", f.Node), checkName("kind", string(f.Kind)))
 }
 
 // checkRouting accepts every record, since its table requires none of the keys that a publisher can leave out.
 func checkRouting(*events.Routing) error { return nil }
 
-func checkGrant(g *events.Grant) error { return name("action", g.Action) }
+func checkGrant(g *events.Grant) error { return checkName("action", g.Action) }
 
 func checkMigration(m *events.Migration) error {
-	return cmp.Or(name("migration_id", m.MigrationID), name("step", string(m.Step)))
+	return cmp.Or(checkName("migration_id", m.MigrationID), checkName("step", string(m.Step)))
 }
 
 func checkMeasurement(m *events.Measurement) error {
-	if err := name("node", m.Node); err != nil {
+	if err := checkName("node", m.Node); err != nil {
 		return err
 	}
+
 	for i := range m.Devices {
 		d := &m.Devices[i]
-		if err := cmp.Or(identify(&d.GPUID, m.Node, d.DeviceIdentifier, d.DeviceIndex), checkInterval(d.IntervalMS)); err != nil {
+		err := cmp.Or(identify(&d.GPUID, m.Node, d.DeviceIdentifier, d.DeviceIndex), checkInterval(d.IntervalMS))
+		if err != nil {
 			return fmt.Errorf("devices[%d]: %w", i, err)
 		}
 	}
+
 	for i := range m.Processes {
 		p := &m.Processes[i]
-		if err := cmp.Or(identify(&p.GPUID, m.Node, p.DeviceIdentifier, p.DeviceIndex), checkInterval(p.IntervalMS)); err != nil {
+		err := cmp.Or(identify(&p.GPUID, m.Node, p.DeviceIdentifier, p.DeviceIndex), checkInterval(p.IntervalMS))
+		if err != nil {
 			return fmt.Errorf("processes[%d]: %w", i, err)
 		}
 	}
@@ -58,17 +64,18 @@ func checkMeasurement(m *events.Measurement) error {
 
 func checkTrend(t *events.Trend) error {
 	for i := range t.Series {
-		if err := name("gpu_id", t.Series[i].GPUID); err != nil {
+		if err := checkName("gpu_id", t.Series[i].GPUID); err != nil {
 			return fmt.Errorf("series[%d]: %w", i, err)
 		}
 	}
-	return name("node", t.Node)
+	return checkName("node", t.Node)
 }
 
-// identify derives a gpu_id for a record that has only NeMo Relay's keys.
+// identify checks a record's gpu_id, and derives one first for a record that has only NeMo Relay's keys.
 func identify(gpuID *string, node, identifier string, index *int64) error {
 	switch {
 	case *gpuID != "":
+		// The publisher gave one.
 	case identifier != "":
 		*gpuID = node + "/" + identifier
 	case index != nil:
@@ -76,10 +83,10 @@ func identify(gpuID *string, node, identifier string, index *int64) error {
 	default:
 		return errors.New("it has no gpu_id, device_identifier or device_index")
 	}
-	return name("gpu_id", *gpuID)
+	return checkName("gpu_id", *gpuID)
 }
 
-// checkInterval keeps out a weight that would spoil, or overflow, every sum that it entered.
+// checkInterval refuses an impossible interval. Samples are weighted by it, so it would spoil or overflow their sums.
 func checkInterval(ms *int64) error {
 	if ms != nil && (*ms < 0 || *ms > maxAhead.Milliseconds()) {
 		return fmt.Errorf("interval_ms is %d, outside 0 to a year", *ms)
@@ -87,7 +94,8 @@ func checkInterval(ms *int64) error {
 	return nil
 }
 
-func name(key, value string) error {
+// checkName refuses a required text that is missing, or too long to be indexed.
+func checkName(key, value string) error {
 	if value == "" {
 		return fmt.Errorf("%s is missing", key)
 	}

@@ -24,6 +24,7 @@ func (b *Batch) addFault(f *events.Fault) {
 	w.OptionalInt("process_id", f.ProcessID)
 	w.Bool("simulated", f.Simulated)
 	w.Bool("imported", f.Imported)
+
 	w.Text("node", f.Node)
 	w.OptionalText("gpu_id", f.GPUID)
 	w.Text("kind", string(f.Kind))
@@ -39,14 +40,17 @@ func (b *Batch) addGrant(g *events.Grant) {
 	w.Time("time", g.TimeUnixUS)
 	w.UUID("id", ID(&g.Envelope))
 	w.OptionalTime("granted_at", g.GrantedUnixUS)
+
 	w.OptionalInt("gpu_count", nonZero(&g.GPUCount))
 	w.OptionalInt("grant_bytes", nonZero(&g.GrantBytes))
 	w.OptionalInt("wait_ms", g.WaitMS)
 	w.OptionalInt("peak_used_bytes", g.PeakUsedBytes)
 	w.OptionalInt("exit_code", g.ExitCode)
+
 	w.Bool("whole", g.Whole)
 	w.Bool("movable", g.Movable)
 	w.Bool("simulated", g.Simulated)
+
 	w.Text("node", g.Node)
 	w.Text("action", g.Action)
 	w.Text("grant_id", g.GrantID)
@@ -66,11 +70,13 @@ func nonZero(n *int64) *int64 {
 	return n
 }
 
-// scheduleJSON leaves out NUL, which a json column would accept and then fail every read of.
+// scheduleJSON encodes a schedule, or returns "" for none. It replaces NUL in the texts, because a json column would
+// accept that and then fail at every read.
 func scheduleJSON(record *schedule.Record) string {
 	if record == nil {
 		return ""
 	}
+
 	r := *record
 	r.ProducerOccurrences = append([]schedule.Occurrence{}, r.ProducerOccurrences...)
 	texts := []*string{&r.Schema, r.AttemptID, r.GrantID, &r.ConsumerScopeFingerprint, &r.Fingerprint}
@@ -83,6 +89,7 @@ func scheduleJSON(record *schedule.Record) string {
 			*text = pgcopy.Clean(*text)
 		}
 	}
+
 	document, _ := json.Marshal(r) // texts and integers always encode
 	return string(document)
 }
@@ -91,6 +98,7 @@ func (b *Batch) addMigration(m *events.Migration) {
 	w := &b.migrations
 	w.Row()
 	w.Time("time", m.TimeUnixUS)
+
 	w.Int("memory_bytes", m.MemoryBytes)
 	w.Float("predicted_gain_percent", m.PredictedGainPercent)
 	w.Float("predicted_cost_seconds", m.PredictedCostSeconds)
@@ -100,6 +108,7 @@ func (b *Batch) addMigration(m *events.Migration) {
 	w.Float("workload_after_percent", m.WorkloadAfterPercent)
 	w.Bool("advice", m.Advice)
 	w.Bool("simulated", m.Simulated)
+
 	w.Text("migration_id", m.MigrationID)
 	w.Text("step", string(m.Step))
 	w.Text("workload", m.Workload)

@@ -9,20 +9,27 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
-// maxKnownDevices bounds the memory of stored devices. Forgetting one costs only an idle insert.
+// maxKnownDevices bounds how many stored devices a batch remembers. Forgetting one costs only a needless insert.
 const maxKnownDevices = 1 << 18
 
 // device is a row of gpuyard_store.devices. An empty text is null.
 type device struct {
-	Key                                                   int64
-	Node, GPUID, ParentGPUID, Vendor, GPUName, PCIAddress string
-	DeviceIndex                                           *int64
-	Simulated, Imported                                   bool
+	Key         int64
+	Node        string
+	GPUID       string
+	ParentGPUID string
+	Vendor      string
+	GPUName     string
+	PCIAddress  string
+	DeviceIndex *int64
+	Simulated   bool
+	Imported    bool
 }
 
+// deviceSet tracks which devices the database has, by their keys.
 type deviceSet struct {
-	stored map[int64]struct{}
-	fresh  map[int64]device
+	stored map[int64]struct{} // those that earlier batches committed
+	fresh  map[int64]device   // those that this batch must bring
 }
 
 // NewDevices returns the batch's devices that are not known to be stored, in the order of their keys, as an array
@@ -31,7 +38,9 @@ func (b *Batch) NewDevices() [][]byte {
 	if len(b.devices.fresh) == 0 {
 		return nil
 	}
-	all, w := slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y device) int { return cmp.Compare(x.Key, y.Key) }), b.beginArrays()
+
+	all := slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y device) int { return cmp.Compare(x.Key, y.Key) })
+	w := b.beginArrays()
 	pgcopy.Ints(w, "key", all, func(d *device) *int64 { return &d.Key })
 	pgcopy.Texts(w, "node", all, func(d *device) *string { return &d.Node })
 	pgcopy.Texts(w, "gpu_id", all, func(d *device) *string { return &d.GPUID })
@@ -60,20 +69,32 @@ func (b *Batch) Stored() {
 // Forget makes every device new again, for events added from now on.
 func (b *Batch) Forget() { b.devices.stored = nil }
 
+// deviceKey returns a device's key, and adds the device to the batch unless it is known to be stored.
 func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
-	parent, model, address := value(d.ParentGPUID), value(d.Name), value(d.PCIAddress)
-	key := b.key.sum(d.DeviceIndex, m.Simulated, m.Imported, m.Node, d.GPUID, parent, string(d.Vendor), model, address)
+	parent := value(d.ParentGPUID)
+	model := value(d.Name)
+	address := value(d.PCIAddress)
+	key := b.hasher.sum(d.DeviceIndex, m.Simulated, m.Imported, m.Node, d.GPUID, parent, string(d.Vendor), model, address)
+
 	set := &b.devices
 	if _, stored := set.stored[key]; stored {
 		return key
 	}
+
 	if set.fresh == nil {
 		set.fresh = map[int64]device{}
 	}
 	set.fresh[key] = device{
-		Key: key, Node: m.Node, GPUID: d.GPUID, ParentGPUID: parent,
-		Vendor: string(d.Vendor), DeviceIndex: d.DeviceIndex, GPUName: model, PCIAddress: address,
-		Simulated: m.Simulated, Imported: m.Imported,
+		Key:         key,
+		Node:        m.Node,
+		GPUID:       d.GPUID,
+		ParentGPUID: parent,
+		Vendor:      string(d.Vendor),
+		GPUName:     model,
+		PCIAddress:  address,
+		DeviceIndex: d.DeviceIndex,
+		Simulated:   m.Simulated,
+		Imported:    m.Imported,
 	}
 	return key
 }

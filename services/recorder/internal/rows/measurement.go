@@ -8,37 +8,45 @@ import (
 )
 
 func (b *Batch) addMeasurement(m *events.Measurement) {
-	tables := b.history(&m.Envelope)
-	owned := len(m.Processes) > 0
+	tables := b.sampleTablesFor(&m.Envelope)
+	hasOwners := len(m.Processes) > 0
 	for i := range m.Devices {
 		d := &m.Devices[i]
 		writeSample(&tables.gpus, m, d, b.deviceKey(m, d))
-		owned = owned || len(d.Allocations) > 0
+		hasOwners = hasOwners || len(d.Allocations) > 0
 	}
-	if owned {
-		b.addOwners(tables, newTick(m))
+
+	// Indexing allocates, so a measurement of idle GPUs skips it.
+	if hasOwners {
+		b.addOwners(tables, indexMeasurement(m))
 	}
 }
 
-func (b *Batch) addOwners(tables *history, t tick) {
-	for i := range t.Processes {
-		p := &t.Processes[i]
-		interval := cmp.Or(p.IntervalMS, t.deviceOf(p).IntervalMS)
-		writeProcess(&tables.processes, t.Measurement, p, b.hold(t.processHolding(p, interval)), interval)
+// addOwners writes a row for each process and each allocation, and adds the holdings that the rows refer to.
+func (b *Batch) addOwners(tables *sampleTables, m indexedMeasurement) {
+	for i := range m.Processes {
+		p := &m.Processes[i]
+		interval := cmp.Or(p.IntervalMS, m.deviceOf(p).IntervalMS)
+		key := b.addHolding(m.processHolding(p, interval))
+		writeProcess(&tables.processes, m.Measurement, p, key, interval)
 	}
-	for i := range t.Devices {
-		d := &t.Devices[i]
+
+	for i := range m.Devices {
+		d := &m.Devices[i]
 		for _, a := range d.Allocations {
-			writeAllocation(&tables.allocations, t.Measurement, d, b.hold(t.allocationHolding(d, a)))
+			key := b.addHolding(m.allocationHolding(d, a))
+			writeAllocation(&tables.allocations, m.Measurement, d, key)
 		}
 	}
 }
 
+// writeSample writes a device's row. Only the readings with a Go field have a column: d.Readings is not stored yet.
 func writeSample(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, device int64) {
 	w.KeyedRow(device)
 	w.Time("time", m.TimeUnixUS)
 	w.Int("device", device)
 	w.OptionalInt("interval_ms", d.IntervalMS)
+
 	w.Float("utilization_percent", (*float64)(d.ComputeUtilization))
 	w.OptionalInt("memory_used_bytes", (*int64)(d.MemoryUsed))
 	w.OptionalInt("memory_total_bytes", d.MemoryTotalBytes)
@@ -50,6 +58,7 @@ func writeSample(w *pgcopy.Buffer, m *events.Measurement, d *events.Device, devi
 	w.Float("temperature_celsius", d.TemperatureCelsius)
 	w.OptionalInt("sm_clock_mhz", d.SMClockMHz)
 	w.OptionalInt("memory_clock_mhz", d.MemoryClockMHz)
+
 	if d.Allocations == nil {
 		w.OptionalBool("allocated", nil)
 	} else {

@@ -25,9 +25,11 @@ func writeRequest(w *pgcopy.Buffer, r *events.Routing) {
 	w.OptionalText("tenant", r.Tenant)
 	w.Text("path", r.Path)
 	w.Bool("streamed", r.Streamed)
+
 	w.Text("status", r.Status)
 	w.OptionalInt("http_status", r.HTTPStatus)
 	w.OptionalText("error", r.Error)
+
 	w.OptionalInt("prompt_tokens", r.PromptTokens)
 	w.OptionalInt("completion_tokens", r.CompletionTokens)
 	w.OptionalInt("cached_tokens", r.CachedTokens)
@@ -51,9 +53,11 @@ func writeRoutingRecord(w *pgcopy.Buffer, r *events.RoutingRecord) {
 	w.Float("queue_entered_at_ms", r.QueueEnteredAtMS)
 	w.Float("released_at_ms", r.ReleasedAtMS)
 	w.Float("queue_wait_ms", r.QueueWaitMS)
+
 	w.OptionalInt("logical_worker_id", r.LogicalWorkerID)
 	w.OptionalInt("dp_rank", r.DPRank)
 	w.OptionalInt("scheduler_id", r.SchedulerID)
+
 	w.OptionalInt("reported_overlap_tokens", r.ReportedOverlapTokens)
 	w.OptionalInt("selected_overlap_blocks", r.SelectedOverlapBlocks)
 	w.OptionalInt("best_available_overlap_blocks", r.BestAvailableOverlapBlocks)
@@ -61,6 +65,7 @@ func writeRoutingRecord(w *pgcopy.Buffer, r *events.RoutingRecord) {
 	w.OptionalInt("placement_replica_id", r.PlacementReplicaID)
 }
 
+// writeCandidates writes an array for each of the candidates' fields.
 func writeCandidates(w *pgcopy.Buffer, all []events.RoutingCandidate) {
 	type candidate = events.RoutingCandidate
 	pgcopy.Texts(w, "candidate_workers", all, func(c *candidate) *string { return &c.Worker })

@@ -1,4 +1,7 @@
 // Package rows turns events into the rows of the tables in gpuyard_store. It does no I/O.
+//
+// A writer gives each event to Check and then to its Batch's Add. A batch belongs to one goroutine, and grows with the
+// events that it is given, so the caller bounds it. A sample refers to its device or holding by a hash of the names.
 package rows
 
 import (
@@ -10,19 +13,28 @@ import (
 
 // Batch holds the rows of some events. The zero value is empty and ready.
 type Batch struct {
-	live, imported                      history
-	faults, routing, grants, migrations pgcopy.Buffer
+	live       sampleTables
+	imported   sampleTables
+	faults     pgcopy.Buffer
+	routing    pgcopy.Buffer
+	grants     pgcopy.Buffer
+	migrations pgcopy.Buffer
 
 	devices  deviceSet
 	holdings holdingSet
-	key      hasher
-	arrays   pgcopy.Buffer
+	hasher   hasher
+	arrays   pgcopy.Buffer // the result of NewDevices or Holdings
 }
 
-// history holds the tables that keep live and imported rows apart.
-type history struct{ gpus, processes, allocations, trends pgcopy.Buffer }
+// sampleTables are the tables that exist twice, once for live rows and once for imported ones.
+type sampleTables struct {
+	gpus        pgcopy.Buffer
+	processes   pgcopy.Buffer
+	allocations pgcopy.Buffer
+	trends      pgcopy.Buffer
+}
 
-func (b *Batch) history(e *events.Envelope) *history {
+func (b *Batch) sampleTablesFor(e *events.Envelope) *sampleTables {
 	if e.Imported {
 		return &b.imported
 	}
@@ -32,23 +44,34 @@ func (b *Batch) history(e *events.Envelope) *history {
 // Tables yields each table's name and rows, in the order in which writers must lock them.
 func (b *Batch) Tables() iter.Seq2[string, *pgcopy.Buffer] {
 	return func(yield func(string, *pgcopy.Buffer) bool) {
-		_ = yield("gpu_samples_live", &b.live.gpus) &&
-			yield("process_samples_live", &b.live.processes) &&
-			yield("allocation_samples_live", &b.live.allocations) &&
-			yield("gpu_samples_imported", &b.imported.gpus) &&
-			yield("process_samples_imported", &b.imported.processes) &&
-			yield("allocation_samples_imported", &b.imported.allocations) &&
-			yield("trends_imported", &b.imported.trends) &&
-			yield("trends_live", &b.live.trends) &&
-			yield("routing_records", &b.routing) &&
-			yield("gpu_faults", &b.faults) &&
-			yield("grants", &b.grants) &&
-			yield("migrations", &b.migrations)
+		tables := [...]struct {
+			name string
+			rows *pgcopy.Buffer
+		}{
+			{"gpu_samples_live", &b.live.gpus},
+			{"process_samples_live", &b.live.processes},
+			{"allocation_samples_live", &b.live.allocations},
+			{"gpu_samples_imported", &b.imported.gpus},
+			{"process_samples_imported", &b.imported.processes},
+			{"allocation_samples_imported", &b.imported.allocations},
+			{"trends_imported", &b.imported.trends},
+			{"trends_live", &b.live.trends},
+			{"routing_records", &b.routing},
+			{"gpu_faults", &b.faults},
+			{"grants", &b.grants},
+			{"migrations", &b.migrations},
+		}
+
+		for _, table := range tables {
+			if !yield(table.name, table.rows) {
+				return
+			}
+		}
 	}
 }
 
-// Sort orders samples by their device or holding. PostgreSQL then walks that index once from end to end,
-// where it would jump about, which saves it a sixth of its time. Add no more events before a Reset.
+// Sort orders samples by their device or holding. PostgreSQL then walks that index once from end to end
+// instead of jumping about, which saves it a sixth of its time. Add no more events before a Reset.
 func (b *Batch) Sort() {
 	for _, table := range b.Tables() {
 		table.Sort()
@@ -66,13 +89,14 @@ func (b *Batch) Reset() {
 	b.holdings.all = b.holdings.all[:0]
 }
 
-// beginArrays starts one row whose fields are the columns of many.
+// beginArrays starts a row in which each field is an array that holds one column of many rows.
 func (b *Batch) beginArrays() *pgcopy.Buffer {
 	b.arrays.Reset()
 	b.arrays.Row()
 	return &b.arrays
 }
 
+// orNull turns an empty text into null.
 func orNull(text *string) *string {
 	if *text == "" {
 		return nil

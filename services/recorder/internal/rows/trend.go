@@ -6,7 +6,7 @@ import (
 )
 
 func (b *Batch) addTrend(t *events.Trend) {
-	w := &b.history(&t.Envelope).trends
+	w := &b.sampleTablesFor(&t.Envelope).trends
 	for i := range t.Series {
 		writeTrend(w, t, &t.Series[i])
 	}
@@ -16,6 +16,7 @@ func writeTrend(w *pgcopy.Buffer, t *events.Trend, s *events.TrendSeries) {
 	w.Row()
 	w.Time("time", t.TimeUnixUS)
 	w.Int("window_ms", t.WindowMS)
+
 	w.Float("coverage", &s.Coverage)
 	w.Float("mean_percent", s.MeanPercent)
 	w.Float("peak_percent", s.PeakPercent)
@@ -23,14 +24,17 @@ func writeTrend(w *pgcopy.Buffer, t *events.Trend, s *events.TrendSeries) {
 	w.Float("slope_percent_per_hour", s.SlopePercentPerHour)
 	w.Float("forecast_percent", s.ForecastPercent)
 	w.Float("forecast_error_percent", s.ForecastErrorPercent)
+
 	w.OptionalInt("memory_used_bytes", s.MemoryUsedBytes)
 	w.OptionalInt("memory_peak_bytes", s.MemoryPeakBytes)
 	w.OptionalInt("memory_total_bytes", s.MemoryTotalBytes)
 	w.Float("memory_growth_bytes_per_second", s.MemoryGrowthBytesPerSecond)
 	w.Float("seconds_until_full", s.SecondsUntilFull)
+
 	w.Bool("ended", s.Ended)
 	w.Bool("simulated", t.Simulated)
 	w.Bool("imported", t.Imported)
+
 	w.Text("node", t.Node)
 	w.Text("gpu_id", s.GPUID)
 	w.OptionalText("workload", s.Workload)
