@@ -1,4 +1,4 @@
-// Package card is what a source reads from one GPU, in the same form for every vendor. A nil reading is unknown.
+// Package card holds what a source reads from one GPU, in the same form for every vendor. A nil value is unknown.
 package card
 
 import (
@@ -20,49 +20,68 @@ type Silence string
 
 // The ways in which a card can be silent.
 const (
-	Lost    Silence = "lost"
-	Stalled Silence = "stalled"
+	Lost    Silence = "lost"    // it does not answer
+	Stalled Silence = "stalled" // a call into its driver has not returned
 )
 
-// Identity is what is remembered of a card that stops answering.
+// Identity names a card. It is remembered for a card that stops answering, so the names of its fields, and those of
+// Instance, are keys in the producer's saved state.
 type Identity struct {
 	Vendor string
-	Index  int
-	UUID   string   `json:",omitempty"`
-	PCI    string   `json:",omitempty"` // as sysfs writes it: 0000:9b:00.0
-	Name   string   `json:",omitempty"`
-	Files  []string `json:",omitempty"` // its device files, without folders: nvidia0, card1, renderD128
+	// Index is the card's number among those of its vendor. It can change at a reboot.
+	Index int
+	UUID  string `json:",omitempty"`
+	// PCI is the address as sysfs writes it, such as 0000:9b:00.0.
+	PCI string `json:",omitempty"`
+	// Name is the model.
+	Name string `json:",omitempty"`
+	// Files are the card's device files without their folders, such as nvidia0, card1 and renderD128.
+	Files []string `json:",omitempty"`
 	// Instance is set on a MIG slice, whose Index and PCI are its parent's.
 	Instance *Instance `json:",omitempty"`
 }
 
 // Instance places a MIG slice in its parent.
-type Instance struct{ Index, GPU, Compute int }
+type Instance struct {
+	Index   int // among the parent's slices
+	GPU     int // the id of the GPU instance
+	Compute int // the id of the compute instance within that
+}
 
-// Card is one reading of a GPU or a MIG slice.
+// Card is what one read of a GPU or a MIG slice gave.
 type Card struct {
 	Identity
+	// Silence is set if the card gave no readings, and Why then gives the cause.
 	Silence Silence `json:",omitempty"`
-	Why     string  `json:",omitempty"` // the cause of the silence
+	Why     string  `json:",omitempty"`
 
+	// Readings holds the values that the table of readings declares.
 	Readings readings.Values `json:",omitempty"`
 
-	ClockReasons, UncorrectedECC *int64 `json:",omitempty"`
-	RemapPending, RemapFailed    *bool  `json:",omitempty"`
+	// ClockReasons is NVML's mask of the reasons that hold the clocks down.
+	ClockReasons *int64 `json:",omitempty"`
+	// UncorrectedECC counts the uncorrectable memory errors since the driver loaded.
+	UncorrectedECC *int64 `json:",omitempty"`
+	// RemapPending says that bad memory waits for a reset to be taken out of use.
+	RemapPending *bool `json:",omitempty"`
+	// RemapFailed says that bad memory could not be taken out of use.
+	RemapFailed *bool `json:",omitempty"`
 
 	Processes []Process `json:",omitempty"`
-	Unlisted  bool      `json:",omitempty"` // the driver would not list its processes
-	Slices    []Card    `json:",omitempty"`
+	// Unlisted says that the driver would not list the card's processes.
+	Unlisted bool `json:",omitempty"`
+	// Slices are the card's MIG slices.
+	Slices []Card `json:",omitempty"`
 }
 
-// Process is one process's use of a card.
+// Process is one process's use of a card. Its keys are short because the NVML child sends every process at each read.
 type Process struct {
 	PID         int      `json:"p"`
-	Memory      *int64   `json:"m,omitempty"`
-	Utilization *float64 `json:"u,omitempty"`
+	Memory      *int64   `json:"m,omitempty"` // in bytes
+	Utilization *float64 `json:"u,omitempty"` // in percent
 }
 
-// XID is an error that NVML reported for a card.
+// XID is an error that NVML reported for the card with this address and index.
 type XID struct {
 	PCI   string
 	Index int
@@ -71,11 +90,13 @@ type XID struct {
 
 // Identifier is the UUID. Where that is missing or masked it is the PCI address, else index-N.
 func (id Identity) Identifier() string {
-	name := fmt.Sprintf("index-%d", id.Index)
 	if id.hasUUID() {
 		return id.UUID
-	} else if id.PCI != "" {
-		name = id.PCI
+	}
+
+	name := id.PCI
+	if name == "" {
+		name = fmt.Sprintf("index-%d", id.Index)
 	}
 	if id.Instance != nil {
 		name += fmt.Sprintf("-mig-%d-%d", id.Instance.GPU, id.Instance.Compute)
@@ -86,6 +107,7 @@ func (id Identity) Identifier() string {
 // Anonymous reports whether nothing but the index is known, as when the lookup of a dead card fails.
 func (id Identity) Anonymous() bool { return !id.hasUUID() && id.PCI == "" }
 
+// hasUUID is false for a UUID that is missing, or masked with zeros or with x.
 func (id Identity) hasUUID() bool {
 	digits := strings.TrimPrefix(strings.TrimPrefix(id.UUID, "GPU-"), "MIG-")
 	return strings.Trim(digits, "0xX-") != ""

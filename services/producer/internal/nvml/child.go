@@ -10,42 +10,58 @@ import (
 	"time"
 )
 
-// startFactor gives the first call more time than the others: without persistence mode it wakes every card.
-const startFactor = 6
+// firstReplyFactor multiplies the timeout of a child's first reply. Without persistence mode, loading NVML wakes
+// every card, which is slow.
+const firstReplyFactor = 6
+
+var errEnded = errors.New("the NVML process ended during a call")
 
 // child is the parent's end of one NVML process.
 type child struct {
 	process  *os.Process
 	requests *os.File
 	replies  *os.File
-	decoder  *json.Decoder
-	exited   chan struct{}
-	warm     bool
+	decoder  *json.Decoder // reads replies
+	exited   chan struct{} // closed when the process has ended
+	awaited  bool          // the wait for the first reply has begun
 }
 
+// startChild runs this program again under childName, with a pipe for requests and one for replies.
 func startChild(library string) (*child, error) {
 	if !built {
 		return nil, &Error{Code: codeNotBuilt}
 	}
-	theirRequests, requests, err := os.Pipe()
+
+	childRequests, requests, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer theirRequests.Close()
-	replies, theirReplies, err := os.Pipe()
+	defer childRequests.Close()
+	replies, childReplies, err := os.Pipe()
 	if err != nil {
 		return nil, errors.Join(err, requests.Close())
 	}
-	defer theirReplies.Close()
+	defer childReplies.Close()
+
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{childName, library}, SysProcAttr: childAttributes,
-		Env:    append(os.Environ(), "GOMAXPROCS=1"),
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirRequests, theirReplies},
+		Path:        "/proc/self/exe",
+		Args:        []string{childName, library},
+		Env:         append(os.Environ(), "GOMAXPROCS=1"),
+		Stderr:      os.Stderr,
+		ExtraFiles:  []*os.File{childRequests, childReplies},
+		SysProcAttr: childAttributes,
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the NVML process: %w", err), requests.Close(), replies.Close())
 	}
-	c := &child{process: cmd.Process, requests: requests, replies: replies, decoder: json.NewDecoder(replies), exited: make(chan struct{})}
+
+	c := &child{
+		process:  cmd.Process,
+		requests: requests,
+		replies:  replies,
+		decoder:  json.NewDecoder(replies),
+		exited:   make(chan struct{}),
+	}
 	go func() {
 		_ = cmd.Wait() // it may never return, and nothing else waits for it
 		close(c.exited)
@@ -55,11 +71,15 @@ func startChild(library string) (*child, error) {
 
 // pass adds one pass over the cards to r. If it fails, it returns the step that failed.
 func (c *child) pass(ctx context.Context, req request, timeout time.Duration, r *Reading) (int, error) {
-	defer context.AfterFunc(ctx, c.stop)()
+	unwatch := context.AfterFunc(ctx, c.stop)
+	defer unwatch()
+
 	if err := json.NewEncoder(c.requests).Encode(req); err != nil {
 		return stepDriver, errEnded
 	}
-	for step := stepDriver; ; {
+
+	step := stepDriver
+	for {
 		answer, err := c.receive(timeout)
 		if err != nil {
 			return step, err
@@ -72,14 +92,17 @@ func (c *child) pass(ctx context.Context, req request, timeout time.Duration, r 
 	}
 }
 
-var errEnded = errors.New("the NVML process ended during a call")
-
-func (c *child) receive(timeout time.Duration) (answer reply, err error) {
-	if !c.warm {
-		timeout, c.warm = timeout*startFactor, true
+// receive waits for the next reply, and turns a failure that the reply reports into an error.
+func (c *child) receive(timeout time.Duration) (reply, error) {
+	if !c.awaited {
+		timeout *= firstReplyFactor
+		c.awaited = true
 	}
 	_ = c.replies.SetReadDeadline(time.Now().Add(timeout)) // it fails on a closed pipe only, and so does the read
-	switch err := c.decoder.Decode(&answer); {
+
+	var answer reply
+	err := c.decoder.Decode(&answer)
+	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return answer, fmt.Errorf("%w in %s", ErrStalled, timeout)
 	case err != nil:
@@ -90,14 +113,14 @@ func (c *child) receive(timeout time.Duration) (answer reply, err error) {
 	return answer, nil
 }
 
-// stop kills the child and does not wait: one that is stuck in the driver outlives the signal.
+// stop kills the child. It does not wait, because a child that is stuck in the driver outlives the signal.
 func (c *child) stop() {
 	_ = c.process.Kill()
 	_ = c.requests.Close()
 	_ = c.replies.Close()
 }
 
-func (c *child) gone() bool {
+func (c *child) hasExited() bool {
 	select {
 	case <-c.exited:
 		return true

@@ -5,7 +5,6 @@ package nvml
 import (
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -14,34 +13,43 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
 
-// poll is one reading of a card or a slice. It keeps count of the codes, which tell a dead card from a frugal one.
+// poll reads one card or one MIG slice once. It remembers the codes that NVML returns, since those tell a dead card
+// from one that supports few readings.
 type poll struct {
 	*library
 	device   nvml.Device
-	card     *card.Card
-	answered bool
-	failure  nvml.Return
+	card     *card.Card  // the result
+	answered bool        // some call has succeeded
+	failure  nvml.Return // the gravest code so far that can mean a dead card
 }
 
-// read returns nil for a card that is hidden from this process.
+// read reads the card with this index. It returns nil for a card that is hidden from this process.
+// The first read of a card takes its samples from the last window of time.
 func (l *library) read(index int, window time.Duration) *card.Card {
 	id := card.Identity{Vendor: card.NVIDIA, Index: index}
 	device, code := nvml.DeviceGetHandleByIndex(index)
 	if code == nvml.ERROR_NO_PERMISSION {
 		return nil
-	} else if code != nvml.SUCCESS {
-		return lost(id, describeCode(code))
 	}
+	if code != nvml.SUCCESS {
+		return lostCard(id, code)
+	}
+
 	p := &poll{library: l, device: device, card: &card.Card{Identity: id}}
 	p.identify()
 	p.locate()
 	p.answered = false // a dead card's name can come from a cache
 	p.measure(window)
 	if p.dead() {
-		return lost(p.card.Identity, describeCode(p.failure))
+		return lostCard(p.card.Identity, p.failure)
 	}
-	l.watch(device, p.card.Identity)
+
+	l.watchXIDs(device, p.card.Identity)
 	return p.card
+}
+
+func lostCard(id card.Identity, code nvml.Return) *card.Card {
+	return &card.Card{Identity: id, Silence: card.Lost, Why: describeCode(code)}
 }
 
 func describeCode(code nvml.Return) string {
@@ -54,7 +62,8 @@ func describeCode(code nvml.Return) string {
 	return fmt.Sprintf("the card does not answer (NVML code %d)", code)
 }
 
-func (p *poll) ok(code nvml.Return) bool {
+// succeeded notes the code that a call returned, and reports whether the call succeeded.
+func (p *poll) succeeded(code nvml.Return) bool {
 	switch code {
 	case nvml.SUCCESS:
 		p.answered = true
@@ -68,33 +77,40 @@ func (p *poll) ok(code nvml.Return) bool {
 	return code == nvml.SUCCESS
 }
 
-// dead takes UNKNOWN for a dead card only if nothing else answered: a live one gives it for single readings.
+// dead reports whether the codes so far mean that the card is dead.
 func (p *poll) dead() bool {
-	return p.failure != nvml.SUCCESS && (p.failure != nvml.ERROR_UNKNOWN || !p.answered)
+	if p.failure == nvml.ERROR_UNKNOWN {
+		// A live card also gives this code, for single readings.
+		return !p.answered
+	}
+	return p.failure != nvml.SUCCESS
 }
 
-// ask calls a function if the driver has it.
+// ask calls the named function if the driver has it.
 func ask[T any](p *poll, name string, call func() (T, nvml.Return)) (value T, ok bool) {
 	if !p.has(name) {
 		return value, false
 	}
 	value, code := call()
-	return value, p.ok(code)
+	return value, p.succeeded(code)
 }
 
-// scaled asks for a number, and divides it to give the unit of its reading.
-func scaled[T uint32 | uint64](p *poll, name string, call func() (T, nvml.Return), divisor float64) *float64 {
-	if value, ok := ask(p, name, call); ok {
-		return new(float64(value) / divisor)
+// askScaled asks for a number, and divides it to give the unit of its reading. It returns nil if the call fails.
+func askScaled[T uint32 | uint64](p *poll, name string, call func() (T, nvml.Return), divisor float64) *float64 {
+	value, ok := ask(p, name, call)
+	if !ok {
+		return nil
 	}
-	return nil
+	return new(float64(value) / divisor)
 }
 
-func whole[T uint32 | uint64](p *poll, name string, call func() (T, nvml.Return), limit uint64) *int64 {
-	if value, ok := ask(p, name, call); ok && uint64(value) <= limit {
-		return new(int64(value))
+// askInteger asks for a whole number. It returns nil if the call fails, or gives a number over the limit.
+func askInteger(p *poll, name string, call func() (uint64, nvml.Return), limit uint64) *int64 {
+	value, ok := ask(p, name, call)
+	if !ok || value > limit {
+		return nil
 	}
-	return nil
+	return new(int64(value))
 }
 
 func (p *poll) identify() {
@@ -102,6 +118,7 @@ func (p *poll) identify() {
 	p.card.Name, _ = ask(p, "DeviceGetName", p.device.GetName)
 }
 
+// locate reads the card's PCI address and the name of its device file.
 func (p *poll) locate() {
 	if pci, ok := ask(p, "DeviceGetPciInfo_v3", p.device.GetPciInfo); ok {
 		p.card.PCI = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
@@ -111,108 +128,95 @@ func (p *poll) locate() {
 	}
 }
 
+// measure takes all of a card's readings.
 func (p *poll) measure(window time.Duration) {
-	p.memory()
-	p.sensors()
-	p.faults()
+	p.readMemory()
+	p.readSensors()
+	p.readClockReasons()
+	p.readMemoryErrors()
+
 	at := p.cursor(window)
-	p.utilization(at)
-	p.processes(at)
+	p.readUtilization(at)
+	p.readProcesses(at)
+
 	if p.migEnabled() {
-		p.slices(window)
+		p.readSlices(window)
 	} else if p.hasGPM() {
-		at.activity(p.card, p.device.GpmSampleGet)
+		at.readActivity(p.card, p.device.GpmSampleGet)
 	}
 }
 
-func (p *poll) memory() {
-	m, ok := ask(p, "DeviceGetMemoryInfo_v2", p.device.GetMemoryInfo_v2)
+// readMemory prefers the second version of the call, which leaves the driver's reserve out of the memory in use.
+func (p *poll) readMemory() {
+	memory, ok := ask(p, "DeviceGetMemoryInfo_v2", p.device.GetMemoryInfo_v2)
 	if !ok {
 		var old nvml.Memory
 		old, ok = ask(p, "DeviceGetMemoryInfo", p.device.GetMemoryInfo)
-		m = nvml.Memory_v2{Total: old.Total, Free: old.Free, Used: old.Used}
+		memory = nvml.Memory_v2{Total: old.Total, Free: old.Free, Used: old.Used}
 	}
-	if !ok || m.Total == 0 || !readings.MemoryTotal.Allows(float64(m.Total)) {
+	if !ok || memory.Total == 0 || !readings.MemoryTotal.Allows(float64(memory.Total)) {
 		return
 	}
-	p.card.Readings.Set(readings.MemoryTotal, new(float64(m.Total)))
-	if m.Used <= m.Total {
-		p.card.Readings.Set(readings.MemoryUsed, new(float64(m.Used)))
+
+	values := &p.card.Readings
+	values.Set(readings.MemoryTotal, new(float64(memory.Total)))
+	if memory.Used <= memory.Total {
+		values.Set(readings.MemoryUsed, new(float64(memory.Used)))
 	}
-	if m.Free <= m.Total {
-		p.card.Readings.Set(readings.MemoryFree, new(float64(m.Free)))
+	if memory.Free <= memory.Total {
+		values.Set(readings.MemoryFree, new(float64(memory.Free)))
 	}
 }
 
-func (p *poll) sensors() {
-	values, d := &p.card.Readings, p.device
-	values.Set(readings.Power, scaled(p, "DeviceGetPowerUsage", d.GetPowerUsage, 1000))
-	values.Set(readings.PowerLimit, scaled(p, "DeviceGetEnforcedPowerLimit", d.GetEnforcedPowerLimit, 1000))
-	values.Set(readings.Energy, scaled(p, "DeviceGetTotalEnergyConsumption", d.GetTotalEnergyConsumption, 1000))
-	values.Set(readings.Temperature, scaled(p, "DeviceGetTemperature", func() (uint32, nvml.Return) { return d.GetTemperature(nvml.TEMPERATURE_GPU) }, 1))
-	values.Set(readings.SMClock, scaled(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_SM) }, 1))
-	values.Set(readings.MemoryClock, scaled(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return d.GetClockInfo(nvml.CLOCK_MEM) }, 1))
+// readSensors takes the readings that need one call each.
+func (p *poll) readSensors() {
+	const milli = 1000 // NVML gives milliwatts and millijoules
+	values := &p.card.Readings
+	d := p.device
+
+	values.Set(readings.Power, askScaled(p, "DeviceGetPowerUsage", d.GetPowerUsage, milli))
+	values.Set(readings.PowerLimit, askScaled(p, "DeviceGetEnforcedPowerLimit", d.GetEnforcedPowerLimit, milli))
+	values.Set(readings.Energy, askScaled(p, "DeviceGetTotalEnergyConsumption", d.GetTotalEnergyConsumption, milli))
+
+	temperature := func() (uint32, nvml.Return) { return d.GetTemperature(nvml.TEMPERATURE_GPU) }
+	values.Set(readings.Temperature, askScaled(p, "DeviceGetTemperature", temperature, 1))
+
+	values.Set(readings.SMClock, p.askClock(nvml.CLOCK_SM))
+	values.Set(readings.MemoryClock, p.askClock(nvml.CLOCK_MEM))
 }
 
-func (p *poll) faults() {
-	c, d := p.card, p.device
-	if c.ClockReasons = whole(p, "DeviceGetCurrentClocksEventReasons", d.GetCurrentClocksEventReasons, math.MaxUint32); c.ClockReasons == nil {
-		c.ClockReasons = whole(p, "DeviceGetCurrentClocksThrottleReasons", d.GetCurrentClocksThrottleReasons, math.MaxUint32)
+func (p *poll) askClock(clock nvml.ClockType) *float64 {
+	return askScaled(p, "DeviceGetClockInfo", func() (uint32, nvml.Return) { return p.device.GetClockInfo(clock) }, 1)
+}
+
+// readClockReasons reads why the card is slowed. Older drivers have the function under another name.
+func (p *poll) readClockReasons() {
+	d := p.device
+	reasons := askInteger(p, "DeviceGetCurrentClocksEventReasons", d.GetCurrentClocksEventReasons, math.MaxUint32)
+	if reasons == nil {
+		reasons = askInteger(p, "DeviceGetCurrentClocksThrottleReasons", d.GetCurrentClocksThrottleReasons, math.MaxUint32)
 	}
-	c.UncorrectedECC = whole(p, "DeviceGetTotalEccErrors", func() (uint64, nvml.Return) {
-		return d.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
-	}, math.MaxInt64)
+	p.card.ClockReasons = reasons
+}
+
+// readMemoryErrors reads the count of uncorrectable errors, and whether bad memory waits to be taken out of use.
+func (p *poll) readMemoryErrors() {
+	uncorrected := func() (uint64, nvml.Return) {
+		return p.device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
+	}
+	p.card.UncorrectedECC = askInteger(p, "DeviceGetTotalEccErrors", uncorrected, math.MaxInt64)
+
 	if p.has("DeviceGetRemappedRows") {
-		if _, _, pending, failed, code := d.GetRemappedRows(); p.ok(code) {
-			c.RemapPending, c.RemapFailed = &pending, &failed
+		_, _, pending, failed, code := p.device.GetRemappedRows()
+		if p.succeeded(code) {
+			p.card.RemapPending = &pending
+			p.card.RemapFailed = &failed
 			return
 		}
 	}
+
 	// Cards before Ampere retire pages instead.
-	if state, ok := ask(p, "DeviceGetRetiredPagesPendingStatus", d.GetRetiredPagesPendingStatus); ok {
-		c.RemapPending = new(state == nvml.FEATURE_ENABLED)
+	if state, ok := ask(p, "DeviceGetRetiredPagesPendingStatus", p.device.GetRetiredPagesPendingStatus); ok {
+		p.card.RemapPending = new(state == nvml.FEATURE_ENABLED)
 	}
-}
-
-func (p *poll) migEnabled() bool {
-	if !p.has("DeviceGetMigMode") || !p.has("DeviceGetMigDeviceHandleByIndex") {
-		return false
-	}
-	mode, _, code := p.device.GetMigMode()
-	return p.ok(code) && mode == nvml.DEVICE_MIG_ENABLE
-}
-
-// slices reads the MIG slices, and leaves on the parent only the processes that no slice lists.
-func (p *poll) slices(window time.Duration) {
-	count, _ := ask(p, "DeviceGetMaxMigDeviceCount", p.device.GetMaxMigDeviceCount)
-	for i := range count {
-		if handle, code := p.device.GetMigDeviceHandleByIndex(i); p.ok(code) {
-			p.card.Slices = append(p.card.Slices, p.slice(handle, i, window))
-		}
-	}
-	for _, slice := range p.card.Slices {
-		p.card.Unlisted = false // nothing runs on the parent itself
-		p.card.Processes = slices.DeleteFunc(p.card.Processes, func(on card.Process) bool {
-			return slices.ContainsFunc(slice.Processes, func(in card.Process) bool { return in.PID == on.PID })
-		})
-	}
-}
-
-func (p *poll) slice(handle nvml.Device, index int, window time.Duration) card.Card {
-	at := &card.Instance{Index: index}
-	s := &poll{library: p.library, device: handle,
-		card: &card.Card{Identity: card.Identity{Vendor: card.NVIDIA, Index: p.card.Index, PCI: p.card.PCI, Instance: at}}}
-	s.identify()
-	at.GPU, _ = ask(s, "DeviceGetGpuInstanceId", handle.GetGpuInstanceId)
-	at.Compute, _ = ask(s, "DeviceGetComputeInstanceId", handle.GetComputeInstanceId)
-	s.card.Processes, _ = s.running()
-	// Compute instances share their GPU instance's memory and counters: the first reports them, so that sums hold.
-	if slices.ContainsFunc(p.card.Slices, func(other card.Card) bool { return other.Instance.GPU == at.GPU }) {
-		return *s.card
-	}
-	s.memory()
-	if p.has("GpmMigSampleGet") && p.hasGPM() {
-		s.cursor(window).activity(s.card, func(into nvml.GpmSample) nvml.Return { return p.device.GpmMigSampleGet(at.GPU, into) })
-	}
-	return *s.card
 }

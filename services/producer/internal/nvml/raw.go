@@ -31,73 +31,112 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
 
+// The driver's three lists of processes.
 const (
-	computeList, mpsList = 0, 2
-	widestRecord         = 32
-	maxRecords           = 1 << 16
+	computeList = iota
+	graphicsList
+	mpsList
 )
 
-// rawCalls makes the two kinds of call that go-nvml's wrappers cannot make safely: its process lists overflow
-// their buffer on early 535 drivers, and its GetProcessUtilization panics when the count grows.
+var listNames = [...]string{computeList: "Compute", graphicsList: "Graphics", mpsList: "MPSCompute"}
+
+// The sizes in bytes of a process's record. Every version starts with the PID, and has the memory at memoryOffset.
+const (
+	recordSizeV1  = 16
+	recordSizeV2  = 24 // version 3 too
+	maxRecordSize = 32 // what early 535 drivers return under the name of version 3
+	memoryOffset  = 8
+)
+
+// A buffer starts with room for so many records or samples, and is doubled until it has room for maxRecords.
+const (
+	initialRecords = 64
+	initialSamples = 128
+	maxRecords     = 1 << 16
+)
+
+// rawCalls makes the two kinds of call that go-nvml's wrappers cannot make safely. Its process lists overflow their
+// buffer on early 535 drivers, and its GetProcessUtilization panics when the count grows.
 type rawCalls struct {
-	running [3]listFunction // compute, graphics, MPS
-	sampler unsafe.Pointer
+	lists   [len(listNames)]listFunction
+	sampler unsafe.Pointer // nvmlDeviceGetProcessUtilization, or nil
 	records []byte
 	samples []nvml.ProcessUtilizationSample
 }
 
+// listFunction is one version of a function that lists processes.
 type listFunction struct {
-	address unsafe.Pointer
-	stride  int
+	address    unsafe.Pointer // nil if the driver lacks it
+	recordSize int
 }
 
+// newRawCalls finds the newest version that the driver has of each function.
 func newRawCalls(has func(string) bool) rawCalls {
-	r := rawCalls{sampler: find("nvmlDeviceGetProcessUtilization"),
-		records: make([]byte, 64*widestRecord), samples: make([]nvml.ProcessUtilizationSample, 128)}
-	v3 := 24
-	if has("DeviceGetConfComputeMemSizeInfo") && !has("DeviceGetRunningProcessDetailList") {
-		v3 = widestRecord
+	r := rawCalls{
+		sampler: findSymbol("nvmlDeviceGetProcessUtilization"),
+		records: make([]byte, initialRecords*maxRecordSize),
+		samples: make([]nvml.ProcessUtilizationSample, initialSamples),
 	}
-	for i, list := range []string{"Compute", "Graphics", "MPSCompute"} {
+
+	// Only early 535 drivers have the first of these functions and lack the second.
+	recordSizeV3 := recordSizeV2
+	if has("DeviceGetConfComputeMemSizeInfo") && !has("DeviceGetRunningProcessDetailList") {
+		recordSizeV3 = maxRecordSize
+	}
+
+	for i, list := range listNames {
 		name := "nvmlDeviceGet" + list + "RunningProcesses"
-		for _, version := range []listFunction{{find(name), 16}, {find(name + "_v2"), 24}, {find(name + "_v3"), v3}} {
+		versions := []listFunction{
+			{address: findSymbol(name), recordSize: recordSizeV1},
+			{address: findSymbol(name + "_v2"), recordSize: recordSizeV2},
+			{address: findSymbol(name + "_v3"), recordSize: recordSizeV3},
+		}
+		for _, version := range versions {
 			if version.address != nil {
-				r.running[i] = version
+				r.lists[i] = version
 			}
 		}
 	}
 	return r
 }
 
-func find(name string) unsafe.Pointer {
+// findSymbol returns the address of a function in the loaded libraries, or nil.
+func findSymbol(name string) unsafe.Pointer {
 	text := C.CString(name)
 	defer C.free(unsafe.Pointer(text))
 	return C.find(text)
 }
 
-func handle(device nvml.Device) unsafe.Pointer {
+// rawHandle returns the C handle that go-nvml keeps as the first field of a device.
+func rawHandle(device nvml.Device) unsafe.Pointer {
 	return reflect.ValueOf(device).Field(0).UnsafePointer()
 }
 
-// processes reads one list. Every version of its record starts with the PID, and has the memory at byte 8.
+// processes reads one list.
 func (r *rawCalls) processes(f listFunction, device nvml.Device) ([]card.Process, nvml.Return) {
 	if f.address == nil {
 		return nil, nvml.ERROR_FUNCTION_NOT_FOUND
 	}
-	room := len(r.records) / widestRecord
+
+	room := len(r.records) / maxRecordSize
 	count := C.uint(room)
-	code := nvml.Return(C.call_list(f.address, handle(device), &count, unsafe.Pointer(&r.records[0])))
+	code := nvml.Return(C.call_list(f.address, rawHandle(device), &count, unsafe.Pointer(&r.records[0])))
 	if code == nvml.ERROR_INSUFFICIENT_SIZE && room < maxRecords {
 		r.records = make([]byte, 2*len(r.records))
 		return r.processes(f, device)
-	} else if code != nvml.SUCCESS {
+	}
+	if code != nvml.SUCCESS {
 		return nil, code
 	}
+
 	var found []card.Process
 	for i := range min(int(count), room) {
-		record := r.records[i*f.stride:]
+		record := r.records[i*f.recordSize:]
 		process := card.Process{PID: int(binary.NativeEndian.Uint32(record))}
-		if memory := binary.NativeEndian.Uint64(record[8:]); readings.MemoryUsed.Allows(float64(memory)) {
+
+		// The driver writes an unavailable amount as the greatest uint64, which is out of range.
+		memory := binary.NativeEndian.Uint64(record[memoryOffset:])
+		if readings.MemoryUsed.Allows(float64(memory)) {
 			process.Memory = new(int64(memory))
 		}
 		found = append(found, process)
@@ -105,17 +144,20 @@ func (r *rawCalls) processes(f listFunction, device nvml.Device) ([]card.Process
 	return found, code
 }
 
-// utilization returns the samples since a time. They are valid until the next call.
-func (r *rawCalls) utilization(device nvml.Device, since uint64) ([]nvml.ProcessUtilizationSample, nvml.Return) {
+// processSamples returns the samples of processes' utilisation since a time. They are valid until the next call.
+func (r *rawCalls) processSamples(device nvml.Device, sinceUS uint64) ([]nvml.ProcessUtilizationSample, nvml.Return) {
 	if r.sampler == nil {
 		return nil, nvml.ERROR_FUNCTION_NOT_FOUND
 	}
+
 	count := C.uint(len(r.samples))
-	code := nvml.Return(C.call_samples(r.sampler, handle(device), unsafe.Pointer(&r.samples[0]), &count, C.ulonglong(since)))
+	buffer := unsafe.Pointer(&r.samples[0])
+	code := nvml.Return(C.call_samples(r.sampler, rawHandle(device), buffer, &count, C.ulonglong(sinceUS)))
 	if code == nvml.ERROR_INSUFFICIENT_SIZE && len(r.samples) < maxRecords {
 		r.samples = make([]nvml.ProcessUtilizationSample, 2*len(r.samples))
-		return r.utilization(device, since)
-	} else if code != nvml.SUCCESS {
+		return r.processSamples(device, sinceUS)
+	}
+	if code != nvml.SUCCESS {
 		return nil, code
 	}
 	return r.samples[:min(int(count), len(r.samples))], code

@@ -11,118 +11,154 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 )
 
+// built says whether this build can load NVML, which needs Linux and cgo.
 const built = true
 
-// A group of its own keeps a terminal's Ctrl-C from the child, which would look like a failing card.
+// childAttributes gives the child a process group of its own. A terminal's Ctrl-C would otherwise end it, which would
+// look like a failing card.
 var childAttributes = &syscall.SysProcAttr{Setpgid: true}
 
+// These are the child's descriptors of the pipes that startChild passes to it.
+const (
+	requestsFD = 3
+	repliesFD  = 4
+)
+
+// init turns the process into the child if it was started as one.
 func init() {
-	if len(os.Args) == 2 && os.Args[0] == childName {
-		// A service manager signals every process of a unit; the parent decides when this one ends.
-		signal.Ignore(syscall.SIGTERM, syscall.SIGINT)
-		_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // or ps would show "exe"
-		_ = syscall.SetNonblock(3, true)                          // so that the runtime sleeps between requests
-		serve(os.Args[1], os.NewFile(3, "requests"), os.NewFile(4, "replies"))
-		os.Exit(0)
+	if len(os.Args) != 2 || os.Args[0] != childName {
+		return
 	}
+
+	// A service manager signals every process of a unit, but the parent decides when this one ends.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGINT)
+	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // or ps would show "exe"
+	_ = syscall.SetNonblock(requestsFD, true)                 // so that the runtime sleeps between requests
+
+	serve(os.Args[1], os.NewFile(requestsFD, "requests"), os.NewFile(repliesFD, "replies"))
+	os.Exit(0)
 }
 
-// serve answers requests until the parent goes. It notices that even while a call is stuck.
-func serve(library string, in, out *os.File) {
+// serve answers requests until the parent closes the pipe. The calls into the driver run on another goroutine, so that
+// it notices that even while a call is stuck.
+func serve(libraryPath string, in, out *os.File) {
 	requests := make(chan request)
 	go func() {
-		s := &session{out: &replies{pipe: out}}
+		s := &session{libraryPath: libraryPath, out: &replyWriter{pipe: out}}
 		for req := range requests {
-			s.answer(library, req)
+			s.answer(req)
 		}
 	}()
-	for decoder := json.NewDecoder(in); ; {
+
+	decoder := json.NewDecoder(in)
+	for {
 		var req request
-		if decoder.Decode(&req) != nil {
+		if err := decoder.Decode(&req); err != nil {
 			return
 		}
 		requests <- req
 	}
 }
 
+// session is the child's state between requests.
 type session struct {
-	out *replies
-	lib *library
+	libraryPath string
+	out         *replyWriter
+	lib         *library // nil until it has been loaded
 }
 
-func (s *session) answer(path string, req request) {
+// answer makes one pass. Each reply is sent before the step that it names begins.
+func (s *session) answer(req request) {
 	if s.lib != nil {
-		defer s.out.hold()()
+		release := s.out.hold()
+		defer release()
 	}
-	count, failure := s.count(path)
+
+	count, failure := s.countCards()
 	if failure != nil {
 		s.out.send(reply{Failure: failure})
 		return
 	}
-	last := reply{Driver: &s.lib.driver}
+
+	window := time.Duration(req.WindowUS) * time.Microsecond
+	result := reply{Driver: &s.lib.driver}
 	for _, step := range steps(count, req.Skip) {
-		last.Next = &step
-		s.out.send(last)
+		result.Next = &step
+		s.out.send(result)
+
 		if step == stepEvents {
-			last = reply{XIDs: s.lib.xids()}
+			result = reply{XIDs: s.lib.collectXIDs()}
 		} else {
-			last = reply{Card: s.lib.read(step, time.Duration(req.WindowUS)*time.Microsecond)}
+			result = reply{Card: s.lib.read(step, window)}
 		}
 	}
-	s.out.send(last)
+	s.out.send(result)
 }
 
-func (s *session) count(path string) (count int, failure *Error) {
+// countCards loads the library first if that has not succeeded yet.
+func (s *session) countCards() (int, *Error) {
 	if s.lib == nil {
-		if s.lib, failure = open(path); failure != nil {
+		lib, failure := open(s.libraryPath)
+		if failure != nil {
 			return 0, failure
 		}
+		s.lib = lib
 	}
 	return s.lib.count()
 }
 
-// replies is the pipe to the parent. Waking the parent costs more than reading a card, so a quick pass is sent whole.
-// A slow one is sent step by step, and so is a child's first: after a crash, that is the pass that names the card.
-type replies struct {
+// steps lists the steps of a pass: each card, and then the events.
+func steps(count int, skip []int) []int {
+	all := make([]int, 0, count+1)
+	for index := range count {
+		all = append(all, index)
+	}
+	all = append(all, stepEvents)
+	return slices.DeleteFunc(all, func(step int) bool { return slices.Contains(skip, step) })
+}
+
+// replyWriter writes to the parent's pipe. Waking the parent costs more than reading a card, so the replies of a quick
+// pass are held and sent together. Those of a slow pass are sent step by step. So are those of a child's first pass,
+// since after a crash that is the pass which shows the card at fault.
+type replyWriter struct {
 	pipe    *os.File
 	mu      sync.Mutex
 	held    bytes.Buffer
 	holding bool
 }
 
-const quickPass = 100 * time.Millisecond
+// maxHold is how long a pass may take and still count as quick.
+const maxHold = 100 * time.Millisecond
 
-func (r *replies) hold() (release func()) {
-	r.update(func() { r.holding = true })
-	flush := func() { r.update(func() { r.holding = false }) }
-	slow := time.AfterFunc(quickPass, flush)
-	return func() { slow.Stop(); flush() }
-}
-
-func (r *replies) send(answer reply) {
-	r.update(func() { _ = json.NewEncoder(&r.held).Encode(answer) }) // every number in it is finite
-}
-
-func (r *replies) update(change func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if change(); !r.holding {
-		_, _ = r.held.WriteTo(r.pipe) // if the parent has gone, serve ends the process
+// hold keeps replies back until release is called, or for maxHold.
+func (w *replyWriter) hold() (release func()) {
+	w.setHolding(true)
+	timer := time.AfterFunc(maxHold, func() { w.setHolding(false) })
+	return func() {
+		timer.Stop()
+		w.setHolding(false)
 	}
 }
 
-func steps(count int, skip []int) []int {
-	all := make([]int, count, count+1)
-	for i := range all {
-		all[i] = i
-	}
-	return slices.DeleteFunc(append(all, stepEvents), func(step int) bool { return slices.Contains(skip, step) })
+func (w *replyWriter) setHolding(holding bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.holding = holding
+	w.flushUnlessHolding()
 }
 
-func lost(id card.Identity, why string) *card.Card {
-	return &card.Card{Identity: id, Silence: card.Lost, Why: why}
+func (w *replyWriter) send(answer reply) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = json.NewEncoder(&w.held).Encode(answer) // it cannot fail, since every number in a reply is finite
+	w.flushUnlessHolding()
+}
+
+// flushUnlessHolding needs w.mu to be held.
+func (w *replyWriter) flushUnlessHolding() {
+	if !w.holding {
+		_, _ = w.held.WriteTo(w.pipe) // if the parent has gone, serve ends the process
+	}
 }

@@ -10,12 +10,15 @@ import (
 )
 
 const (
+	// maxRetryDelay is the longest wait between two retries of a failed step.
 	maxRetryDelay = 30 * time.Second
-	// maxFailures bounds the children that one Read loses, and so the time that it takes.
-	maxFailures = 4
+	// maxAttempts bounds the children that one Read can lose, and so the time that it takes.
+	maxAttempts = 4
 )
 
-// Reading is one pass over the cards. A card that could not be named has only its index.
+var errStillLost = errors.New("no lost card has returned")
+
+// Reading is the result of one pass over the cards. A card that could not be identified has only its index.
 type Reading struct {
 	Driver Driver
 	Cards  []card.Card
@@ -32,50 +35,69 @@ func (r *Reading) add(answer reply) {
 	r.XIDs = append(r.XIDs, answer.XIDs...)
 }
 
-func (r *Reading) answering() (n int) {
+// answering counts the cards that gave readings.
+func (r *Reading) answering() int {
+	count := 0
 	for _, c := range r.Cards {
 		if c.Silence == "" {
-			n++
+			count++
 		}
 	}
-	return n
+	return count
+}
+
+func (r *Reading) hasCard(index int) bool {
+	return slices.ContainsFunc(r.Cards, func(c card.Card) bool { return c.Index == index })
 }
 
 // Supervisor owns the NVML children. It is not safe for concurrent use.
 type Supervisor struct {
-	Library  string
-	Interval time.Duration // between reads
-	Timeout  time.Duration // for one card
+	// Library is the path of NVML, or its name on the loader's path.
+	Library string
+	// Interval is the time between two reads.
+	Interval time.Duration
+	// Timeout is how long the reading of one card may take.
+	Timeout time.Duration
 
-	main      *child
-	answering int
-	troubles  map[int]*trouble // by step
+	main      *child              // the child that does the reads, or nil until one is needed
+	answering int                 // how many cards answered in the last read
+	failed    map[int]*failedStep // by step
 }
 
-// trouble is a step that is left out until a trial in another child shows that it works again.
-type trouble struct {
-	err   error
-	last  *child // no trial starts while it lives, so each trouble leaves at most one process stuck
-	due   time.Time
-	delay time.Duration
-	trial chan error // set while a trial runs
+// failedStep is a step that is left out of reads until a retry in another child shows that it works again.
+type failedStep struct {
+	err error
+	// lastChild is the last child that ran the step. No retry starts while it lives, so that each failed step leaves at
+	// most one process stuck.
+	lastChild *child
+	due       time.Time     // when the next retry may start
+	delay     time.Duration // the wait after the next retry
+	retry     chan error    // gives the result of the running retry, and is nil if there is none
 }
 
 // Read reads every card. An error means that the driver as a whole failed; the reading then holds what came before.
 func (s *Supervisor) Read(ctx context.Context) (Reading, error) {
-	s.review(ctx)
+	s.updateRetries(ctx)
+
 	var r Reading
 	err := s.read(ctx, &r)
-	for step, t := range s.troubles {
+
+	// The cards that were left out are listed as silent.
+	for step, failure := range s.failed {
 		if step >= 0 {
-			r.Cards = append(r.Cards, card.Card{Identity: card.Identity{Vendor: card.NVIDIA, Index: step}, Silence: SilenceOf(t.err), Why: t.err.Error()})
+			r.Cards = append(r.Cards, card.Card{
+				Identity: card.Identity{Vendor: card.NVIDIA, Index: step},
+				Silence:  SilenceOf(failure.err),
+				Why:      failure.err.Error(),
+			})
 		}
 	}
+
 	s.answering = r.answering()
 	return r, err
 }
 
-// SilenceOf says how a failure shows on the cards that it silences.
+// SilenceOf says how a failure shows on the cards that it keeps from answering.
 func SilenceOf(err error) card.Silence {
 	if errors.Is(err, ErrStalled) {
 		return card.Stalled
@@ -83,27 +105,34 @@ func SilenceOf(err error) card.Silence {
 	return card.Lost
 }
 
-func (s *Supervisor) read(ctx context.Context, r *Reading) (err error) {
-	for range maxFailures {
-		if t := s.troubles[stepDriver]; t != nil {
-			return t.err
+// read makes attempts until one ends its pass. Each that fails leaves its failed step out of the next.
+func (s *Supervisor) read(ctx context.Context, r *Reading) error {
+	var err error
+	for range maxAttempts {
+		if failure := s.failed[stepDriver]; failure != nil {
+			return failure.err
 		}
-		if err = s.attempt(ctx, r); err == nil || ctx.Err() != nil {
+
+		err = s.attempt(ctx, r)
+		if err == nil || ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
 	return err
 }
 
-// attempt reads the cards that r still lacks.
-func (s *Supervisor) attempt(ctx context.Context, r *Reading) (err error) {
-	fresh := s.main == nil
-	if fresh {
-		if s.main, err = startChild(s.Library); err != nil {
-			s.note(stepDriver, err, nil)
+// attempt reads the cards that r still lacks, in the main child.
+func (s *Supervisor) attempt(ctx context.Context, r *Reading) error {
+	newChild := s.main == nil
+	if newChild {
+		started, err := startChild(s.Library)
+		if err != nil {
+			s.markFailed(stepDriver, err, nil)
 			return err
 		}
+		s.main = started
 	}
+
 	req := s.request(stepDriver)
 	for _, c := range r.Cards {
 		req.Skip = append(req.Skip, c.Index)
@@ -112,18 +141,21 @@ func (s *Supervisor) attempt(ctx context.Context, r *Reading) (err error) {
 	if err == nil {
 		return nil
 	}
-	// A child that ended without a word names no culprit. The first pass of the next one will, if there is one.
-	if fresh || step != stepDriver || !errors.Is(err, errEnded) {
-		s.note(step, err, s.main)
+
+	// An old child holds its replies back, so if it ends before the first, the step at fault is unknown. The next child's
+	// first pass will show it, if the failure comes again.
+	stepUnknown := !newChild && step == stepDriver && errors.Is(err, errEnded)
+	if !stepUnknown {
+		s.markFailed(step, err, s.main)
 	}
 	s.Close()
 	return err
 }
 
-// request leaves out every troubled step but one.
+// request asks for a pass that leaves out every failed step except the given one.
 func (s *Supervisor) request(except int) request {
 	req := request{WindowUS: s.Interval.Microseconds()}
-	for step := range s.troubles {
+	for step := range s.failed {
 		if step != except {
 			req.Skip = append(req.Skip, step)
 		}
@@ -131,68 +163,87 @@ func (s *Supervisor) request(except int) request {
 	return req
 }
 
-func (s *Supervisor) note(step int, err error, last *child) {
-	if s.troubles == nil {
-		s.troubles = map[int]*trouble{}
+func (s *Supervisor) markFailed(step int, err error, lastChild *child) {
+	if s.failed == nil {
+		s.failed = map[int]*failedStep{}
 	}
-	s.troubles[step] = &trouble{err: err, last: last, delay: s.Interval}
+	s.failed[step] = &failedStep{err: err, lastChild: lastChild, delay: s.Interval}
 }
 
-var errStillLost = errors.New("no lost card has returned")
-
-// Search says whether cards are lost. While they are, new children look for them from time to time.
+// Search tells the supervisor whether any card is lost. While one is, new children look for it from time to time.
 func (s *Supervisor) Search(lost bool) {
 	if !lost {
-		delete(s.troubles, stepLost)
-	} else if s.troubles[stepLost] == nil && s.troubles[stepDriver] == nil {
-		s.note(stepLost, errStillLost, nil)
+		delete(s.failed, stepLost)
+	} else if s.failed[stepLost] == nil && s.failed[stepDriver] == nil {
+		s.markFailed(stepLost, errStillLost, nil)
 	}
 }
 
-// review collects the trials that have ended, and starts those that are due.
-func (s *Supervisor) review(ctx context.Context) {
-	for step, t := range s.troubles {
+// updateRetries collects the retries that have ended, and starts those that are due.
+func (s *Supervisor) updateRetries(ctx context.Context) {
+	for step, failure := range s.failed {
 		select {
-		case t.err = <-t.trial:
-			t.trial, t.due, t.delay = nil, time.Now().Add(t.delay), min(2*t.delay, maxRetryDelay)
-			if t.err == nil {
-				delete(s.troubles, step)
+		case err := <-failure.retry:
+			failure.endRetry(err)
+			if err == nil {
+				delete(s.failed, step)
 				s.Close() // a library that has seen a card fail may not see it return
 			}
+
 		default:
-			if t.trial == nil && time.Now().After(t.due) && (t.last == nil || t.last.gone()) {
-				s.try(ctx, step, t)
+			if failure.mayRetry() {
+				s.startRetry(ctx, step, failure)
 			}
 		}
 	}
 }
 
-func (s *Supervisor) try(ctx context.Context, step int, t *trouble) {
+func (f *failedStep) mayRetry() bool {
+	return f.retry == nil && time.Now().After(f.due) && (f.lastChild == nil || f.lastChild.hasExited())
+}
+
+// endRetry records a retry's result, and doubles the delay.
+func (f *failedStep) endRetry(err error) {
+	f.err = err
+	f.retry = nil
+	f.due = time.Now().Add(f.delay)
+	f.delay = min(2*f.delay, maxRetryDelay)
+}
+
+// startRetry runs a pass with the failed step in a new child, in the background.
+func (s *Supervisor) startRetry(ctx context.Context, step int, failure *failedStep) {
 	result := make(chan error, 1)
-	t.trial = result
+	failure.retry = result
 	c, err := startChild(s.Library)
-	if t.last = c; err != nil {
+	failure.lastChild = c
+	if err != nil {
 		result <- err
 		return
 	}
-	req, before, previous := s.request(step), s.answering, t.err
+
+	// The goroutine must not touch what Read changes, so it gets copies.
+	req := s.request(step)
+	answeringBefore := s.answering
+	previousErr := failure.err
+
 	go func() {
 		defer c.stop()
 		var r Reading
-		failed, err := c.pass(ctx, req, s.Timeout, &r)
+		failedAt, err := c.pass(ctx, req, s.Timeout, &r)
+
 		switch {
-		case step == stepLost && r.answering() <= before:
+		case step == stepLost && r.answering() <= answeringBefore:
 			err = errStillLost
-		case step == stepLost || step == stepDriver && failed != stepDriver:
-			err = nil // a card that fails gets a trouble of its own
-		case err != nil && failed != step && !slices.ContainsFunc(r.Cards, func(c card.Card) bool { return c.Index == step }):
-			err = previous // the trial did not reach the card
+		case step == stepLost || (step == stepDriver && failedAt != stepDriver):
+			err = nil // if a card failed, the next read marks that card's own step
+		case err != nil && failedAt != step && !r.hasCard(step):
+			err = previousErr // the retry did not reach the card
 		}
 		result <- err
 	}()
 }
 
-// Close ends the main child. Trials end with the context that Read was given.
+// Close ends the main child. Retries end with the context that Read was given.
 func (s *Supervisor) Close() {
 	if s.main != nil {
 		s.main.stop()

@@ -4,7 +4,6 @@ package nvml
 
 import (
 	"encoding/binary"
-	"slices"
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -14,31 +13,42 @@ import (
 )
 
 const (
-	// clockSlack is how far ahead of our clock a sample's may be, in microseconds.
-	clockSlack = 1_000_000
-	// maxCursors is far above the cards and slices of one node. Past it, those of slices long gone are dropped.
+	// clockSlackUS is how far a sample's time may be ahead of our clock.
+	clockSlackUS = 1_000_000
+	// maxCursors is far above the cards and slices of one node. Reaching it drops all cursors, which frees those of
+	// slices that are long gone.
 	maxCursors = 1024
 )
 
-// cursor is how far a card's samples have been read.
+// cursor says how far the samples of a card or a slice have been read.
 type cursor struct {
-	device, process  uint64 // microseconds
-	previous, latest nvml.GpmSample
-	primed           bool
+	deviceUS  uint64 // the time of the last sample of the device's utilisation
+	processUS uint64 // the time of the last sample of any process's utilisation
+
+	// Activity is the difference between two samples of the GPU performance monitor (GPM).
+	previous  nvml.GpmSample
+	latest    nvml.GpmSample
+	hasLatest bool // latest holds a sample
 }
 
+// cursor returns the polled device's cursor. A new one begins one window ago.
 func (p *poll) cursor(window time.Duration) *cursor {
-	id, start := p.card.Identifier(), uint64(time.Now().Add(-window).UnixMicro())
+	id := p.card.Identifier()
+	start := uint64(time.Now().Add(-window).UnixMicro())
+
 	at := p.cursors[id]
 	if at == nil {
 		if len(p.cursors) == maxCursors {
 			p.dropCursors()
 		}
-		at = &cursor{device: start, process: start}
+		at = &cursor{deviceUS: start, processUS: start}
 		p.cursors[id] = at
 	}
-	if max(at.device, at.process) > horizon() { // the clock was set back
-		at.device, at.process = start, start
+
+	// A cursor in the future means that the clock was set back.
+	if max(at.deviceUS, at.processUS) > latestSampleTime() {
+		at.deviceUS = start
+		at.processUS = start
 	}
 	return at
 }
@@ -46,23 +56,30 @@ func (p *poll) cursor(window time.Duration) *cursor {
 func (l *library) dropCursors() {
 	for _, at := range l.cursors {
 		if at.latest != nil && l.has("GpmSampleFree") {
-			_, _ = at.previous.Free(), at.latest.Free()
+			_ = at.previous.Free()
+			_ = at.latest.Free()
 		}
 	}
 	clear(l.cursors)
 }
 
-func horizon() uint64 { return uint64(time.Now().UnixMicro()) + clockSlack }
+// latestSampleTime returns the time, in microseconds, after which a sample is garbage.
+func latestSampleTime() uint64 { return uint64(time.Now().UnixMicro()) + clockSlackUS }
 
-// mean averages the percentages that are possible.
-type mean struct{ sum, count float64 }
+// mean averages percentages. It leaves out those over 100, which drivers do give.
+type mean struct {
+	sum   float64
+	count float64
+}
 
 func (m *mean) add(percent uint32) {
 	if percent <= 100 {
-		m.sum, m.count = m.sum+float64(percent), m.count+1
+		m.sum += float64(percent)
+		m.count++
 	}
 }
 
+// value returns the mean, or nil if nothing was added.
 func (m mean) value() *float64 {
 	if m.count == 0 {
 		return nil
@@ -70,139 +87,99 @@ func (m mean) value() *float64 {
 	return new(m.sum / m.count)
 }
 
-// utilization averages the samples since the last pass. The plain rate covers a second at most, and is the fallback.
-func (p *poll) utilization(at *cursor) {
+// readUtilization averages the samples since the last pass. Without samples it takes the driver's current rate, which
+// covers a second at most.
+func (p *poll) readUtilization(at *cursor) {
 	var busy, copying mean
 	rates, hasRates := ask(p, "DeviceGetUtilizationRates", p.device.GetUtilizationRates)
-	since, limit := at.device, horizon()
-	for _, sample := range p.samples(since) {
+
+	since := at.deviceUS
+	limit := latestSampleTime()
+	for _, sample := range p.utilizationSamples(since) {
 		if sample.TimeStamp > since && sample.TimeStamp <= limit {
 			busy.add(binary.NativeEndian.Uint32(sample.SampleValue[:]))
-			at.device = max(at.device, sample.TimeStamp)
+			at.deviceUS = max(at.deviceUS, sample.TimeStamp)
 		}
 	}
+
 	if hasRates {
 		copying.add(rates.Memory)
 		if busy.count == 0 {
 			busy.add(rates.Gpu)
 		}
 	}
+
 	p.card.Readings.Set(readings.Utilization, busy.value())
 	p.card.Readings.Set(readings.MemoryCopy, copying.value())
 }
 
-func (p *poll) samples(since uint64) []nvml.Sample {
+func (p *poll) utilizationSamples(since uint64) []nvml.Sample {
 	if !p.has("DeviceGetSamples") {
 		return nil
 	}
-	defer func() { _ = recover() }() // go-nvml slices past its buffer if the count grows between its two calls
+
+	// go-nvml slices past its buffer, and panics, if the count grows between its two calls.
+	defer func() { _ = recover() }()
 	kind, samples, code := p.device.GetSamples(nvml.GPU_UTILIZATION_SAMPLES, since)
-	if !p.ok(code) || kind != nvml.VALUE_TYPE_UNSIGNED_INT {
+	if !p.succeeded(code) || kind != nvml.VALUE_TYPE_UNSIGNED_INT {
 		return nil
 	}
 	return samples
 }
 
-// running merges the compute, graphics and MPS lists. It also returns the PIDs of the MPS clients.
-func (p *poll) running() (merged []card.Process, clients []int) {
-	for list, function := range p.lists.running {
-		found, code := p.lists.processes(function, p.device)
-		if !p.ok(code) {
-			p.card.Unlisted = p.card.Unlisted || list == computeList
-			continue
-		}
-		for _, process := range found {
-			if list == mpsList {
-				clients = append(clients, process.PID)
-			}
-			merged = merge(merged, process)
-		}
-	}
-	return merged, clients
-}
-
-// merge keeps one record for a PID. Each list reports the process's whole memory, so amounts are not added.
-func merge(list []card.Process, p card.Process) []card.Process {
-	i, found := slices.BinarySearchFunc(list, p.PID, func(q card.Process, pid int) int { return q.PID - pid })
-	if !found {
-		return slices.Insert(list, i, p)
-	}
-	if list[i].Memory == nil || p.Memory != nil && *p.Memory > *list[i].Memory {
-		list[i].Memory = p.Memory
-	}
-	return list
-}
-
-func (p *poll) processes(at *cursor) {
-	var clients []int
-	if p.card.Processes, clients = p.running(); len(p.card.Processes) == 0 {
-		at.process = horizon() - clockSlack
-		return
-	}
-	samples, code := p.lists.utilization(p.device, at.process)
-	// With no samples, processes are known to be idle only if the card is.
-	cardBusy := p.card.Readings.Get(readings.Utilization)
-	if idle := cardBusy != nil && *cardBusy == 0; !p.ok(code) && (code != nvml.ERROR_NOT_FOUND || !idle) {
-		return
-	}
-	byPID := at.average(samples)
-	for i := range p.card.Processes {
-		process := &p.card.Processes[i]
-		if busy, sampled := byPID[process.PID]; sampled {
-			process.Utilization = busy.value()
-		} else if !slices.Contains(clients, process.PID) { // the driver books a client's work to the MPS server
-			process.Utilization = new(0.0)
-		}
-	}
-}
-
-func (at *cursor) average(samples []nvml.ProcessUtilizationSample) map[int]mean {
-	byPID, since, limit := make(map[int]mean, len(samples)), at.process, horizon()
-	for _, sample := range samples {
-		if sample.TimeStamp > since && sample.TimeStamp <= limit {
-			busy := byPID[int(sample.Pid)]
-			busy.add(sample.SmUtil)
-			byPID[int(sample.Pid)], at.process = busy, max(at.process, sample.TimeStamp)
-		}
-	}
-	return byPID
-}
-
+// hasGPM reports whether both the card and the driver support the GPU performance monitor.
 func (p *poll) hasGPM() bool {
 	support, ok := ask(p, "GpmQueryDeviceSupport", p.device.GpmQueryDeviceSupport)
-	return ok && support.IsSupportedDevice != 0 && p.has("GpmSampleAlloc") && p.has("GpmSampleGet") && p.has("GpmMetricsGet")
+	if !ok || support.IsSupportedDevice == 0 {
+		return false
+	}
+	return p.has("GpmSampleAlloc") && p.has("GpmSampleGet") && p.has("GpmMetricsGet")
 }
 
-// gpmQuery is 19 KB, and reused.
+// gpmReadings lists the readings that come from the GPU performance monitor.
+var gpmReadings = []struct {
+	reading *readings.Reading
+	metric  nvml.GpmMetricId
+}{
+	{readings.SMActive, nvml.GPM_METRIC_SM_UTIL},
+	{readings.TensorActive, nvml.GPM_METRIC_ANY_TENSOR_UTIL},
+}
+
+// gpmQuery is reused because it takes 19 KB.
 var gpmQuery nvml.GpmMetricsGetType
 
-// activity sets SM and tensor activity from the counters' change since the last pass.
-func (at *cursor) activity(c *card.Card, take func(nvml.GpmSample) nvml.Return) {
+// readActivity sets gpmReadings from the change in the counters since the last pass. The first pass gives none.
+func (at *cursor) readActivity(c *card.Card, takeSample func(nvml.GpmSample) nvml.Return) {
 	if at.latest == nil {
 		first, firstCode := nvml.GpmSampleAlloc()
 		second, secondCode := nvml.GpmSampleAlloc()
 		if firstCode != nvml.SUCCESS || secondCode != nvml.SUCCESS {
 			return
 		}
-		at.previous, at.latest = first, second
+		at.previous = first
+		at.latest = second
 	}
+
 	at.previous, at.latest = at.latest, at.previous
-	primed := at.primed
-	if at.primed = take(at.latest) == nvml.SUCCESS; !primed || !at.primed {
+	hasPrevious := at.hasLatest
+	at.hasLatest = takeSample(at.latest) == nvml.SUCCESS
+	if !hasPrevious || !at.hasLatest {
 		return
 	}
-	gpmQuery.NumMetrics, gpmQuery.Sample1, gpmQuery.Sample2 = 2, at.previous, at.latest
-	gpmQuery.Metrics[0].MetricId = uint32(nvml.GPM_METRIC_SM_UTIL)
-	gpmQuery.Metrics[1].MetricId = uint32(nvml.GPM_METRIC_ANY_TENSOR_UTIL)
-	if nvml.GpmMetricsGet(&gpmQuery) == nvml.SUCCESS {
-		c.Readings.Set(readings.SMActive, gpmValue(gpmQuery.Metrics[0]))
-		c.Readings.Set(readings.TensorActive, gpmValue(gpmQuery.Metrics[1]))
-	}
-}
 
-func gpmValue(m nvml.GpmMetric) *float64 {
-	if nvml.Return(m.NvmlReturn) == nvml.SUCCESS {
-		return new(m.Value)
+	gpmQuery.NumMetrics = uint32(len(gpmReadings))
+	gpmQuery.Sample1 = at.previous
+	gpmQuery.Sample2 = at.latest
+	for i, wanted := range gpmReadings {
+		gpmQuery.Metrics[i].MetricId = uint32(wanted.metric)
 	}
-	return nil
+	if nvml.GpmMetricsGet(&gpmQuery) != nvml.SUCCESS {
+		return
+	}
+
+	for i, wanted := range gpmReadings {
+		if result := &gpmQuery.Metrics[i]; nvml.Return(result.NvmlReturn) == nvml.SUCCESS {
+			c.Readings.Set(wanted.reading, &result.Value)
+		}
+	}
 }
