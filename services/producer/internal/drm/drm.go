@@ -1,4 +1,7 @@
 // Package drm reads AMD and Intel cards from sysfs, and their processes from DRM fdinfo, with no vendor library.
+//
+// The cards are read at the same time, each on its own goroutine. A card whose read hangs is reported as stalled, and
+// is not read again until that read returns, so it holds up no other card and leaves at most one goroutine stuck.
 package drm
 
 import (
@@ -17,13 +20,17 @@ import (
 
 // Source reads the cards. It keeps the last counters, from which rates follow. It is not safe for concurrent use.
 type Source struct {
-	Sysfs   string
-	Proc    proc.FS
-	Timeout time.Duration // for the files of all cards, which are read side by side
-	Rescan  time.Duration // between searches of old processes for newly opened cards
+	// Sysfs is where sysfs is mounted.
+	Sysfs string
+	// Proc is where the host's processes are found.
+	Proc proc.FS
+	// Timeout is how long reading the files of all cards may take.
+	Timeout time.Duration
+	// Rescan is the time between two searches of an old process for cards that it has newly opened.
+	Rescan time.Duration
 
-	last    map[string]sample      // by folder
-	pending map[string]chan sample // reads that have not returned
+	last    map[string]sample      // by the card's folder
+	pending map[string]chan sample // the reads that have not returned, by the card's folder
 	clients clients
 }
 
@@ -32,95 +39,136 @@ var ErrNoCards = errors.New("no AMD or Intel GPU is in class/drm")
 
 // Read reads every card.
 func (s *Source) Read(now time.Time) ([]card.Card, error) {
-	samples := s.samples(now)
+	samples := s.readSamples(now)
 	if len(samples) == 0 {
 		return nil, ErrNoCards
 	}
-	use := s.clients.read(s.Proc, now, s.Rescan)
+	useByPCI := s.clients.read(s.Proc, now, s.Rescan)
+
 	cards := make([]card.Card, 0, len(samples))
 	for _, dir := range slices.SortedFunc(maps.Keys(samples), byNumber) {
-		current := samples[dir]
-		c := current.since(s.last[dir])
+		c := samples[dir].withRatesSince(s.last[dir])
 		if c.Silence == "" {
-			use[c.PCI].apply(&c)
-			s.addROCm(&c)
+			useByPCI[c.PCI].addTo(&c)
+			s.addROCmProcesses(&c)
 		}
 		cards = append(cards, c)
 	}
+
 	s.last = samples
 	return cards, nil
 }
 
+// byNumber orders names that differ in a number, so that card2 comes before card10.
 func byNumber(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) }
 
-// samples reads the cards side by side, because a hung amdgpu blocks reads of its files.
-func (s *Source) samples(now time.Time) map[string]sample {
-	found, started := map[string]sample{}, map[string]bool{}
+// readSamples reads each card's files on a goroutine, because a hung amdgpu blocks reads of them.
+// It returns the samples by the card's folder.
+func (s *Source) readSamples(now time.Time) map[string]sample {
+	samples := map[string]sample{}
 	pending := map[string]chan sample{}
+	startedNow := map[string]bool{}
+
+	// Each card counts as stalled until its read returns.
 	for dir, id := range s.identities() {
-		if pending[dir] = s.pending[dir]; pending[dir] == nil {
+		samples[dir] = stalledSample(id)
+		pending[dir] = s.pending[dir]
+		if pending[dir] == nil {
 			result := make(chan sample, 1)
 			go func() { result <- readSample(dir, id, now) }()
-			pending[dir], started[dir] = result, true
+			pending[dir] = result
+			startedNow[dir] = true
 		}
-		found[dir] = sample{card: card.Card{Identity: id, Silence: card.Stalled, Why: "a read of the card's files in sysfs did not return"}}
 	}
+
 	deadline := time.Now().Add(s.Timeout)
 	for dir, result := range pending {
-		if started[dir] {
+		if startedNow[dir] {
 			select {
-			case found[dir] = <-result:
+			case samples[dir] = <-result:
 				delete(pending, dir)
 				continue
 			case <-time.After(time.Until(deadline)):
 			}
 		}
+
+		// A read can be complete though the deadline has passed. If an earlier call began it, its values are too old.
 		if len(result) > 0 {
-			if late := <-result; started[dir] {
-				found[dir] = late
+			late := <-result
+			if startedNow[dir] {
+				samples[dir] = late
 			}
 			delete(pending, dir)
 		}
 	}
+
 	s.pending = pending
-	return found
+	return samples
 }
 
-var vendors = map[string]string{"0x1002": card.AMD, "0x8086": card.Intel}
+func stalledSample(id card.Identity) sample {
+	return sample{card: card.Card{
+		Identity: id,
+		Silence:  card.Stalled,
+		Why:      "a read of the card's files in sysfs did not return",
+	}}
+}
 
-// identities numbers each vendor's cards from 0, in the order of their DRM numbers.
+// These identify devices on the PCI bus.
+const (
+	pciVendorAMD    = "0x1002"
+	pciVendorIntel  = "0x8086"
+	pciVendorNVIDIA = "0x10de"
+	pciClassDisplay = "0x03" // the start of the class of any display or 3D controller
+)
+
+var vendors = map[string]string{pciVendorAMD: card.AMD, pciVendorIntel: card.Intel}
+
+// identities finds the cards, by folder. It numbers each vendor's cards from 0, in the order of their DRM numbers.
 func (s *Source) identities() map[string]card.Identity {
 	root := filepath.Join(s.Sysfs, "class", "drm")
-	found, counts := map[string]card.Identity{}, map[string]int{}
+	found := map[string]card.Identity{}
+	countByVendor := map[string]int{}
+
 	for _, name := range slices.SortedFunc(slices.Values(proc.Names(root)), byNumber) {
 		if _, err := strconv.Atoi(strings.TrimPrefix(name, "card")); err != nil {
 			continue // a connector or a render node
 		}
+
 		dir := filepath.Join(root, name)
-		if vendor := vendors[text(dir, "device/vendor")]; vendor != "" {
-			found[dir] = s.identify(dir, vendor, counts[vendor])
-			counts[vendor]++
+		if vendor := vendors[readText(dir, "device/vendor")]; vendor != "" {
+			found[dir] = s.identify(dir, vendor, countByVendor[vendor])
+			countByVendor[vendor]++
 		}
 	}
 	return found
 }
 
+// identify reads a card's identity, or takes the last one if the folder still has the same PCI address.
 func (s *Source) identify(dir, vendor string, index int) card.Identity {
-	uevent := pairs(text(dir, "device/uevent"), "=")
-	id := s.last[dir].card.Identity
-	if id.PCI == "" || id.PCI != uevent["PCI_SLOT_NAME"] {
-		id = card.Identity{Vendor: vendor, PCI: proc.Text(uevent["PCI_SLOT_NAME"]), Files: []string{filepath.Base(dir)},
-			Name: proc.Text(cmp.Or(text(dir, "device/product_name"), strings.TrimSpace(uevent["DRIVER"]+" "+uevent["PCI_ID"])))}
-		if serial := text(dir, "device/unique_id"); serial != "" {
-			id.UUID = "GPU-" + proc.Text(serial) // as ROCm writes it
-		}
-		for _, name := range proc.Names(filepath.Join(dir, "device", "drm")) {
-			if strings.HasPrefix(name, "renderD") {
-				id.Files = append(id.Files, name)
-			}
+	uevent := parsePairs(readText(dir, "device/uevent"), "=")
+	if last := s.last[dir].card.Identity; last.PCI != "" && last.PCI == uevent["PCI_SLOT_NAME"] {
+		last.Index = index
+		return last
+	}
+
+	name := cmp.Or(readText(dir, "device/product_name"), strings.TrimSpace(uevent["DRIVER"]+" "+uevent["PCI_ID"]))
+	id := card.Identity{
+		Vendor: vendor,
+		Index:  index,
+		PCI:    proc.Text(uevent["PCI_SLOT_NAME"]),
+		Name:   proc.Text(name),
+		Files:  []string{filepath.Base(dir)},
+	}
+	if serial := readText(dir, "device/unique_id"); serial != "" {
+		id.UUID = "GPU-" + proc.Text(serial) // as ROCm writes it
+	}
+
+	for _, file := range proc.Names(filepath.Join(dir, "device", "drm")) {
+		if strings.HasPrefix(file, "renderD") {
+			id.Files = append(id.Files, file)
 		}
 	}
-	id.Index = index
 	return id
 }
 
@@ -128,31 +176,7 @@ func (s *Source) identify(dir, vendor string, index int) card.Identity {
 func HasNVIDIA(sysfs string) bool {
 	root := filepath.Join(sysfs, "bus", "pci", "devices")
 	return slices.ContainsFunc(proc.Names(root), func(name string) bool {
-		return text(root, name+"/vendor") == "0x10de" && strings.HasPrefix(text(root, name+"/class"), "0x03")
+		return readText(root, name+"/vendor") == pciVendorNVIDIA &&
+			strings.HasPrefix(readText(root, name+"/class"), pciClassDisplay)
 	})
-}
-
-// text reads an attribute. Copies of sysfs trees pad their files with NUL.
-func text(dir, name string) string {
-	return strings.Trim(string(proc.ReadFile(dir+"/"+name)), "\x00 \t\r\n")
-}
-
-// number reads the first of the attributes that holds a whole number that is not negative.
-func number(dir string, names ...string) *int64 {
-	for _, name := range names {
-		if n, err := strconv.ParseInt(text(dir, name), 10, 64); err == nil && n >= 0 {
-			return &n
-		}
-	}
-	return nil
-}
-
-func pairs(text, separator string) map[string]string {
-	found := map[string]string{}
-	for line := range strings.Lines(text) {
-		if key, value, ok := strings.Cut(line, separator); ok {
-			found[key] = strings.TrimSpace(value)
-		}
-	}
-	return found
 }

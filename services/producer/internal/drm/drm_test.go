@@ -24,9 +24,13 @@ type machine struct {
 }
 
 func newMachine(t *testing.T, vendor string) *machine {
-	m := &machine{T: t, now: time.Now(), Source: Source{Sysfs: t.TempDir(), Proc: proc.FS(t.TempDir()), Timeout: time.Minute}}
-	m.card("device/vendor", vendor)
-	m.card("device/uevent", "PCI_SLOT_NAME=0000:03:00.0")
+	m := &machine{
+		T:      t,
+		Source: Source{Sysfs: t.TempDir(), Proc: proc.FS(t.TempDir()), Timeout: time.Minute},
+		now:    time.Now(),
+	}
+	m.writeAttribute("device/vendor", vendor)
+	m.writeAttribute("device/uevent", "PCI_SLOT_NAME=0000:03:00.0")
 	return m
 }
 
@@ -35,10 +39,14 @@ func (m *machine) write(path, text string) {
 	require.NoError(m, os.WriteFile(path, []byte(text+"\n"), 0o644))
 }
 
-func (m *machine) card(name, text string) { m.write(m.Sysfs+"/class/drm/card0/"+name, text) }
+func (m *machine) writeAttribute(name, text string) {
+	m.write(m.Sysfs+"/class/drm/card0/"+name, text)
+}
 
-func (m *machine) open(pid, fd, client int, fields string) {
-	m.write(m.Proc.Path(pid, fmt.Sprint("fdinfo/", fd)), fmt.Sprintf("pos:\t0\ndrm-pdev:\t0000:03:00.0\ndrm-client-id:\t%d\n%s", client, fields))
+// writeFDInfo makes a process's descriptor stand for a client of the card.
+func (m *machine) writeFDInfo(pid, fd, client int, fields string) {
+	text := fmt.Sprintf("pos:\t0\ndrm-pdev:\t0000:03:00.0\ndrm-client-id:\t%d\n%s", client, fields)
+	m.write(m.Proc.Path(pid, fmt.Sprint("fdinfo/", fd)), text)
 }
 
 func (m *machine) read() card.Card {
@@ -49,6 +57,7 @@ func (m *machine) read() card.Card {
 	return cards[0]
 }
 
+// expectProcesses reads the card, and compares its processes with a list in JSON.
 func (m *machine) expectProcesses(want string) card.Card {
 	m.Helper()
 	c := m.read()
@@ -61,16 +70,21 @@ func (m *machine) expectProcesses(want string) card.Card {
 func TestAClientCountsOnce(t *testing.T) {
 	m := newMachine(t, "0x1002")
 	state := func(gfx, compute int) {
-		shared := fmt.Sprintf("drm-memory-vram:\t4 KiB\ndrm-resident-vram:\t4 KiB\ndrm-memory-gtt:\t9 KiB\ndrm-engine-gfx:\t%d ns\ndrm-engine-compute:\t%d ns", gfx, compute)
-		m.open(10, 3, 1, shared)
-		m.open(10, 4, 1, shared)
-		m.open(11, 3, 1, shared)
-		m.open(10, 5, 2, "drm-memory-vram:\t1 MiB")
+		shared := fmt.Sprintf("drm-memory-vram:\t4 KiB\ndrm-resident-vram:\t4 KiB\ndrm-memory-gtt:\t9 KiB\n"+
+			"drm-engine-gfx:\t%d ns\ndrm-engine-compute:\t%d ns", gfx, compute)
+		m.writeFDInfo(10, 3, 1, shared)
+		m.writeFDInfo(10, 4, 1, shared)
+		m.writeFDInfo(11, 3, 1, shared)
+		m.writeFDInfo(10, 5, 2, "drm-memory-vram:\t1 MiB")
 	}
+
 	state(7e9, 0)
 	m.expectProcesses(`[{"p":10,"m":1052672}]`)
+
 	state(8e9, 2e8)
 	m.expectProcesses(`[{"p":10,"m":1052672,"u":50}]`)
+
+	// A counter that went back counts as no work.
 	state(1, 1)
 	m.expectProcesses(`[{"p":10,"m":1052672,"u":0}]`)
 }
@@ -78,9 +92,12 @@ func TestAClientCountsOnce(t *testing.T) {
 func TestIntelEngines(t *testing.T) {
 	m := newMachine(t, "0x8086")
 	state := func(n int) {
-		m.open(10, 3, 1, fmt.Sprintf("drm-total-local0:\t8 KiB\ndrm-engine-video:\t%d ns\ndrm-engine-capacity-video:\t2", n*1e9))
-		m.open(11, 3, 2, fmt.Sprintf("drm-total-system:\t8 KiB\ndrm-cycles-rcs:\t%d\ndrm-total-cycles-rcs:\t%d", n*800, 5000+n*1000))
+		const i915 = "drm-total-local0:\t8 KiB\ndrm-engine-video:\t%d ns\ndrm-engine-capacity-video:\t2"
+		const xe = "drm-total-system:\t8 KiB\ndrm-cycles-rcs:\t%d\ndrm-total-cycles-rcs:\t%d"
+		m.writeFDInfo(10, 3, 1, fmt.Sprintf(i915, n*1e9))
+		m.writeFDInfo(11, 3, 2, fmt.Sprintf(xe, n*800, 5000+n*1000))
 	}
+
 	state(0)
 	m.read()
 	state(1)
@@ -91,14 +108,16 @@ func TestIntelEngines(t *testing.T) {
 func TestIntelRatesNeedCountersThatMove(t *testing.T) {
 	m := newMachine(t, "0x8086")
 	state := func(idleMS, microjoules string) card.Card {
-		m.card("gt/gt0/rc6_residency_ms", idleMS)
-		m.card("device/hwmon/hwmon1/energy1_input", "0")
-		m.card("device/hwmon/hwmon1/energy2_input", microjoules)
+		m.writeAttribute("gt/gt0/rc6_residency_ms", idleMS)
+		m.writeAttribute("device/hwmon/hwmon1/energy1_input", "0")
+		m.writeAttribute("device/hwmon/hwmon1/energy2_input", microjoules)
 		return m.read()
 	}
+
 	state("1000", "5000000")
 	c := state("2500", "65000000")
 	assert.Equal(t, readings.Values{"compute_utilization": 25, "power_watts": 30, "energy_joules": 65}, c.Readings)
+
 	for _, still := range []card.Card{state("2500", "65000000"), state("5", "1")} {
 		assert.Nil(t, still.Readings.Get(readings.Utilization))
 		assert.Nil(t, still.Readings.Get(readings.Power))
@@ -108,23 +127,32 @@ func TestIntelRatesNeedCountersThatMove(t *testing.T) {
 func TestROCmJobsHaveMemoryAndNoUtilization(t *testing.T) {
 	m := newMachine(t, "0x1002")
 	kfd := m.Sysfs + "/class/kfd/kfd/"
-	for name, text := range map[string]string{
-		"topology/nodes/0/gpu_id": "0", "topology/nodes/0/properties": "location_id 0",
-		"topology/nodes/1/gpu_id": "4242", "topology/nodes/1/properties": "location_id 768\ndomain 0",
-		"topology/nodes/2/gpu_id": "77", "topology/nodes/2/properties": "location_id 1024\ndomain 0",
-		"proc/10/vram_4242": "9000", "proc/11/vram_4242": "5000", "proc/12/vram_4242": "0", "proc/12/vram_77": "1",
-	} {
+	files := map[string]string{
+		"topology/nodes/0/gpu_id":     "0",
+		"topology/nodes/0/properties": "location_id 0",
+		"topology/nodes/1/gpu_id":     "4242",
+		"topology/nodes/1/properties": "location_id 768\ndomain 0",
+		"topology/nodes/2/gpu_id":     "77",
+		"topology/nodes/2/properties": "location_id 1024\ndomain 0",
+		"proc/10/vram_4242":           "9000",
+		"proc/11/vram_4242":           "5000",
+		"proc/12/vram_4242":           "0",
+		"proc/12/vram_77":             "1",
+	}
+	for name, text := range files {
 		m.write(kfd+name, text)
 	}
-	m.open(10, 3, 1, "drm-memory-vram:\t1 KiB\ndrm-engine-gfx:\t0 ns")
+
+	m.writeFDInfo(10, 3, 1, "drm-memory-vram:\t1 KiB\ndrm-engine-gfx:\t0 ns")
 	m.read()
 	m.expectProcesses(`[{"p":10,"m":9000},{"p":11,"m":5000}]`)
 }
 
 func TestAReadThatHangsStallsItsCardAlone(t *testing.T) {
 	m := newMachine(t, "0x1002")
-	m.card("device/gpu_busy_percent", "garbage")
+	m.writeAttribute("device/gpu_busy_percent", "garbage")
 	assert.Nil(t, m.read().Readings.Get(readings.Utilization))
+
 	m.write(m.Sysfs+"/class/drm/card1/device/vendor", "0x1002")
 	hung := make(chan sample, 1)
 	m.pending[m.Sysfs+"/class/drm/card0"] = hung
@@ -141,13 +169,13 @@ func TestAReadThatHangsStallsItsCardAlone(t *testing.T) {
 
 func TestImpossibleReadingsAreUnknown(t *testing.T) {
 	m := newMachine(t, "0x1002")
-	m.card("device/mem_info_vram_used", "9223372036854775807")
-	m.card("device/mem_info_vram_total", "9223372036854775807")
-	m.card("gt_act_freq_mhz", "4294967295")
-	m.card("device/hwmon/hwmon1/freq2_input", "4294967295000000")
-	m.card("device/hwmon/hwmon1/energy1_input", "1")
+	m.writeAttribute("device/mem_info_vram_used", "9223372036854775807")
+	m.writeAttribute("device/mem_info_vram_total", "9223372036854775807")
+	m.writeAttribute("gt_act_freq_mhz", "4294967295")
+	m.writeAttribute("device/hwmon/hwmon1/freq2_input", "4294967295000000")
+	m.writeAttribute("device/hwmon/hwmon1/energy1_input", "1")
 	m.read()
 
-	m.card("device/hwmon/hwmon1/energy1_input", "900000000000")
+	m.writeAttribute("device/hwmon/hwmon1/energy1_input", "900000000000")
 	assert.Equal(t, readings.Values{"energy_joules": 900_000}, m.read().Readings)
 }

@@ -2,9 +2,7 @@ package drm
 
 import (
 	"maps"
-	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/readings"
@@ -12,126 +10,101 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// sample is a card's files at one time.
+// hwmon gives temperatures in thousandths, power and energy in millionths, and clocks in hertz.
+const (
+	milli       = 1e3
+	micro       = 1e6
+	hertzPerMHz = 1_000_000
+)
+
+// sample is what a card's files held at one time.
 type sample struct {
 	card   card.Card
 	at     time.Time
-	idleMS *int64 // Intel: the time that the render engines have slept
+	idleMS *int64 // on Intel cards, the time that the render engines have slept
 }
 
+// readSample reads the card in this folder. Where a value has several files, they are those of different drivers.
 func readSample(dir string, id card.Identity, now time.Time) sample {
 	device := dir + "/device"
 	c := card.Card{Identity: id}
-	c.Readings.Set(readings.Utilization, scaled(number(device, "gpu_busy_percent"), 1))
-	c.Readings.Set(readings.MemoryCopy, scaled(number(device, "mem_busy_percent"), 1))
-	c.Readings.Set(readings.MemoryUsed, scaled(number(device, "mem_info_vram_used"), 1))
-	c.Readings.Set(readings.MemoryTotal, scaled(number(device, "mem_info_vram_total"), 1))
-	c.Readings.Set(readings.SMClock, scaled(number(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"), 1))
-	if used, total := c.Readings.Get(readings.MemoryUsed), c.Readings.Get(readings.MemoryTotal); used != nil && total != nil {
-		c.Readings.Set(readings.MemoryFree, new(*total-*used))
+	values := &c.Readings
+
+	values.Set(readings.Utilization, scaled(readNumber(device, "gpu_busy_percent"), 1))
+	values.Set(readings.MemoryCopy, scaled(readNumber(device, "mem_busy_percent"), 1))
+	readMemory(device, values)
+	values.Set(readings.SMClock, scaled(readNumber(dir, "gt_act_freq_mhz", "device/tile0/gt0/freq0/act_freq"), 1))
+
+	errorCounts := parsePairs(readText(device, "ras/umc_err_count"), ":")
+	if uncorrected, err := strconv.ParseInt(errorCounts["ue"], 10, 64); err == nil {
+		c.UncorrectedECC = &uncorrected
 	}
-	if count, err := strconv.ParseInt(pairs(text(device, "ras/umc_err_count"), ":")["ue"], 10, 64); err == nil {
-		c.UncorrectedECC = &count
-	}
+
 	if names := proc.Names(device + "/hwmon"); len(names) > 0 {
-		readSensors(device+"/hwmon/"+names[0], &c)
+		readSensors(device+"/hwmon/"+names[0], values)
 	}
-	return sample{card: c, at: now, idleMS: number(dir, "gt/gt0/rc6_residency_ms", "device/tile0/gt0/gtidle/idle_residency_ms")}
+
+	idleMS := readNumber(dir, "gt/gt0/rc6_residency_ms", "device/tile0/gt0/gtidle/idle_residency_ms")
+	return sample{card: c, at: now, idleMS: idleMS}
 }
 
-func readSensors(hwmon string, c *card.Card) {
-	// The first sensor is AMD's edge and i915's package; xe has no first, and its package is the second.
-	c.Readings.Set(readings.Temperature, scaled(number(hwmon, "temp1_input", "temp2_input"), 1e3))
-	c.Readings.Set(readings.Power, scaled(number(hwmon, "power1_average", "power1_input"), 1e6))
-	c.Readings.Set(readings.PowerLimit, scaled(positive(hwmon, "power1_cap", "power1_max"), 1e6))
+// readMemory reads the card's own memory, which only AMD reports.
+func readMemory(device string, values *readings.Values) {
+	values.Set(readings.MemoryUsed, scaled(readNumber(device, "mem_info_vram_used"), 1))
+	values.Set(readings.MemoryTotal, scaled(readNumber(device, "mem_info_vram_total"), 1))
+
+	used := values.Get(readings.MemoryUsed)
+	total := values.Get(readings.MemoryTotal)
+	if used != nil && total != nil {
+		values.Set(readings.MemoryFree, new(*total-*used)) // a negative amount is out of range, and so unknown
+	}
+}
+
+func readSensors(hwmon string, values *readings.Values) {
+	// The first sensor is the edge on AMD and the package on i915. xe has no first, and its package is the second.
+	values.Set(readings.Temperature, scaled(readNumber(hwmon, "temp1_input", "temp2_input"), milli))
+	values.Set(readings.Power, scaled(readNumber(hwmon, "power1_average", "power1_input"), micro))
+	values.Set(readings.PowerLimit, scaled(readPositive(hwmon, "power1_cap", "power1_max"), micro))
+
 	// Some xe boards leave the card's counter at 0, and count for the package only.
-	c.Readings.Set(readings.Energy, scaled(positive(hwmon, "energy1_input", "energy2_input"), 1e6))
-	if hertz := number(hwmon, "freq1_input"); hertz != nil {
-		c.Readings.Set(readings.SMClock, new(float64(*hertz/1e6)))
+	values.Set(readings.Energy, scaled(readPositive(hwmon, "energy1_input", "energy2_input"), micro))
+
+	if hertz := readNumber(hwmon, "freq1_input"); hertz != nil {
+		values.Set(readings.SMClock, new(float64(*hertz/hertzPerMHz)))
 	}
-	if hertz := number(hwmon, "freq2_input"); hertz != nil {
-		c.Readings.Set(readings.MemoryClock, new(float64(*hertz/1e6)))
+	if hertz := readNumber(hwmon, "freq2_input"); hertz != nil {
+		values.Set(readings.MemoryClock, new(float64(*hertz/hertzPerMHz)))
 	}
 }
 
-func positive(dir string, names ...string) *int64 {
-	for _, name := range names {
-		if n := number(dir, name); n != nil && *n > 0 {
-			return n
-		}
-	}
-	return nil
-}
-
-func scaled(n *int64, divisor float64) *float64 {
-	if n == nil {
-		return nil
-	}
-	return new(float64(*n) / divisor)
-}
-
-// since returns the card with the rates that follow from its counters. A counter that stands still gives none.
-func (s sample) since(before sample) card.Card {
-	c, seconds := s.card, s.at.Sub(before.at).Seconds()
+// withRatesSince returns the sample's card. Where that lacks power or utilisation, it works them out from the growth
+// of the counters since an earlier sample. A counter that has not grown gives no rate.
+func (s sample) withRatesSince(before sample) card.Card {
+	c := s.card
 	c.Readings = maps.Clone(c.Readings)
+	seconds := s.at.Sub(before.at).Seconds()
 	if before.at.IsZero() || seconds <= 0 || c.PCI != before.card.PCI {
 		return c
 	}
-	joules, joulesBefore := c.Readings.Get(readings.Energy), before.card.Readings.Get(readings.Energy)
-	if c.Readings.Get(readings.Power) == nil && joules != nil && joulesBefore != nil && *joules > *joulesBefore {
-		c.Readings.Set(readings.Power, new((*joules-*joulesBefore)/seconds))
+
+	joules := growth(before.card.Readings.Get(readings.Energy), c.Readings.Get(readings.Energy))
+	if joules > 0 && c.Readings.Get(readings.Power) == nil {
+		c.Readings.Set(readings.Power, new(joules/seconds))
 	}
-	if c.Readings.Get(readings.Utilization) == nil && s.idleMS != nil && before.idleMS != nil && *s.idleMS > *before.idleMS {
-		c.Readings.Set(readings.Utilization, new(max(0, 100-float64(*s.idleMS-*before.idleMS)/seconds/10)))
+
+	idleMS := growth(before.idleMS, s.idleMS)
+	if idleMS > 0 && c.Readings.Get(readings.Utilization) == nil {
+		const msPerPercent = 10 // one percent of a second
+		idlePercent := float64(idleMS) / seconds / msPerPercent
+		c.Readings.Set(readings.Utilization, new(max(0, 100-idlePercent)))
 	}
 	return c
 }
 
-// addROCm adds the compute processes, which the kernel driver lists apart. They show no engine time.
-func (s *Source) addROCm(c *card.Card) {
-	root := filepath.Join(s.Sysfs, "class", "kfd", "kfd")
-	if c.Vendor != card.AMD {
-		return
+// growth returns how much a counter has changed, or 0 if either value is unknown.
+func growth[T int64 | float64](before, after *T) T {
+	if before == nil || after == nil {
+		return 0
 	}
-	for _, id := range kfdIDs(root, c.PCI) {
-		for _, pid := range proc.Numbers(root + "/proc") {
-			if memory := positive(root+"/proc/"+strconv.Itoa(pid), "vram_"+id); memory != nil {
-				addCompute(c, pid, *memory)
-			}
-		}
-	}
-}
-
-func addCompute(c *card.Card, pid int, memory int64) {
-	for i := range c.Processes {
-		if p := &c.Processes[i]; p.PID == pid {
-			if p.Memory == nil || *p.Memory < memory { // newer kernels count the same buffers in fdinfo
-				p.Memory = &memory
-			}
-			if p.Utilization != nil && *p.Utilization == 0 {
-				p.Utilization = nil
-			}
-			return
-		}
-	}
-	c.Processes = append(c.Processes, card.Process{PID: pid, Memory: &memory})
-}
-
-// kfdIDs finds a card's ids in the compute topology, which places it by PCI domain, bus and device.
-func kfdIDs(root, pci string) (ids []string) {
-	parts := strings.FieldsFunc(pci, func(r rune) bool { return r == ':' || r == '.' })
-	if len(parts) != 4 {
-		return nil
-	}
-	hex := func(text string) int64 { n, _ := strconv.ParseInt(text, 16, 64); return n }
-	for _, node := range proc.Names(root + "/topology/nodes") {
-		dir := root + "/topology/nodes/" + node
-		properties := pairs(text(dir, "properties"), " ")
-		location, err := strconv.ParseInt(properties["location_id"], 10, 64)
-		domain, _ := strconv.ParseInt(properties["domain"], 10, 64)
-		if id := text(dir, "gpu_id"); err == nil && id != "0" && domain == hex(parts[0]) && location>>3 == hex(parts[1])<<5|hex(parts[2]) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
+	return *after - *before
 }

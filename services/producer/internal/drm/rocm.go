@@ -1,0 +1,86 @@
+package drm
+
+import (
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/gpuyard/gpuyard/services/producer/internal/card"
+	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
+)
+
+// addROCmProcesses adds an AMD card's compute processes. The kernel's compute driver, KFD, lists them apart from the
+// others, with their memory and no engine time.
+func (s *Source) addROCmProcesses(c *card.Card) {
+	if c.Vendor != card.AMD {
+		return
+	}
+
+	root := filepath.Join(s.Sysfs, "class", "kfd", "kfd")
+	for _, id := range kfdIDs(root, c.PCI) {
+		for _, pid := range proc.Numbers(root + "/proc") {
+			if memory := readPositive(root+"/proc/"+strconv.Itoa(pid), "vram_"+id); memory != nil {
+				addComputeProcess(c, pid, *memory)
+			}
+		}
+	}
+}
+
+// addComputeProcess adds a process, or merges it with the record that fdinfo gave.
+func addComputeProcess(c *card.Card, pid int, memory int64) {
+	for i := range c.Processes {
+		p := &c.Processes[i]
+		if p.PID != pid {
+			continue
+		}
+
+		// Newer kernels count the same buffers in fdinfo, so the amounts are not added.
+		if p.Memory == nil || *p.Memory < memory {
+			p.Memory = &memory
+		}
+		// Compute work shows no engine time, so idle engines do not mean an idle process.
+		if p.Utilization != nil && *p.Utilization == 0 {
+			p.Utilization = nil
+		}
+		return
+	}
+
+	c.Processes = append(c.Processes, card.Process{PID: pid, Memory: &memory})
+}
+
+// KFD's location_id packs a PCI address's bus, device and function. These are the widths of the last two.
+const (
+	pciDeviceBits   = 5
+	pciFunctionBits = 3
+)
+
+// kfdIDs finds a card's ids in KFD's topology, which places a card by its PCI domain, bus and device.
+func kfdIDs(root, pci string) []string {
+	parts := strings.FieldsFunc(pci, func(r rune) bool { return r == ':' || r == '.' })
+	if len(parts) != 4 {
+		return nil
+	}
+	wantDomain := parseHex(parts[0])
+	wantBusAndDevice := parseHex(parts[1])<<pciDeviceBits | parseHex(parts[2])
+
+	var ids []string
+	for _, node := range proc.Names(root + "/topology/nodes") {
+		dir := root + "/topology/nodes/" + node
+		properties := parsePairs(readText(dir, "properties"), " ")
+		location, err := strconv.ParseInt(properties["location_id"], 10, 64)
+		domain, _ := strconv.ParseInt(properties["domain"], 10, 64)
+		sameAddress := err == nil && domain == wantDomain && location>>pciFunctionBits == wantBusAndDevice
+
+		// A CPU's node has the id 0.
+		if id := readText(dir, "gpu_id"); sameAddress && id != "0" {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// parseHex returns 0 for a text that is no hexadecimal number.
+func parseHex(text string) int64 {
+	n, _ := strconv.ParseInt(text, 16, 64)
+	return n
+}
