@@ -1,5 +1,7 @@
-// Package metrics serves the latest measurement to Prometheus. Series are made at each scrape, so one vanishes with
-// its card or process, and an unknown reading has none.
+// Package metrics serves the latest measurement of each node to Prometheus.
+//
+// Series are made at each scrape, so a series vanishes with its card or process, and an unknown reading has none.
+// Observing an event only replaces what is kept, so a slow scrape never holds up the producer.
 package metrics
 
 import (
@@ -16,48 +18,53 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/owner"
 )
 
-// Extras is what the producer knows beyond the measurement. A simulated one has none.
+// Extras is what the producer knows beyond the measurement. A simulated measurement has none.
 type Extras struct {
 	Cards  map[string]health.Status // by gpu_id
 	Owners map[string]owner.Owner   // by workload
 }
 
-// Collector is safe for concurrent use.
+// Collector is a Prometheus collector of the events that it is shown. It is safe for concurrent use.
 type Collector struct {
 	// Spool, if set before the first scrape, describes the spool.
 	Spool func() spool.Stats
 
-	cards  family
-	slices family
-	dcgm   []deviceSeries // nil unless dcgm-exporter's names are served
-	maxAge time.Duration
+	cardSeries  deviceSeriesSet
+	sliceSeries deviceSeriesSet
+	dcgmSeries  []deviceSeries // nil unless dcgm-exporter's names are served
+	maxAge      time.Duration
+
 	mu     sync.Mutex
-	ticks  map[string]tick          // by node
-	faults map[string]map[fault]int // by gpu_id
+	latest map[string]snapshot          // by node
+	faults map[string]map[faultKind]int // counts, by gpu_id
 }
 
-type tick struct {
+// snapshot is a node's latest measurement.
+type snapshot struct {
 	*events.Measurement
 	Extras
-	seen time.Time
+	observed time.Time
 }
 
-type fault struct {
+// faultKind is what faults are counted by.
+type faultKind struct {
 	kind  events.FaultKind
 	class events.FaultClass
 }
 
 // New returns a collector that drops a node's readings once they are older than maxAge.
+// With dcgmNames it serves them under dcgm-exporter's names too.
 func New(dcgmNames bool, maxAge time.Duration) *Collector {
 	c := &Collector{
-		cards:  newFamily("gpuyard_gpu_"),
-		slices: newFamily("gpuyard_slice_"),
-		maxAge: maxAge,
-		ticks:  map[string]tick{},
-		faults: map[string]map[fault]int{},
+		cardSeries:  newDeviceSeriesSet("gpuyard_gpu_"),
+		sliceSeries: newDeviceSeriesSet("gpuyard_slice_"),
+		maxAge:      maxAge,
+		latest:      map[string]snapshot{},
+		faults:      map[string]map[faultKind]int{},
 	}
+
 	if dcgmNames {
-		c.dcgm = newDCGMSeries()
+		c.dcgmSeries = newDCGMSeries()
 	}
 	return c
 }
@@ -66,17 +73,20 @@ func New(dcgmNames bool, maxAge time.Duration) *Collector {
 func (c *Collector) Observe(e events.Event, extras Extras) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+
 	switch e := e.(type) {
 	case *events.Measurement:
-		c.ticks[e.Node] = tick{e, extras, time.Now()}
+		c.latest[e.Node] = snapshot{Measurement: e, Extras: extras, observed: time.Now()}
+
 	case *events.Fault:
-		// An old line of the kernel log is no news, and must not make a rate rise.
-		if e.GPUID != nil && time.Since(e.Time()) < c.maxAge {
-			if c.faults[*e.GPUID] == nil {
-				c.faults[*e.GPUID] = map[fault]int{}
-			}
-			c.faults[*e.GPUID][fault{e.Kind, e.Class}]++
+		// A fault from an old line of the kernel log is not counted, or it would make a rate rise now.
+		if e.GPUID == nil || time.Since(e.Time()) >= c.maxAge {
+			return
 		}
+		if c.faults[*e.GPUID] == nil {
+			c.faults[*e.GPUID] = map[faultKind]int{}
+		}
+		c.faults[*e.GPUID][faultKind{kind: e.Kind, class: e.Class}]++
 	}
 }
 
@@ -84,9 +94,9 @@ func (c *Collector) Observe(e events.Event, extras Extras) {
 func (c *Collector) Describe(chan<- *prometheus.Desc) {}
 
 var (
-	lastTick     = prometheus.NewDesc("gpuyard_producer_last_measurement_timestamp_seconds", "When the node was last measured.", []string{"node"}, nil)
-	spoolBytes   = prometheus.NewDesc("gpuyard_producer_spool_bytes", "Events that wait for NATS.", nil, nil)
-	spoolDropped = prometheus.NewDesc("gpuyard_producer_dropped_events_total", "Events that a full or damaged spool has dropped.", nil, nil)
+	lastMeasured = describe("gpuyard_producer_last_measurement_timestamp_seconds", "When the node was last measured.", []string{"node"})
+	spoolBytes   = describe("gpuyard_producer_spool_bytes", "Events that wait for NATS.", nil)
+	spoolDropped = describe("gpuyard_producer_dropped_events_total", "Events that a full or damaged spool has dropped.", nil)
 )
 
 // Collect sends the series.
@@ -97,74 +107,39 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge(spoolBytes, float64(stats.Bytes))
 		out.counter(spoolDropped, float64(stats.Dropped))
 	}
+
 	c.mu.Lock()
-	ticks := slices.Collect(maps.Values(c.ticks))
+	nodes := slices.Collect(maps.Values(c.latest))
 	c.mu.Unlock()
-	for _, t := range ticks {
-		out.gauge(lastTick, float64(t.TimeUnixUS)/1e6, t.Node)
-		if time.Since(t.seen) > c.maxAge {
+
+	// A stale node keeps only the series that says how stale it is.
+	for _, node := range nodes {
+		out.gauge(lastMeasured, float64(node.TimeUnixUS)/1e6, node.Node)
+		if time.Since(node.observed) > c.maxAge {
 			continue
 		}
-		for i := range t.Devices {
-			d := &t.Devices[i]
-			f := c.cards
-			if d.ParentGPUID != nil {
-				f = c.slices
-			}
-			out.device(f, t, d, c.faultsOf(d.GPUID))
-			if c.dcgm != nil {
-				out.dcgm(c.dcgm, t, d)
-			}
+		for i := range node.Devices {
+			c.collectDevice(out, node, node.device(i))
 		}
-		out.workloads(t)
+		out.workloads(node)
 	}
 }
 
-func (c *Collector) faultsOf(gpuID string) map[fault]int {
+func (c *Collector) collectDevice(out sink, node snapshot, d device) {
+	if d.ParentGPUID == nil {
+		out.faults(node, d, c.faultsOf(d.GPUID))
+		out.device(c.cardSeries, node, d)
+	} else {
+		out.device(c.sliceSeries, node, d)
+	}
+
+	if c.dcgmSeries != nil {
+		out.dcgm(c.dcgmSeries, node, d)
+	}
+}
+
+func (c *Collector) faultsOf(gpuID string) map[faultKind]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.faults[gpuID])
-}
-
-type sink chan<- prometheus.Metric
-
-func (s sink) gauge(desc *prometheus.Desc, value float64, labels ...string) {
-	s.send(desc, prometheus.GaugeValue, &value, labels)
-}
-
-func (s sink) counter(desc *prometheus.Desc, value float64, labels ...string) {
-	s.send(desc, prometheus.CounterValue, &value, labels)
-}
-
-func (s sink) send(desc *prometheus.Desc, kind prometheus.ValueType, value *float64, labels []string) {
-	if value == nil {
-		return
-	}
-	metric, err := prometheus.NewConstMetric(desc, kind, *value, labels...)
-	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
-	}
-	s <- metric
-}
-
-// times converts a reading that may be unknown.
-func times[T ~int64 | ~float64](value *T, factor float64) *float64 {
-	if value == nil {
-		return nil
-	}
-	return new(float64(*value) * factor)
-}
-
-func ratio[T ~float64](percent *T) *float64 {
-	if percent == nil {
-		return nil
-	}
-	return new(float64(*percent) / 100)
-}
-
-func text(value *string) string {
-	if value == nil {
-		return ""
-	}
-	return *value
 }

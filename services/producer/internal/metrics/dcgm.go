@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,16 +12,14 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/owner"
 )
 
-func (d device) lastXID() *float64 {
-	if d.Vendor != events.VendorNVIDIA || d.ParentGPUID != nil || d.extra.Silence != "" && d.extra.LastXID == nil {
-		return nil
-	}
-	return times(cmp.Or(d.extra.LastXID, new(int64)), 1)
-}
-
 // dcgmLabelNames has the host under both spellings, since dashboards of either age are in use.
-var dcgmLabelNames = []string{"gpu", "UUID", "pci_bus_id", "device", "modelName",
-	"Hostname", "hostname", "pod", "namespace", "container", "GPU_I_ID", "GPU_I_PROFILE", "simulated"}
+var dcgmLabelNames = []string{
+	"gpu", "UUID", "pci_bus_id", "device", "modelName",
+	"Hostname", "hostname",
+	"pod", "namespace", "container",
+	"GPU_I_ID", "GPU_I_PROFILE",
+	"simulated",
+}
 
 // newDCGMSeries lists the series that are served under dcgm-exporter's names.
 func newDCGMSeries() []deviceSeries {
@@ -31,50 +28,87 @@ func newDCGMSeries() []deviceSeries {
 		name:  "DCGM_FI_DEV_XID_ERRORS",
 		help:  "Code of the latest XID, or 0.",
 		kind:  prometheus.GaugeValue,
-		value: device.lastXID,
+		value: device.lastXIDOrZero,
 	})
 	return describeSeries("", dcgmLabelNames, all)
 }
 
-// dcgm follows dcgm-exporter in giving a MIG card's memory by slice only, under the card's UUID.
-func (s sink) dcgm(all []deviceSeries, t tick, d *events.Device) {
-	sliced := slices.ContainsFunc(t.Devices, func(other events.Device) bool { return text(other.ParentGPUID) == d.GPUID })
-	labels := dcgmLabels(t, d)
+// lastXIDOrZero has a value for a whole NVIDIA card only. For a silent card that has had no XID it is unknown.
+func (d device) lastXIDOrZero() *float64 {
+	switch {
+	case d.Vendor != events.VendorNVIDIA || d.ParentGPUID != nil:
+		return nil
+	case d.status.LastXID != nil:
+		return times(d.status.LastXID, 1)
+	case d.status.Silence != "":
+		return nil
+	}
+	return new(0.0)
+}
+
+// dcgm sends a device's series under dcgm-exporter's names. As that does, it gives a MIG card's memory by slice only.
+func (s sink) dcgm(all []deviceSeries, node snapshot, d device) {
+	hasSlices := slices.ContainsFunc(node.Devices, func(other events.Device) bool {
+		return orEmpty(other.ParentGPUID) == d.GPUID
+	})
+	labels := dcgmLabels(node, d)
+
 	for _, series := range all {
-		if !sliced || !strings.HasPrefix(series.name, "DCGM_FI_DEV_FB_") {
-			s.send(series.desc, series.kind, series.value(device{d, t.Cards[d.GPUID]}), labels)
+		if hasSlices && strings.HasPrefix(series.name, "DCGM_FI_DEV_FB_") {
+			continue
 		}
+		s.send(series.desc, series.kind, series.value(d), labels)
 	}
 }
 
-func dcgmLabels(t tick, d *events.Device) []string {
-	holder, instance, profile, simulated := t.holder(d), "", "", ""
-	if i := slices.IndexFunc(t.Devices, func(p events.Device) bool { return p.GPUID == text(d.ParentGPUID) }); i >= 0 {
+// dcgmLabels returns the values of dcgmLabelNames. A MIG slice has its card's labels, with its own instance and pod.
+func dcgmLabels(node snapshot, d device) []string {
+	pod := node.podOf(d)
+
+	card := d
+	var instance, profile string
+	parent := slices.IndexFunc(node.Devices, func(other events.Device) bool { return other.GPUID == orEmpty(d.ParentGPUID) })
+	if parent >= 0 {
+		card = node.device(parent)
 		instance = d.DeviceIdentifier
-		if at := t.Cards[d.GPUID].Instance; at != nil {
-			instance = strconv.Itoa(at.GPU)
+		if d.status.Instance != nil {
+			instance = strconv.Itoa(d.status.Instance.GPU)
 		}
-		_, profile, _ = strings.Cut(text(d.Name), "MIG ")
-		d = &t.Devices[i]
+		_, profile, _ = strings.Cut(orEmpty(d.Name), "MIG ")
 	}
-	file, bus := string(d.Vendor)+index(d), ""
-	if files := t.Cards[d.GPUID].Files; len(files) > 0 {
-		file = files[0]
+
+	file := string(card.Vendor) + card.indexLabel()
+	if len(card.status.Files) > 0 {
+		file = card.status.Files[0]
 	}
-	if d.PCIAddress != nil {
-		bus = strings.ToUpper(strings.Repeat("0", max(0, len("00000000:00:00.0")-len(*d.PCIAddress))) + *d.PCIAddress)
-	}
-	if t.Simulated {
+
+	simulated := ""
+	if node.Simulated {
 		simulated = "true"
 	}
-	return []string{index(d), d.DeviceIdentifier, bus, file, text(d.Name), t.Node, t.Node,
-		holder.Pod, holder.Namespace, holder.Container, instance, profile, simulated}
+
+	return []string{
+		card.indexLabel(), card.DeviceIdentifier, dcgmBusID(card.PCIAddress), file, orEmpty(card.Name),
+		node.Node, node.Node,
+		pod.Pod, pod.Namespace, pod.Container,
+		instance, profile,
+		simulated,
+	}
 }
 
-// holder is the first pod that was given the device. One series for each device keeps sums right on a shared one.
-func (t tick) holder(d *events.Device) owner.Owner {
+// dcgmBusID writes a PCI address as dcgm-exporter does: in capitals, with eight digits for the domain.
+func dcgmBusID(address *string) string {
+	if address == nil {
+		return ""
+	}
+	padding := max(0, len("00000000:00:00.0")-len(*address))
+	return strings.ToUpper(strings.Repeat("0", padding) + *address)
+}
+
+// podOf returns the first pod that was given the device. A shared device thus has one series, which keeps sums right.
+func (node snapshot) podOf(d device) owner.Owner {
 	for _, a := range d.Allocations {
-		if o := t.Owners[a.Workload]; o.Pod != "" {
+		if o := node.Owners[a.Workload]; o.Pod != "" {
 			return o
 		}
 	}

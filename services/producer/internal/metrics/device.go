@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -11,10 +10,16 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
 )
 
-// device is a record with what else is known of its card.
+// device is a device's record in a measurement, with what else the producer knows of it.
 type device struct {
 	*events.Device
-	extra health.Status
+	status health.Status // empty for a simulated device
+}
+
+// device returns the node's device at this place in its measurement.
+func (node snapshot) device(i int) device {
+	d := &node.Devices[i]
+	return device{Device: d, status: node.Cards[d.GPUID]}
 }
 
 // stateSeries are the series that describe a device's state. Those of its readings come from the table of readings.
@@ -23,13 +28,13 @@ var stateSeries = []deviceSeries{
 		name:  "uncorrectable_ecc_errors_total",
 		help:  "Uncorrectable ECC errors since the driver loaded.",
 		kind:  prometheus.CounterValue,
-		value: func(d device) *float64 { return times(d.extra.UncorrectedECC, 1) },
+		value: func(d device) *float64 { return times(d.status.UncorrectedECC, 1) },
 	},
 	{
 		name:  "last_xid",
 		help:  "Code of the latest XID.",
 		kind:  prometheus.GaugeValue,
-		value: func(d device) *float64 { return times(d.extra.LastXID, 1) },
+		value: func(d device) *float64 { return times(d.status.LastXID, 1) },
 	},
 	{
 		name:  "allocations",
@@ -46,63 +51,86 @@ func (d device) allocationCount() *float64 {
 	return new(float64(len(d.Allocations)))
 }
 
-var deviceLabels = []string{"node", "gpu_id", "vendor", "index", "simulated"}
+var deviceLabelNames = []string{"node", "gpu_id", "vendor", "index", "simulated"}
 
-// family holds the series of cards, or those of MIG slices, whose other names keep them out of sums over cards.
-type family struct {
-	info, health *prometheus.Desc
-	series       []deviceSeries
+// deviceLabels returns the values of deviceLabelNames, followed by more.
+func deviceLabels(node snapshot, d device, more ...string) []string {
+	labels := []string{node.Node, d.GPUID, string(d.Vendor), d.indexLabel(), strconv.FormatBool(node.Simulated)}
+	return append(labels, more...)
 }
 
-func newFamily(prefix string) family {
-	f := family{
-		info:   describe(prefix+"info", "Always 1; the labels describe the device.", deviceLabels, "name", "pci_address", "parent_gpu_id"),
-		health: describe(prefix+"health", "1 for the device's present state, and 0 for the others.", deviceLabels, "state"),
-	}
-	own := seriesOfReadings(func(row *readings.Reading) readings.Series { return row.Metric })
-	f.series = describeSeries(prefix, deviceLabels, append(own, stateSeries...))
-	return f
-}
-
-func describe(name, help string, labels []string, more ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, slices.Concat(labels, more), nil)
-}
-
-var (
-	faultCount = describe("gpuyard_gpu_faults_total", "Faults since the producer started.", deviceLabels, "kind", "class")
-
-	states = []events.Health{events.HealthOK, events.HealthThrottled, events.HealthFaulty, events.HealthStalled, events.HealthLost}
-	// Every counter starts at 0, or increase() would miss a card's first fault.
-	faultKinds = []fault{
-		{events.FaultXID, events.ClassHardware}, {events.FaultXID, events.ClassApplication}, {events.FaultXID, events.ClassInfo},
-		{events.FaultLost, events.ClassHardware}, {events.FaultStalled, events.ClassHardware}, {events.FaultRecovered, events.ClassInfo},
-		{events.FaultECC, events.ClassHardware}, {events.FaultRowRemap, events.ClassHardware}, {events.FaultThrottled, events.ClassInfo},
-	}
-)
-
-func (s sink) device(f family, t tick, d *events.Device, faults map[fault]int) {
-	labels := []string{t.Node, d.GPUID, string(d.Vendor), index(d), strconv.FormatBool(t.Simulated)}
-	if d.ParentGPUID == nil {
-		for _, kind := range faultKinds {
-			s.counter(faultCount, float64(faults[kind]), append(labels, string(kind.kind), string(kind.class))...)
-		}
-	}
-	s.gauge(f.info, 1, append(labels, text(d.Name), text(d.PCIAddress), text(d.ParentGPUID))...)
-	for _, state := range states {
-		present := 0.0
-		if d.Health != nil && *d.Health == state {
-			present = 1
-		}
-		s.gauge(f.health, present, append(labels, string(state))...)
-	}
-	for _, series := range f.series {
-		s.send(series.desc, series.kind, series.value(device{d, t.Cards[d.GPUID]}), labels)
-	}
-}
-
-func index(d *events.Device) string {
+func (d device) indexLabel() string {
 	if d.DeviceIndex == nil {
 		return ""
 	}
 	return strconv.FormatInt(*d.DeviceIndex, 10)
+}
+
+// deviceSeriesSet holds the series of cards, or those of MIG slices. Slices have other names, which keeps them out of
+// sums over cards.
+type deviceSeriesSet struct {
+	info   *prometheus.Desc
+	health *prometheus.Desc
+	values []deviceSeries
+}
+
+func newDeviceSeriesSet(prefix string) deviceSeriesSet {
+	values := seriesOfReadings(func(row *readings.Reading) readings.Series { return row.Metric })
+	values = append(values, stateSeries...)
+
+	return deviceSeriesSet{
+		info: describe(prefix+"info", "Always 1; the labels describe the device.",
+			deviceLabelNames, "name", "pci_address", "parent_gpu_id"),
+		health: describe(prefix+"health", "1 for the device's present state, and 0 for the others.",
+			deviceLabelNames, "state"),
+		values: describeSeries(prefix, deviceLabelNames, values),
+	}
+}
+
+var healthStates = []events.Health{
+	events.HealthOK,
+	events.HealthThrottled,
+	events.HealthFaulty,
+	events.HealthStalled,
+	events.HealthLost,
+}
+
+// device sends the series of one card or slice.
+func (s sink) device(set deviceSeriesSet, node snapshot, d device) {
+	s.gauge(set.info, 1, deviceLabels(node, d, orEmpty(d.Name), orEmpty(d.PCIAddress), orEmpty(d.ParentGPUID))...)
+
+	for _, state := range healthStates {
+		present := 0.0
+		if d.Health != nil && *d.Health == state {
+			present = 1
+		}
+		s.gauge(set.health, present, deviceLabels(node, d, string(state))...)
+	}
+
+	labels := deviceLabels(node, d)
+	for _, series := range set.values {
+		s.send(series.desc, series.kind, series.value(d), labels)
+	}
+}
+
+var faultCount = describe("gpuyard_gpu_faults_total", "Faults since the producer started.", deviceLabelNames, "kind", "class")
+
+// countedFaults are served from 0 up, because increase() would otherwise miss a card's first fault.
+var countedFaults = []faultKind{
+	{kind: events.FaultXID, class: events.ClassHardware},
+	{kind: events.FaultXID, class: events.ClassApplication},
+	{kind: events.FaultXID, class: events.ClassInfo},
+	{kind: events.FaultLost, class: events.ClassHardware},
+	{kind: events.FaultStalled, class: events.ClassHardware},
+	{kind: events.FaultRecovered, class: events.ClassInfo},
+	{kind: events.FaultECC, class: events.ClassHardware},
+	{kind: events.FaultRowRemap, class: events.ClassHardware},
+	{kind: events.FaultThrottled, class: events.ClassInfo},
+}
+
+// faults sends a card's counts of faults.
+func (s sink) faults(node snapshot, d device, counts map[faultKind]int) {
+	for _, fault := range countedFaults {
+		s.counter(faultCount, float64(counts[fault]), deviceLabels(node, d, string(fault.kind), string(fault.class))...)
+	}
 }

@@ -28,7 +28,7 @@ func describeSeries(prefix string, labels []string, all []deviceSeries) []device
 	return all
 }
 
-// seriesOfReadings makes a series from each row of the table of readings that has the kind which pick selects.
+// seriesOfReadings makes a series from each row of the table of readings for which pick gives a name.
 func seriesOfReadings(pick func(*readings.Reading) readings.Series) []deviceSeries {
 	var all []deviceSeries
 	for _, row := range readings.All() {
@@ -68,7 +68,7 @@ func (d device) reading(row *readings.Reading) *float64 {
 	case row == readings.MemoryFree:
 		return d.freeMemory()
 	case row.Form == readings.MetricsOnly:
-		return d.extra.Readings.Get(row)
+		return d.status.Readings.Get(row)
 	}
 
 	for _, field := range readingFields {
@@ -81,7 +81,7 @@ func (d device) reading(row *readings.Reading) *float64 {
 
 // freeMemory prefers the driver's own figure, which allows for its reserve, to the capacity less what is in use.
 func (d device) freeMemory() *float64 {
-	if free := d.extra.Readings.Get(readings.MemoryFree); free != nil {
+	if free := d.status.Readings.Get(readings.MemoryFree); free != nil {
 		return free
 	}
 	if d.MemoryUsed == nil || d.MemoryTotalBytes == nil {

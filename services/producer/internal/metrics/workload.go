@@ -9,131 +9,176 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// The amounts of a usage.
+// amount is one of the things that are summed for a workload or a scope.
+type amount int
+
 const (
-	usedGPUs = iota
+	usedGPUs amount = iota
 	usedBytes
 	allocatedGPUs
 	allocatedBytes
-	processes
-	amounts
+	processCount
+	amountCount // how many amounts there are
 )
 
-var amountNames = [amounts][2]string{
-	{"gpus_used", "Utilisation, summed over devices: 1 is one whole GPU kept busy."},
-	{"memory_used_bytes", "GPU memory that the processes hold."},
-	{"gpus_allocated", "GPUs that a scheduler gave. A shared card is split evenly, and a slice counts by its memory."},
-	{"memory_allocated_bytes", "Memory of the GPUs that a scheduler gave."},
-	{"processes", "Processes, counted once for each device."},
+var amountSeries = [amountCount]struct {
+	name string
+	help string
+}{
+	usedGPUs:       {"gpus_used", "Utilisation, summed over devices: 1 is one whole GPU kept busy."},
+	usedBytes:      {"memory_used_bytes", "GPU memory that the processes hold."},
+	allocatedGPUs:  {"gpus_allocated", "GPUs that a scheduler gave. A shared card is split evenly, and a slice counts by its memory."},
+	allocatedBytes: {"memory_allocated_bytes", "Memory of the GPUs that a scheduler gave."},
+	processCount:   {"processes", "Processes, counted once for each device."},
 }
 
-// usage is a workload's or a scope's. One unknown part makes a sum unknown.
-type usage struct {
-	sums    [amounts]float64
-	unknown [amounts]bool
+// usageSeries has a series for each amount.
+type usageSeries [amountCount]*prometheus.Desc
+
+var (
+	workloadSeries = describeUsage("gpuyard_workload_", "workload", "user")
+	scopeSeries    = describeUsage("gpuyard_scope_")
+)
+
+func describeUsage(prefix string, labels ...string) usageSeries {
+	var all usageSeries
+	for i, series := range amountSeries {
+		all[i] = describe(prefix+series.name, series.help, []string{"node", "simulated", "scope"}, labels...)
+	}
+	return all
 }
 
-func (u *usage) add(amount int, value *float64) {
-	if value == nil {
-		u.unknown[amount] = true
-	} else {
-		u.sums[amount] += *value
+// workloads sends the usage of each of a node's workloads, and their sums by scope.
+func (s sink) workloads(node snapshot) {
+	simulated := strconv.FormatBool(node.Simulated)
+	userOf := map[string]string{}
+	for _, w := range node.Workloads {
+		userOf[w.Workload] = orEmpty(w.UserName)
 	}
-}
 
-func describeUsage(prefix string, labels ...string) (descs [amounts]*prometheus.Desc) {
-	for i, name := range amountNames {
-		descs[i] = describe(prefix+name[0], name[1], []string{"node", "simulated", "scope"}, labels...)
+	scopes := usageByName{}
+	for workload, u := range usageByWorkload(node) {
+		scope := scopeOf(workload)
+		s.usage(workloadSeries, u, node.Node, simulated, scope, workload, userOf[workload])
+		scopes.of(scope).addAll(u)
 	}
-	return descs
-}
 
-var workloadSeries, scopeSeries = describeUsage("gpuyard_workload_", "workload", "user"), describeUsage("gpuyard_scope_")
-
-func (s sink) workloads(t tick) {
-	users, scopes, simulated := map[string]string{}, usages{}, strconv.FormatBool(t.Simulated)
-	for _, w := range t.Workloads {
-		users[w.Workload] = text(w.UserName)
-	}
-	for name, u := range usageOf(t) {
-		_, rest, _ := strings.Cut(name, ":")
-		scope, _, _ := strings.Cut(rest, "/")
-		s.usage(workloadSeries, u, t.Node, simulated, scope, name, users[name])
-		for amount, total := 0, scopes.of(scope); amount < amounts; amount++ {
-			total.sums[amount] += u.sums[amount]
-			total.unknown[amount] = total.unknown[amount] || u.unknown[amount]
-		}
-	}
 	for scope, u := range scopes {
-		s.usage(scopeSeries, u, t.Node, simulated, scope)
+		s.usage(scopeSeries, u, node.Node, simulated, scope)
 	}
 }
 
-func (s sink) usage(descs [amounts]*prometheus.Desc, u *usage, labels ...string) {
-	for amount, desc := range descs {
-		if !u.unknown[amount] {
-			s.gauge(desc, u.sums[amount], labels...)
+// scopeOf takes the scope out of <kind>:<scope>/<name>.
+func scopeOf(workload string) string {
+	_, rest, _ := strings.Cut(workload, ":")
+	scope, _, _ := strings.Cut(rest, "/")
+	return scope
+}
+
+// usage sends the amounts that are known.
+func (s sink) usage(series usageSeries, u *usage, labels ...string) {
+	for a := range amountCount {
+		if !u.unknown[a] {
+			s.gauge(series[a], u.sums[a], labels...)
 		}
 	}
 }
 
-type usages map[string]*usage
+// usage holds the sums of a workload or a scope. One unknown part makes a sum unknown.
+type usage struct {
+	sums    [amountCount]float64
+	unknown [amountCount]bool
+}
 
-func (all usages) of(name string) *usage {
+func (u *usage) add(a amount, value *float64) {
+	if value == nil {
+		u.unknown[a] = true
+	} else {
+		u.sums[a] += *value
+	}
+}
+
+func (u *usage) addAll(part *usage) {
+	for a := range amountCount {
+		u.sums[a] += part.sums[a]
+		u.unknown[a] = u.unknown[a] || part.unknown[a]
+	}
+}
+
+type usageByName map[string]*usage
+
+// of returns the named usage, and makes it if it is missing.
+func (all usageByName) of(name string) *usage {
 	if all[name] == nil {
 		all[name] = &usage{}
 	}
 	return all[name]
 }
 
-func usageOf(m tick) usages {
-	all, totals := usages{}, map[string]*int64{}
-	running := map[string]map[string][]*events.Process{} // by device and workload
-	for _, d := range m.Devices {
-		totals[d.GPUID], running[d.GPUID] = d.MemoryTotalBytes, map[string][]*events.Process{}
+// usageByWorkload sums what each workload uses, and what it was given, over a node's devices.
+func usageByWorkload(node snapshot) usageByName {
+	capacity := map[string]*int64{}                      // by gpu_id
+	running := map[string]map[string][]*events.Process{} // by gpu_id, and then by workload
+	for _, d := range node.Devices {
+		capacity[d.GPUID] = d.MemoryTotalBytes
+		running[d.GPUID] = map[string][]*events.Process{}
 	}
-	for i := range m.Processes {
-		if p := &m.Processes[i]; running[p.GPUID] != nil {
-			running[p.GPUID][text(p.Workload)] = append(running[p.GPUID][text(p.Workload)], p)
+
+	for i := range node.Processes {
+		p := &node.Processes[i]
+		if byWorkload := running[p.GPUID]; byWorkload != nil {
+			workload := orEmpty(p.Workload)
+			byWorkload[workload] = append(byWorkload[workload], p)
 		}
 	}
-	for i := range m.Devices {
-		d := &m.Devices[i]
-		for name, list := range running[d.GPUID] {
-			all.of(name).use(d, list, len(running[d.GPUID]) == 1)
+
+	all := usageByName{}
+	for i := range node.Devices {
+		d := node.device(i)
+		alone := len(running[d.GPUID]) == 1
+		for workload, processes := range running[d.GPUID] {
+			all.of(workload).addProcesses(d, processes, alone)
 		}
 		for _, a := range d.Allocations {
-			all.of(a.Workload).allocate(device{d, m.Cards[d.GPUID]}, totals[text(d.ParentGPUID)])
+			all.of(a.Workload).addAllocation(d, capacity[orEmpty(d.ParentGPUID)])
 		}
 	}
+
+	// Processes with no known owner keep others from being alone on a device, but get no series.
 	delete(all, "")
 	return all
 }
 
-// use gives a workload that is alone on a device the device's utilisation, where its processes have none.
-func (u *usage) use(d *events.Device, list []*events.Process, alone bool) {
-	var busy usage
-	for _, p := range list {
+// addProcesses counts a workload's processes on one device. Where their utilisation is unknown, a workload that is
+// alone on a card gets the card's.
+func (u *usage) addProcesses(d device, processes []*events.Process, alone bool) {
+	var onDevice usage
+	for _, p := range processes {
 		u.add(usedBytes, times(p.MemoryUsed, 1))
-		busy.add(usedGPUs, ratio(p.ComputeUtilization))
+		onDevice.add(usedGPUs, ratio(p.ComputeUtilization))
 	}
-	u.sums[processes] += float64(len(list))
+	u.sums[processCount] += float64(len(processes))
+
 	switch {
-	case !busy.unknown[usedGPUs]:
-		u.add(usedGPUs, new(min(1, busy.sums[usedGPUs])))
+	case !onDevice.unknown[usedGPUs]:
+		u.add(usedGPUs, new(min(1, onDevice.sums[usedGPUs])))
 	case alone && d.ParentGPUID == nil:
 		u.add(usedGPUs, ratio(d.ComputeUtilization))
 	default:
 		u.add(usedGPUs, nil)
 	}
+
 	if d.Allocations == nil {
-		u.unknown[allocatedGPUs], u.unknown[allocatedBytes] = true, true
+		u.unknown[allocatedGPUs] = true
+		u.unknown[allocatedBytes] = true
 	}
 }
 
-func (u *usage) allocate(d device, parentBytes *int64) {
+// addAllocation counts a workload's even share of a device. A MIG slice counts as its part of its parent's memory.
+func (u *usage) addAllocation(d device, parentBytes *int64) {
 	share := 1 / float64(len(d.Allocations))
 	u.add(allocatedBytes, times(d.MemoryTotalBytes, share))
+
 	switch {
 	case d.ParentGPUID == nil:
 		u.add(allocatedGPUs, &share)
@@ -142,8 +187,12 @@ func (u *usage) allocate(d device, parentBytes *int64) {
 	default:
 		u.add(allocatedGPUs, nil)
 	}
-	// What runs on a silent card is unknown, and its holder is not idle.
-	if d.extra.Unlisted || d.Health != nil && (*d.Health == events.HealthLost || *d.Health == events.HealthStalled) {
-		u.unknown[usedGPUs], u.unknown[usedBytes], u.unknown[processes] = true, true, true
+
+	// Where the processes cannot be seen, the workload's use is unknown. It must not look idle.
+	silent := d.Health != nil && (*d.Health == events.HealthLost || *d.Health == events.HealthStalled)
+	if silent || d.status.Unlisted {
+		u.unknown[usedGPUs] = true
+		u.unknown[usedBytes] = true
+		u.unknown[processCount] = true
 	}
 }
