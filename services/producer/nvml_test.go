@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +20,15 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 
-const ok, lost, stalled, faulty = events.HealthOK, events.HealthLost, events.HealthStalled, events.HealthFaulty
+const (
+	ok      = events.HealthOK
+	lost    = events.HealthLost
+	stalled = events.HealthStalled
+	faulty  = events.HealthFaulty
+)
+
+// spaced joins values into one line that is easy to compare.
+func spaced(values ...string) string { return strings.Join(values, " ") }
 
 func asJSON[T any](value T) string {
 	text, _ := json.Marshal(value)
@@ -29,18 +38,25 @@ func asJSON[T any](value T) string {
 // uses lists the processes as "pid memory utilisation".
 func uses(m *events.Measurement) (list []string) {
 	for _, p := range m.Processes {
-		list = append(list, fmt.Sprint(p.ProcessID, " ", show(p.MemoryUsed), " ", show(p.ComputeUtilization)))
+		list = append(list, spaced(fmt.Sprint(p.ProcessID), show(p.MemoryUsed), show(p.ComputeUtilization)))
 	}
 	return list
 }
 
 func TestEveryReadingOfACard(t *testing.T) {
-	r := newRig(t, fakenvml.GPU{PCI: "0000:9B:00.0", MemoryUsed: 5 * gib, Utilization: 100,
-		Keys: "memory_util=7 sm=3 tensor=0 power=312 energy=9000 temperature=64 sm_clock=1410 memory_clock=1215"}).start()
-	first, m := r.next(), r.next()
+	r := newRig(t, fakenvml.GPU{
+		PCI:         "0000:9B:00.0",
+		MemoryUsed:  5 * gib,
+		Utilization: 100,
+		Keys:        "memory_util=7 sm=3 tensor=0 power=312 energy=9000 temperature=64 sm_clock=1410 memory_clock=1215",
+	}).start()
+	first := r.next()
+	m := r.next()
+
 	assert.Nil(t, first.Devices[0].SMActivePercent, "activity needs two samples")
 	assert.Equal(t, int64(25), *first.Devices[0].IntervalMS)
 	assert.InDelta(t, m.Time().Sub(first.Time()).Milliseconds(), *m.Devices[0].IntervalMS, 2)
+
 	m.Devices[0].IntervalMS = nil
 	assert.JSONEq(t, `{"vendor":"nvidia","device_identifier":"`+fakenvml.UUID(0)+`","device_index":0,"gpu_id":"`+gpuID(0)+`",
 		"memory_used":{"value":5368709120,"unit":"bytes"},"compute_utilization":{"value":100,"unit":"percentage"},
@@ -54,13 +70,24 @@ func TestEveryReadingOfACard(t *testing.T) {
 
 func TestDriversOfEveryAge(t *testing.T) {
 	t.Parallel()
-	for driver, reserve := range map[fakenvml.Driver]int{fakenvml.Driver450: 479 << 20, fakenvml.Driver470: 479 << 20, fakenvml.DriverEarly535: 0, fakenvml.DriverCurrent: 0} {
+
+	// Old drivers count their own reserve as memory in use.
+	reserveByDriver := map[fakenvml.Driver]int{
+		fakenvml.Driver450:      479 << 20,
+		fakenvml.Driver470:      479 << 20,
+		fakenvml.DriverEarly535: 0,
+		fakenvml.DriverCurrent:  0,
+	}
+
+	for driver, reserve := range reserveByDriver {
 		t.Run(fmt.Sprint(driver), func(t *testing.T) {
-			gpu, want := fakenvml.GPU{Keys: "throttle=0x40"}, []string{}
+			gpu := fakenvml.GPU{Keys: "throttle=0x40"}
+			var want []string
 			for pid := 100; pid < 300; pid++ { // more than the first buffers hold
 				gpu.Processes = append(gpu.Processes, fakenvml.Process{PID: pid, Memory: uint64(pid), Utilization: 1})
 				want = append(want, fmt.Sprint(pid, " ", pid, " 1"))
 			}
+
 			m := newDriverRig(t, driver, fakenvml.State{GPUs: []fakenvml.GPU{gpu}}).start().next()
 			assert.Equal(t, want, uses(m))
 			assert.EqualValues(t, 39900+reserve, *m.Devices[0].MemoryUsed)
@@ -94,19 +121,27 @@ func TestNoSamplesMeanIdleOnlyOnAnIdleCard(t *testing.T) {
 }
 
 func TestGarbageIsDropped(t *testing.T) {
-	gpu := fakenvml.GPU{MemoryUsed: 90 * gib, Keys: "samples=40,4000000000,60 memory_util=250 temperature=65535 power=4000000 sm=900 grow=1",
+	gpu := fakenvml.GPU{
+		MemoryUsed: 90 * gib,
+		Keys:       "samples=40,4000000000,60 memory_util=250 temperature=65535 power=4000000 sm=900 grow=1",
 		Processes: []fakenvml.Process{
-			{PID: 10, Memory: 1, Utilization: 30}, {PID: 10, Utilization: 50, Type: "sample"}, {PID: 10, Utilization: 7000, Type: "sample"},
+			{PID: 10, Memory: 1, Utilization: 30},
+			{PID: 10, Utilization: 50, Type: "sample"},
+			{PID: 10, Utilization: 7000, Type: "sample"},
 			{PID: 11, Memory: 1, Utilization: 101},
-		}}
-	for range 300 { // samples of a PID that is not listed, and a count that keeps growing
+		},
+	}
+
+	// These samples are of a PID that is not listed, and their count keeps growing.
+	for range 300 {
 		gpu.Processes = append(gpu.Processes, fakenvml.Process{PID: 99, Utilization: 80, Type: "sample"})
 	}
+
 	m := newRig(t, gpu).start().settle()
 	d := m.Devices[0]
 	assert.Equal(t, []string{"10 1 40", "11 1 null"}, uses(m))
-	assert.Equal(t, "50 null null null null null ok", fmt.Sprint(show(d.ComputeUtilization), " ", show(d.MemoryUsed), " ", show(d.MemoryCopyPercent), " ",
-		show(d.TemperatureCelsius), " ", show(d.PowerWatts), " ", show(d.SMActivePercent), " ", *d.Health))
+	assert.Equal(t, "50 null null null null null ok", spaced(show(d.ComputeUtilization), show(d.MemoryUsed),
+		show(d.MemoryCopyPercent), show(d.TemperatureCelsius), show(d.PowerWatts), show(d.SMActivePercent), string(*d.Health)))
 }
 
 func TestUnifiedMemoryIsNull(t *testing.T) {
@@ -125,23 +160,38 @@ func TestProcessesThatCannotBeListedAreNull(t *testing.T) {
 
 func TestMIGSlices(t *testing.T) {
 	slice := func(uuid, keys string, pid int) fakenvml.GPU {
-		return fakenvml.GPU{UUID: uuid, MemoryTotal: 20 * gib, Keys: keys, Processes: []fakenvml.Process{{PID: pid, Memory: gib, Utilization: 50}}}
+		return fakenvml.GPU{
+			UUID:        uuid,
+			MemoryTotal: 20 * gib,
+			Keys:        keys,
+			Processes:   []fakenvml.Process{{PID: pid, Memory: gib, Utilization: 50}},
+		}
 	}
 	r := newRig(t, fakenvml.GPU{Keys: "sm=0", Slices: []fakenvml.GPU{
-		slice("MIG-a", "gi=1 sm=70", 10), slice("MIG-b", "gi=2 ci=0 sm=20", 11), slice("MIG-c", "gi=2 ci=1", 12)}}).start()
+		slice("MIG-a", "gi=1 sm=70", 10),
+		slice("MIG-b", "gi=2 ci=0 sm=20", 11),
+		slice("MIG-c", "gi=2 ci=1", 12),
+	}}).start()
 	m := r.settle()
+
 	var got []string
 	for _, d := range m.Devices {
-		got = append(got, fmt.Sprint(d.GPUID, " ", show(d.ParentGPUID), " ", show(d.MemoryTotalBytes), " ", show(d.ComputeUtilization), " ", show(d.SMActivePercent)))
+		got = append(got, spaced(d.GPUID, show(d.ParentGPUID), show(d.MemoryTotalBytes),
+			show(d.ComputeUtilization), show(d.SMActivePercent)))
 	}
-	assert.Equal(t, []string{gpuID(0) + " null 85899345920 null null", "n1/MIG-a " + gpuID(0) + " 21474836480 null 70",
-		"n1/MIG-b " + gpuID(0) + " 21474836480 null 20", "n1/MIG-c " + gpuID(0) + " null null null"}, got)
+	assert.Equal(t, []string{
+		gpuID(0) + " null 85899345920 null null",
+		"n1/MIG-a " + gpuID(0) + " 21474836480 null 70",
+		"n1/MIG-b " + gpuID(0) + " 21474836480 null 20",
+		"n1/MIG-c " + gpuID(0) + " null null null",
+	}, got)
 	assert.Equal(t, []string{"10 1073741824 null", "11 1073741824 null", "12 1073741824 null"}, uses(m), "each once, on its slice")
 	assert.Equal(t, "n1/MIG-c", m.Processes[2].GPUID)
 
 	r.change(0, func(g *fakenvml.GPU) { g.Slices = g.Slices[:1] })
 	r.untilHealth(ok, ok)
 	r.expectNoFault()
+
 	r.change(0, func(g *fakenvml.GPU) { g.Error = fakenvml.GPUIsLost })
 	r.untilHealth(lost, lost)
 }
@@ -153,10 +203,10 @@ func TestMaskedUUIDs(t *testing.T) {
 	assert.Equal(t, "n1/index-1", m.Devices[1].GPUID)
 }
 
-// Each of these takes the middle card of three away, and then brings it back.
+// Each case breaks the middle card of three, and then mends it.
 func TestOneBadCardSilencesNoOther(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
+	cases := map[string]struct {
 		broken fakenvml.GPU
 		health events.Health
 	}{
@@ -166,15 +216,19 @@ func TestOneBadCardSilencesNoOther(t *testing.T) {
 		"a call that crashes":   {fakenvml.GPU{Keys: "crash=GetTemperature"}, lost},
 		"a call that hangs":     {fakenvml.GPU{Hang: "GetMemoryInfo"}, stalled},
 		"a lookup that hangs":   {fakenvml.GPU{Hang: "all"}, stalled},
-	} {
+	}
+
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, using(10), using(11), using(12))
 			r.DriverTimeout = 1500 * time.Millisecond
 			r.start().untilHealth(ok, ok, ok)
+
 			r.change(1, func(g *fakenvml.GPU) { *g = c.broken })
 			m := r.untilHealth(ok, c.health, ok)
-			assert.Equal(t, gpuID(1), m.Devices[1].GPUID)
-			assert.Equal(t, "null null null", fmt.Sprint(show(m.Devices[1].MemoryUsed), " ", show(m.Devices[1].ComputeUtilization), " ", show(m.Devices[1].PowerWatts)))
+			broken := m.Devices[1]
+			assert.Equal(t, gpuID(1), broken.GPUID)
+			assert.Equal(t, "null null null", spaced(show(broken.MemoryUsed), show(broken.ComputeUtilization), show(broken.PowerWatts)))
 			assert.Equal(t, []string{"10 1073741824 10", "12 1073741824 10"}, uses(m))
 			assert.Equal(t, []events.Health{ok, c.health, ok}, healths(r.settle()))
 			require.NoError(t, r.Ops.Ready(t.Context()))
@@ -193,10 +247,15 @@ func TestOneUnknownReadingIsNoLoss(t *testing.T) {
 }
 
 func TestALostCardIsRememberedThoughIndexesShift(t *testing.T) {
-	r := newRig(t, fakenvml.GPU{}, fakenvml.GPU{UUID: "GPU-b", PCI: "0000:bb:00.0"}, fakenvml.GPU{UUID: "GPU-c", PCI: "0000:cc:00.0"}).start()
+	r := newRig(t,
+		fakenvml.GPU{},
+		fakenvml.GPU{UUID: "GPU-b", PCI: "0000:bb:00.0"},
+		fakenvml.GPU{UUID: "GPU-c", PCI: "0000:cc:00.0"},
+	).start()
 	r.untilHealth(ok, ok, ok)
 	r.lib.Update(func(s *fakenvml.State) { s.GPUs = []fakenvml.GPU{s.GPUs[0], s.GPUs[2]} })
 	r.expectFaults("lost hardware null n1/GPU-b")
+
 	r.stop()
 	m := r.start().settle()
 	assert.Equal(t, []events.Health{ok, lost, ok}, healths(m), "after a restart too")
@@ -220,10 +279,12 @@ func TestAWholeDriverThatHangs(t *testing.T) {
 	r := newRig(t, fakenvml.GPU{}, fakenvml.GPU{})
 	r.DriverTimeout = 500 * time.Millisecond
 	r.start().untilHealth(ok, ok)
+
 	r.lib.Update(func(s *fakenvml.State) { s.Keys = "hang=GetCount" })
 	assert.Nil(t, r.untilHealth(stalled, stalled).Processes)
 	r.next()
 	require.ErrorContains(t, r.Ops.Ready(t.Context()), "no GPU answers")
+
 	r.lib.Update(func(s *fakenvml.State) { s.Keys = "" })
 	r.untilHealth(ok, ok)
 }
@@ -236,11 +297,14 @@ func TestEventsThatHangSilenceNoCard(t *testing.T) {
 
 func TestADriverThatLoadsLate(t *testing.T) {
 	t.Parallel()
-	for code, text := range map[int]string{fakenvml.DriverNotLoaded: "modprobe nvidia", fakenvml.VersionMismatch: "reboot"} {
+	adviceByCode := map[int]string{fakenvml.DriverNotLoaded: "modprobe nvidia", fakenvml.VersionMismatch: "reboot"}
+
+	for code, advice := range adviceByCode {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			r := newDriverRig(t, fakenvml.DriverCurrent, fakenvml.State{Init: code, GPUs: []fakenvml.GPU{{}}})
 			require.NoError(t, producer.Detect(t.Context(), r.Config))
-			r.start().awaitUnready(text)
+			r.start().awaitUnready(advice)
+
 			r.lib.Update(func(s *fakenvml.State) { s.Init = 0 })
 			assert.Equal(t, []events.Health{ok}, healths(r.next()))
 			r.expectNoFault()
@@ -248,22 +312,34 @@ func TestADriverThatLoadsLate(t *testing.T) {
 	}
 }
 
+// awaitUnready waits until the producer says that it is not ready, with this text among its reasons.
 func (r *rig) awaitUnready(text string) {
-	require.EventuallyWithT(r, func(t *assert.CollectT) { assert.ErrorContains(t, r.Ops.Ready(r.Context()), text) }, testkit.Patience, 10*time.Millisecond)
+	require.EventuallyWithT(r, func(t *assert.CollectT) {
+		assert.ErrorContains(t, r.Ops.Ready(r.Context()), text)
+	}, testkit.Patience, 10*time.Millisecond)
 }
 
 func TestALibraryThatIsInstalledLate(t *testing.T) {
 	r := newRig(t, fakenvml.GPU{})
 	require.NoError(t, os.Rename(r.lib.Path, r.lib.Path+".away"))
-	r.write(r.SysfsRoot, map[string]string{"bus/pci/devices/0000:10:00.0/vendor": "0x10de\n", "bus/pci/devices/0000:10:00.0/class": "0x030200\n"})
+	r.write(r.SysfsRoot, map[string]string{
+		"bus/pci/devices/0000:10:00.0/vendor": "0x10de\n",
+		"bus/pci/devices/0000:10:00.0/class":  "0x030200\n",
+	})
 	r.start().awaitUnready("install the NVIDIA driver")
+
 	require.NoError(t, os.Rename(r.lib.Path+".away", r.lib.Path))
 	r.untilHealth(ok)
 }
 
 func TestNoGPUSaysWhatToDo(t *testing.T) {
 	r := newRig(t)
-	for library, cause := range map[string]string{r.lib.Path: "has no GPU", r.lib.StatePath: "cannot be loaded", "libc.so.6": "is not NVML"} {
+	causeByLibrary := map[string]string{
+		r.lib.Path:      "has no GPU",
+		r.lib.StatePath: "cannot be loaded",
+		"libc.so.6":     "is not NVML",
+	}
+	for library, cause := range causeByLibrary {
 		r.NVMLLibrary = library
 		require.ErrorIs(t, producer.Detect(t.Context(), r.Config), producer.ErrNoGPU)
 		err := producer.Run(t.Context(), r.Config)
@@ -271,7 +347,9 @@ func TestNoGPUSaysWhatToDo(t *testing.T) {
 		assert.ErrorContains(t, err, cause)
 		assert.ErrorContains(t, err, "--source sim")
 	}
-	r.NVMLLibrary, r.WaitForGPU = r.lib.Path, true
+
+	r.NVMLLibrary = r.lib.Path
+	r.WaitForGPU = true
 	r.start().awaitUnready("no GPU was found")
 	r.lib.Update(func(s *fakenvml.State) { s.GPUs = make([]fakenvml.GPU, 1) })
 	assert.Equal(t, int64(1), *r.next().Sequence, "nothing was published before")
@@ -289,12 +367,16 @@ func TestTooManyProcessesKeepTheLargest(t *testing.T) {
 
 func TestSimulationIsMarkedAndSeeded(t *testing.T) {
 	r := newRig(t)
-	r.Source, r.SimGPUs, r.Seed = producer.SourceSim, 2, 7
+	r.Source = producer.SourceSim
+	r.SimGPUs = 2
+	r.Seed = 7
+
 	m := r.start().next()
 	assert.True(t, m.Simulated)
 	assert.Equal(t, "n1", m.Node)
 	assert.Len(t, m.Devices, 2)
 	assert.NotContains(t, r.scrape(), `simulated="false"`)
+
 	seeded := sim.NewFleet(sim.FleetConfig{Seed: 7, Nodes: 1, GPUs: 2, Name: "n1"}).Tick(m.Time(), r.Interval)
 	assert.Equal(t, asJSON(seeded[len(seeded)-1].(*events.Measurement).Devices), asJSON(m.Devices))
 }

@@ -19,12 +19,20 @@ import (
 // maxProcesses keeps a measurement within the size of one event.
 const maxProcesses = 1500
 
-// record writes a tick as a measurement, without its envelope. The extras are for the metrics.
+// record turns the cards' statuses and their owners into a measurement, without its envelope.
+// It also returns what the metrics need beyond the measurement.
 func record(node string, interval time.Duration, statuses []health.Status, view owner.View) (*events.Measurement, metrics.Extras) {
-	m := &events.Measurement{Node: node, Addresses: texts(view.Addresses), Processes: make([]events.Process, 0, len(view.Processes))}
+	m := &events.Measurement{
+		Node:      node,
+		Addresses: asStrings(view.Addresses),
+		Processes: make([]events.Process, 0, len(view.Processes)),
+	}
 	extras := metrics.Extras{Cards: map[string]health.Status{}, Owners: map[string]owner.Owner{}}
+
 	for _, s := range statuses {
-		d := device(node, interval, s)
+		d := deviceRecord(node, interval, s)
+
+		// Allocations stay nil where they are unknown.
 		if allocations, known := view.Allocations[s.Identifier()]; known {
 			d.Allocations = []events.Allocation{}
 			for _, a := range allocations {
@@ -32,42 +40,50 @@ func record(node string, interval time.Duration, statuses []health.Status, view 
 				extras.Owners[a.Workload] = a.Owner
 			}
 		}
+
 		for _, use := range s.Processes {
 			p := view.Processes[use.PID]
-			if m.Processes = append(m.Processes, process(&d, use, p)); p != nil {
+			m.Processes = append(m.Processes, processRecord(&d, use, p))
+			if p != nil {
 				extras.Owners[p.Workload] = p.Owner
 			}
 		}
-		m.Devices, extras.Cards[d.GPUID] = append(m.Devices, d), s
+
+		m.Devices = append(m.Devices, d)
+		extras.Cards[d.GPUID] = s
 	}
-	if len(m.Processes) == 0 && !listed(statuses) {
+
+	if len(m.Processes) == 0 && !processesAreKnown(statuses) {
 		m.Processes = nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(extras.Owners)) {
-		o := extras.Owners[name]
-		m.Workloads = append(m.Workloads, events.Workload{Workload: name, UserName: known(o.User),
-			Controller: known(o.Controller), Labels: o.Labels, Listens: texts(view.Listens[name])})
-	}
+	m.Workloads = workloadRecords(extras.Owners, view)
 	return m, extras
 }
 
-// listed reports whether an empty list of processes means that none runs.
-func listed(statuses []health.Status) bool {
-	return slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Silence == "" }) &&
-		!slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Unlisted })
+// processesAreKnown reports whether an empty list of processes means that none runs.
+func processesAreKnown(statuses []health.Status) bool {
+	anyAnswers := slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Silence == "" })
+	anyUnlisted := slices.ContainsFunc(statuses, func(s health.Status) bool { return s.Unlisted })
+	return anyAnswers && !anyUnlisted
 }
 
-func device(node string, interval time.Duration, s health.Status) events.Device {
+func deviceRecord(node string, interval time.Duration, s health.Status) events.Device {
 	id := proc.Text(s.Identifier())
 	d := events.Device{
-		Vendor: events.Vendor(s.Vendor), DeviceIdentifier: id, DeviceIndex: new(int64(s.Index)),
-		GPUID: node + "/" + id, Name: known(proc.Text(s.Name)), PCIAddress: known(s.PCI),
-		IntervalMS: new(interval.Round(time.Millisecond).Milliseconds()), Health: new(s.Health),
+		Vendor:           events.Vendor(s.Vendor),
+		DeviceIdentifier: id,
+		DeviceIndex:      new(int64(s.Index)),
+		GPUID:            node + "/" + id,
+		Name:             nilIfEmpty(proc.Text(s.Name)),
+		PCIAddress:       nilIfEmpty(s.PCI),
+		IntervalMS:       new(interval.Round(time.Millisecond).Milliseconds()),
+		Health:           new(s.Health),
 	}
-	putReadings(&d, s.Readings)
+
 	if s.Parent != "" {
 		d.ParentGPUID = new(node + "/" + proc.Text(s.Parent))
 	}
+	putReadings(&d, s.Readings)
 	return d
 }
 
@@ -92,28 +108,58 @@ func putReadings(d *events.Device, values readings.Values) {
 	}
 }
 
-func process(d *events.Device, use card.Process, p *owner.Process) events.Process {
-	e := events.Process{Vendor: d.Vendor, DeviceIdentifier: d.DeviceIdentifier, DeviceIndex: d.DeviceIndex, GPUID: d.GPUID,
-		ProcessID: int64(use.PID), MemoryUsed: (*events.Bytes)(use.Memory), ComputeUtilization: (*events.Percent)(use.Utilization)}
-	if p != nil {
-		e.Workload, e.UserName, e.Program, e.GrantID = known(p.Workload), known(p.User), known(p.Program), known(p.Grant)
+// processRecord describes one process's use of a device. p is nil if nothing is known of the process's owner.
+func processRecord(d *events.Device, use card.Process, p *owner.Process) events.Process {
+	process := events.Process{
+		Vendor:             d.Vendor,
+		DeviceIdentifier:   d.DeviceIdentifier,
+		DeviceIndex:        d.DeviceIndex,
+		ProcessID:          int64(use.PID),
+		MemoryUsed:         (*events.Bytes)(use.Memory),
+		ComputeUtilization: (*events.Percent)(use.Utilization),
+		GPUID:              d.GPUID,
 	}
-	return e
+
+	if p != nil {
+		process.Workload = nilIfEmpty(p.Workload)
+		process.UserName = nilIfEmpty(p.User)
+		process.Program = nilIfEmpty(p.Program)
+		process.GrantID = nilIfEmpty(p.Grant)
+	}
+	return process
 }
 
-// trim keeps the processes that hold the most memory, and says so if that leaves any out.
+// workloadRecords describes the owners, in the order of their names.
+func workloadRecords(owners map[string]owner.Owner, view owner.View) []events.Workload {
+	var workloads []events.Workload
+	for _, name := range slices.Sorted(maps.Keys(owners)) {
+		o := owners[name]
+		workloads = append(workloads, events.Workload{
+			Workload:   name,
+			UserName:   nilIfEmpty(o.User),
+			Controller: nilIfEmpty(o.Controller),
+			Labels:     o.Labels,
+			Listens:    asStrings(view.Listens[name]),
+		})
+	}
+	return workloads
+}
+
+// trim keeps the maxProcesses processes that hold the most memory. It returns an error if that leaves any out.
 func trim(m *events.Measurement) error {
 	if len(m.Processes) <= maxProcesses {
 		return nil
 	}
-	none := new(events.Bytes)
+
 	slices.SortStableFunc(m.Processes, func(a, b events.Process) int {
-		return cmp.Compare(*cmp.Or(b.MemoryUsed, none), *cmp.Or(a.MemoryUsed, none))
+		return cmp.Compare(valueOrZero(b.MemoryUsed), valueOrZero(a.MemoryUsed))
 	})
 	m.Processes = m.Processes[:maxProcesses]
+
+	// A workload is left out too once no process or allocation names it.
 	named := map[string]bool{}
 	for _, p := range m.Processes {
-		named[*cmp.Or(p.Workload, new(string))] = true
+		named[valueOrZero(p.Workload)] = true
 	}
 	for _, d := range m.Devices {
 		for _, a := range d.Allocations {
@@ -121,19 +167,28 @@ func trim(m *events.Measurement) error {
 		}
 	}
 	m.Workloads = slices.DeleteFunc(m.Workloads, func(w events.Workload) bool { return !named[w.Workload] })
+
 	return fmt.Errorf("a measurement holds at most %d", maxProcesses)
 }
 
-func known(text string) *string {
+func valueOrZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}
+
+func nilIfEmpty(text string) *string {
 	if text == "" {
 		return nil
 	}
 	return new(text)
 }
 
-func texts[T fmt.Stringer](values []T) (list []string) {
+func asStrings[T fmt.Stringer](values []T) []string {
+	var texts []string
 	for _, value := range values {
-		list = append(list, value.String())
+		texts = append(texts, value.String())
 	}
-	return list
+	return texts
 }

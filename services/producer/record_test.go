@@ -56,8 +56,9 @@ func TestARowAndASourceAreAllThatAReadingNeeds(t *testing.T) {
 	collector.Observe(m, extras)
 	registry := prometheus.NewRegistry()
 	require.NoError(t, registry.Register(collector))
+	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	response := httptest.NewRecorder()
-	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 
 	page := response.Body.String()
 	assert.Contains(t, page, "# HELP gpuyard_gpu_pump_energy_joules_total Energy used by the pump.\n")
