@@ -29,11 +29,15 @@ func (p KeyPair) TLS() (tls.Certificate, error) {
 	return tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
 }
 
+// newAuthority makes a certificate authority that lasts 20 years.
 func newAuthority() (KeyPair, error) {
 	template := &x509.Certificate{
-		Subject:  pkix.Name{CommonName: "gpuyard authority"},
-		NotAfter: time.Now().AddDate(20, 0, 0),
-		KeyUsage: x509.KeyUsageCertSign, IsCA: true, MaxPathLenZero: true, BasicConstraintsValid: true,
+		Subject:               pkix.Name{CommonName: "gpuyard authority"},
+		NotAfter:              time.Now().AddDate(20, 0, 0),
+		KeyUsage:              x509.KeyUsageCertSign,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
+		BasicConstraintsValid: true,
 	}
 	return issue(template, nil)
 }
@@ -45,6 +49,7 @@ func (s *Secrets) ServerCertificate(hosts ...string) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, fmt.Errorf("read the authority in %s: %w", SecretsFile, err)
 	}
+
 	template := &x509.Certificate{
 		Subject:  pkix.Name{CommonName: ServerName},
 		NotAfter: authority.Leaf.NotAfter,
@@ -52,6 +57,7 @@ func (s *Secrets) ServerCertificate(hosts ...string) (KeyPair, error) {
 		// The servers of a cluster are each other's clients.
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
+
 	for _, host := range append([]string{ServerName, "localhost", "127.0.0.1", "::1"}, hosts...) {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -59,24 +65,30 @@ func (s *Secrets) ServerCertificate(hosts ...string) (KeyPair, error) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
+
 	return issue(template, &authority)
 }
 
-// issue signs a new key's certificate, with that key itself if there is no authority.
+// issue makes a new key and its certificate. The authority signs it, or the key itself if there is no authority.
 func issue(template *x509.Certificate, authority *tls.Certificate) (KeyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return KeyPair{}, err
 	}
+
 	template.NotBefore = time.Now().AddDate(0, 0, -7) // a node whose clock is behind must still connect
-	parent, signer := template, crypto.PrivateKey(key)
+
+	parent := template
+	signer := crypto.PrivateKey(key)
 	if authority != nil {
-		parent, signer = authority.Leaf, authority.PrivateKey
+		parent = authority.Leaf
+		signer = authority.PrivateKey
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	if err != nil {
 		return KeyPair{}, err
 	}
+
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	return KeyPair{Certificate: encodePEM("CERTIFICATE", certificate), Key: encodePEM("PRIVATE KEY", private)}, err
 }

@@ -20,9 +20,9 @@ const InvitationPrefix = "gpuyard-invitation-1."
 // Invitation is what a GPU machine needs to join: where NATS is, how to recognise it, and two passwords.
 type Invitation struct {
 	Servers   []string `json:"servers"`
-	Authority []byte   `json:"authority"` // DER
-	Producer  string   `json:"producer"`
-	User      string   `json:"user"`
+	Authority []byte   `json:"authority"` // its certificate, in DER
+	Producer  string   `json:"producer"`  // that role's password
+	User      string   `json:"user"`      // that role's password
 }
 
 // Invite makes an invitation to servers, each a host or host:port as the other machine reaches it.
@@ -31,6 +31,7 @@ func (s *Secrets) Invite(servers ...string) (Invitation, error) {
 	if authority == nil {
 		return Invitation{}, fmt.Errorf("%s has no authority: start the deployment first", SecretsFile)
 	}
+
 	in := Invitation{Authority: authority.Bytes, Producer: s.Get(Name(Producer)), User: s.Get(Name(User))}
 	for _, server := range servers {
 		if _, _, err := net.SplitHostPort(server); err != nil {
@@ -38,19 +39,23 @@ func (s *Secrets) Invite(servers ...string) (Invitation, error) {
 		}
 		in.Servers = append(in.Servers, server)
 	}
+
 	return in, in.checkServers()
 }
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_.:-]{1,253}$`)
 
-// checkServers also keeps line breaks, and so other settings, out of the files that Install writes.
+// checkServers requires host:port for each server. That also keeps line breaks, and so other settings, out of the
+// files that Install writes.
 func (in Invitation) checkServers() error {
 	if len(in.Servers) == 0 {
 		return errors.New("an invitation needs the address of a NATS server")
 	}
+
 	for _, server := range in.Servers {
 		host, port, _ := net.SplitHostPort(server)
-		if _, err := strconv.ParseUint(port, 10, 16); err != nil || !hostName.MatchString(host) {
+		_, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || !hostName.MatchString(host) {
 			return errors.New("a server's address must be HOST or HOST:PORT, such as head.example.org:4222")
 		}
 	}
@@ -65,15 +70,18 @@ func (in Invitation) Encode() string {
 
 // ParseInvitation reads an invitation, also one that a terminal or a mail program has wrapped or quoted.
 func ParseInvitation(text string) (Invitation, error) {
-	_, body, found := strings.Cut(strings.Join(strings.Fields(text), ""), InvitationPrefix)
+	unwrapped := strings.Join(strings.Fields(text), "")
+	_, body, found := strings.Cut(unwrapped, InvitationPrefix)
 	if !found {
 		return Invitation{}, errors.New("this is no invitation: make one with `gpuyard invite` on the server")
 	}
+
 	var in Invitation
 	decoded, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(body, `"'`))
 	if err != nil || json.Unmarshal(decoded, &in) != nil || in.Producer == "" || in.User == "" {
 		return Invitation{}, errors.New("the invitation is cut short or damaged: copy all of it again")
 	}
+
 	return in, in.checkServers()
 }
 
@@ -101,10 +109,14 @@ func (in Invitation) Install(dir string) error {
 	if err != nil {
 		return err
 	}
+
 	environment := func(role Role) string {
-		return fmt.Sprintf("GPUYARD_NATS_URL=%s\nGPUYARD_NATS_CA=%s\nGPUYARD_NATS_TLS_NAME=%s\n", in.URL(role), authority, ServerName)
+		return fmt.Sprintf("GPUYARD_NATS_URL=%s\nGPUYARD_NATS_CA=%s\nGPUYARD_NATS_TLS_NAME=%s\n",
+			in.URL(role), authority, ServerName)
 	}
-	return errors.Join(os.Chmod(dir, 0o755),
+	return errors.Join(
+		os.Chmod(dir, 0o755),
 		writeFile(filepath.Join(dir, "producer.env"), environment(Producer), 0o600),
-		writeFile(filepath.Join(dir, clientFile), environment(User), 0o644))
+		writeFile(filepath.Join(dir, clientFile), environment(User), 0o644),
+	)
 }

@@ -33,15 +33,18 @@ func newServer(t *testing.T) *server {
 	t.Parallel()
 	secrets, err := Ensure(t.TempDir())
 	require.NoError(t, err)
+
 	n, err := stack.StartNATS(stack.NATSConfig{Dir: t.TempDir(), Secrets: secrets})
 	require.NoError(t, err)
 	t.Cleanup(n.Stop)
+
 	s := &server{t: t, secrets: secrets, address: n.Address()}
 	s.admin = s.as(Admin)
 	require.NoError(t, s.as(Recorder).EnsureStreams(t.Context()))
 	return s
 }
 
+// as connects with a role's password.
 func (s *server) as(role Role) *bus.Bus {
 	return testkit.Connect(s.t, s.secrets.URL(role, "nats", s.address))
 }
@@ -55,6 +58,7 @@ func (s *server) permits(role Role, act func(*nats.Conn) error) bool {
 	return !errors.Is(conn.LastError(), nats.ErrPermissionViolation)
 }
 
+// stored returns how many messages a stream holds.
 func (s *server) stored(stream string) uint64 {
 	opened, err := s.admin.JetStream().Stream(s.t.Context(), stream)
 	require.NoError(s.t, err)
@@ -62,7 +66,16 @@ func (s *server) stored(stream string) uint64 {
 }
 
 func fault() *events.Fault {
-	return &events.Fault{Envelope: events.NewSource("test").Next(events.TypeFault, time.Now()), Node: "n1", Kind: events.FaultGap, Class: events.ClassInfo}
+	return &events.Fault{
+		Envelope: events.NewSource("test").Next(events.TypeFault, time.Now()),
+		Node:     "n1",
+		Kind:     events.FaultGap,
+		Class:    events.ClassInfo,
+	}
+}
+
+func rolesExcept(left Role) []Role {
+	return slices.DeleteFunc(slices.Clone(Roles), func(r Role) bool { return r == left })
 }
 
 func TestWhoMayPublish(t *testing.T) {
@@ -94,7 +107,7 @@ func TestWhoMayPublish(t *testing.T) {
 		"$JS.API.STREAM.DELETE.GPUYARD_CONTROL":                    nil,
 		"$JS.API.STREAM.MSG.DELETE.GPUYARD_CONTROL":                nil,
 	} {
-		for _, role := range Roles[:len(Roles)-1] {
+		for _, role := range rolesExcept(Admin) {
 			got := s.permits(role, func(c *nats.Conn) error { return c.Publish(subject, nil) })
 			assert.Equal(t, slices.Contains(allowed, role), got, "%s on %s", role, subject)
 		}
@@ -111,18 +124,23 @@ func TestWhoMayListen(t *testing.T) {
 		"$KV.>":                        {Admin},
 	} {
 		for _, role := range Roles {
-			got := s.permits(role, func(c *nats.Conn) error { _, err := c.SubscribeSync(subject); return err })
+			got := s.permits(role, func(c *nats.Conn) error {
+				_, err := c.SubscribeSync(subject)
+				return err
+			})
 			assert.Equal(t, slices.Contains(allowed, role), got, "%s on %s", role, subject)
 		}
 	}
 }
 
 func TestAProducersEventReachesEveryReader(t *testing.T) {
-	s, sent := newServer(t), fault()
+	s := newServer(t)
 	live := s.as(Subscriber).Conn()
 	plain, err := live.SubscribeSync("gpuyard.v1.fault.*")
 	require.NoError(t, err)
 	require.NoError(t, live.Flush())
+
+	sent := fault()
 	producer := s.as(Producer)
 	require.NoError(t, producer.Publish(t.Context(), sent))
 	state, err := producer.State(t.Context(), bus.Control)
@@ -131,19 +149,23 @@ func TestAProducersEventReachesEveryReader(t *testing.T) {
 
 	_, err = plain.NextMsg(testkit.Patience)
 	require.NoError(t, err)
-	for _, role := range Roles[1:] {
-		assert.Equal(t, sent.ID, testkit.Receive(t, testkit.Events[*events.Fault](t, s.as(role), events.TypeFault)).ID, role)
+	for _, role := range rolesExcept(Producer) {
+		faults := testkit.Events[*events.Fault](t, s.as(role), events.TypeFault)
+		assert.Equal(t, sent.ID, testkit.Receive(t, faults).ID, role)
 	}
 }
 
 func TestASubscriberKeepsItsPlace(t *testing.T) {
 	s := newServer(t)
 	require.NoError(t, s.admin.Publish(t.Context(), fault(), fault(), fault()))
+
 	subscriber := s.as(Subscriber)
 	testkit.Go(t, func(ctx context.Context) error {
-		subscriber.Consume(ctx, bus.Consumer{Name: "billing", Stream: bus.Control}, func(context.Context, []bus.Message) error { return nil })
+		consumer := bus.Consumer{Name: "billing", Stream: bus.Control}
+		subscriber.Consume(ctx, consumer, func(context.Context, []bus.Message) error { return nil })
 		return nil
 	})
+
 	require.Eventually(t, func() bool {
 		c, err := s.admin.JetStream().Consumer(t.Context(), string(bus.Control), "billing")
 		return err == nil && c.CachedInfo().AckFloor.Stream == 3
@@ -152,7 +174,9 @@ func TestASubscriberKeepsItsPlace(t *testing.T) {
 
 func TestServicesLeadAndAnswer(t *testing.T) {
 	s := newServer(t)
-	admission, leading := s.as(Admission), make(chan error, 1)
+	admission := s.as(Admission)
+
+	leading := make(chan error, 1)
 	testkit.Go(t, func(ctx context.Context) error {
 		return admission.Lead(ctx, "admission", func(ctx context.Context, _ uint64) error {
 			_, err := bus.Serve(ctx, admission, "grant.list", func(_ context.Context, n int) (int, error) { return n + 1, nil })
@@ -162,11 +186,13 @@ func TestServicesLeadAndAnswer(t *testing.T) {
 		})
 	})
 	require.NoError(t, testkit.Receive(t, leading))
+
 	for _, caller := range []Role{User, Planner, Console, Admission, Admin} {
 		got, err := bus.Request[int](t.Context(), s.as(caller), "grant.list", 1)
 		require.NoError(t, err, caller)
 		assert.Equal(t, 2, got)
 	}
+
 	_, err := bus.Request[int](t.Context(), s.as(User), "move.claim", 1)
 	require.ErrorIs(t, err, bus.ErrNoService)
 
@@ -232,22 +258,40 @@ func TestOutsideRolesCannotMakeTheServerWriteForThem(t *testing.T) {
 	require.Eventually(t, func() bool { return s.stored("GPUYARD_TRENDS") == 1 }, testkit.Patience, 20*time.Millisecond)
 }
 
+// pushTo returns the request that creates a consumer which pushes measurements to a subject.
 func pushTo(t *testing.T, subject string) []byte {
-	request, err := json.Marshal(struct {
+	type createRequest struct {
 		Stream string                   `json:"stream_name"`
 		Config jetstream.ConsumerConfig `json:"config"`
-	}{"GPUYARD_MEASUREMENTS", jetstream.ConsumerConfig{Name: "pusher", DeliverSubject: subject, DeliverGroup: "gpuyard", AckPolicy: jetstream.AckNonePolicy}})
+	}
+
+	request, err := json.Marshal(createRequest{
+		Stream: "GPUYARD_MEASUREMENTS",
+		Config: jetstream.ConsumerConfig{
+			Name:           "pusher",
+			DeliverSubject: subject,
+			DeliverGroup:   "gpuyard",
+			AckPolicy:      jetstream.AckNonePolicy,
+		},
+	})
 	require.NoError(t, err)
 	return request
 }
 
 func TestAPushedEventIsNoRequest(t *testing.T) {
-	s, calls := newServer(t), make(chan int, 8)
-	_, err := bus.Serve(t.Context(), s.as(Admission), "gpu.drain", func(_ context.Context, n int) (int, error) { calls <- n; return n, nil })
+	s := newServer(t)
+	calls := make(chan int, 8)
+	_, err := bus.Serve(t.Context(), s.as(Admission), "gpu.drain", func(_ context.Context, n int) (int, error) {
+		calls <- n
+		return n, nil
+	})
 	require.NoError(t, err)
+
+	// A user has the server push a stored measurement to the subject of an operator's call.
 	_, err = s.as(Producer).Conn().Request("gpuyard.v1.measurement.n1", []byte("1"), testkit.Patience)
 	require.NoError(t, err)
-	_, err = s.as(User).Conn().Request("$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher", pushTo(t, "gpuyard.rpc.v1.gpu.drain"), testkit.Patience)
+	pusher := pushTo(t, "gpuyard.rpc.v1.gpu.drain")
+	_, err = s.as(User).Conn().Request("$JS.API.CONSUMER.CREATE.GPUYARD_MEASUREMENTS.pusher", pusher, testkit.Patience)
 	require.NoError(t, err)
 	require.Eventually(t, func() bool {
 		c, err := s.admin.JetStream().PushConsumer(t.Context(), "GPUYARD_MEASUREMENTS", "pusher")
@@ -261,12 +305,18 @@ func TestAPushedEventIsNoRequest(t *testing.T) {
 }
 
 func TestAGrantOnAFaultsSubjectIsNoGrant(t *testing.T) {
-	s, real := newServer(t), fault()
-	forged, err := events.Marshal(&events.Grant{Envelope: events.NewSource("test").Next(events.TypeGrant, time.Now()), Node: "n1"})
-	require.NoError(t, err)
+	s := newServer(t)
 	producer := s.as(Producer)
+
+	grant := &events.Grant{Envelope: events.NewSource("test").Next(events.TypeGrant, time.Now()), Node: "n1"}
+	forged, err := events.Marshal(grant)
+	require.NoError(t, err)
 	_, err = producer.Conn().Request("gpuyard.v1.fault.n1", forged, testkit.Patience)
 	require.NoError(t, err)
-	require.NoError(t, producer.Publish(t.Context(), real))
-	assert.Equal(t, real.ID, testkit.Receive(t, testkit.Events[events.Event](t, s.as(Planner), events.TypeFault)).Head().ID)
+
+	genuine := fault()
+	require.NoError(t, producer.Publish(t.Context(), genuine))
+
+	received := testkit.Events[events.Event](t, s.as(Planner), events.TypeFault)
+	assert.Equal(t, genuine.ID, testkit.Receive(t, received).Head().ID)
 }

@@ -60,17 +60,19 @@ type Secrets struct {
 func Ensure(dir string) (*Secrets, error) {
 	s, err := Read(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		s, err = &Secrets{}, nil
-	}
-	if err != nil {
+		s = &Secrets{}
+	} else if err != nil {
 		return nil, err
 	}
+
 	if s.Authority == (KeyPair{}) {
-		if s.Authority, err = newAuthority(); err != nil {
+		s.Authority, err = newAuthority()
+		if err != nil {
 			return nil, err
 		}
 	}
 	s.fillPasswords()
+
 	return s, s.save(dir)
 }
 
@@ -81,6 +83,7 @@ func Read(dir string) (*Secrets, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var s Secrets
 	if json.Unmarshal(text, &s) != nil { // its error could quote a secret
 		return nil, fmt.Errorf("%s is damaged: restore it from a backup", path)
@@ -94,12 +97,14 @@ func Rotate(dir string, name Name) error {
 	if err != nil {
 		return err
 	}
+
 	if s.Get(name) == "" {
 		return fmt.Errorf("no secret is called %q", name)
 	}
 	if strings.HasPrefix(string(name), "database-") || name == GrafanaPassword {
 		return fmt.Errorf("%s is set once, at the first start: change it in that server, then in %s", name, SecretsFile)
 	}
+
 	s.Passwords[name] = rand.Text()
 	return s.save(dir)
 }
@@ -112,19 +117,25 @@ func (s *Secrets) URL(role Role, scheme string, servers ...string) string {
 	return serverURLs(scheme, string(role), s.Get(Name(role)), servers)
 }
 
+// serverURLs returns a URL with the credentials for each server, with commas between them.
 func serverURLs(scheme, user, password string, servers []string) string {
 	urls := make([]string, len(servers))
 	for i, server := range servers {
-		urls[i] = (&url.URL{Scheme: scheme, User: url.UserPassword(user, password), Host: server}).String()
+		u := url.URL{Scheme: scheme, User: url.UserPassword(user, password), Host: server}
+		urls[i] = u.String()
 	}
 	return strings.Join(urls, ",")
 }
 
+// fillPasswords makes each password that is missing.
 func (s *Secrets) fillPasswords() {
-	names := []Name{RouterToken, ConsoleToken, GrafanaPassword, DatabaseReader, DatabaseOwner, databaseAdmin, clusterPassword}
+	names := []Name{
+		RouterToken, ConsoleToken, GrafanaPassword, DatabaseReader, DatabaseOwner, databaseAdmin, clusterPassword,
+	}
 	for _, role := range Roles {
 		names = append(names, Name(role))
 	}
+
 	if s.Passwords == nil {
 		s.Passwords = map[Name]string{}
 	}
@@ -140,6 +151,7 @@ func (s *Secrets) save(dir string) error {
 	if err != nil {
 		return err
 	}
+
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -153,6 +165,7 @@ func writeFile(path, text string, mode fs.FileMode) error {
 		return err
 	}
 	defer os.Remove(f.Name())
+
 	_, err = f.WriteString(text)
 	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
 		return err
