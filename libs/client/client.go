@@ -7,7 +7,8 @@
 //	defer lease.Release(context.Background())
 //
 // Every call is safe to repeat. Calls on grants try again while NATS or the service is away, until
-// their context ends, so give them a deadline. A definite no is a [*Refusal].
+// their context ends, so give them a deadline. When the service answers and refuses, the error
+// is a [*Refusal].
 package client
 
 import (
@@ -31,42 +32,54 @@ type Options struct {
 	CA string
 	// TLSName is the name that a server's certificate must have (GPUYARD_NATS_TLS_NAME).
 	TLSName string
-	// Cert and Key are PEM files of a client certificate (GPUYARD_NATS_CERT, GPUYARD_NATS_KEY).
-	Cert, Key string
+	// Cert is a PEM file of a client certificate (GPUYARD_NATS_CERT).
+	Cert string
+	// Key is a PEM file of that certificate's private key (GPUYARD_NATS_KEY).
+	Key string
 	// Creds is a NATS credentials file (GPUYARD_NATS_CREDS).
 	Creds string
-	// Log hears of outages. The default discards.
+	// Log is told of outages. The default discards.
 	Log *slog.Logger
 }
 
 // Client talks to gpuyard's services. It is safe for concurrent use.
 type Client struct {
-	bus   *bus.Bus
-	log   *slog.Logger
-	owned bool
+	bus     *bus.Bus
+	log     *slog.Logger
+	ownsBus bool // Close ends the connection
 }
 
 // Connect opens a connection, which then reconnects for ever.
 func Connect(o Options) (*Client, error) {
+	// The env file's other settings belong to the file's servers, so it is not read when the caller names others.
 	var file map[string]string
-	if o.URL == "" { // the file's other settings belong to the file's servers
+	if o.URL == "" {
 		var err error
-		if file, err = envfile.Load(os.Getenv("GPUYARD_ENV_FILE")); err != nil {
+		file, err = envfile.Load(os.Getenv("GPUYARD_ENV_FILE"))
+		if err != nil {
 			return nil, err
 		}
 	}
-	or := func(given, name string) string {
+	setting := func(given, name string) string {
 		return cmp.Or(given, os.Getenv("GPUYARD_NATS_"+name), file["GPUYARD_NATS_"+name])
 	}
+
 	b, err := bus.Connect(bus.Options{
-		URL: cmp.Or(or(o.URL, "URL"), "nats://127.0.0.1:4222"), CA: or(o.CA, "CA"), TLSName: or(o.TLSName, "TLS_NAME"),
-		Cert: or(o.Cert, "CERT"), Key: or(o.Key, "KEY"), Creds: or(o.Creds, "CREDS"), Name: "gpuyard client", Log: o.Log,
+		URL:     cmp.Or(setting(o.URL, "URL"), "nats://127.0.0.1:4222"),
+		CA:      setting(o.CA, "CA"),
+		TLSName: setting(o.TLSName, "TLS_NAME"),
+		Cert:    setting(o.Cert, "CERT"),
+		Key:     setting(o.Key, "KEY"),
+		Creds:   setting(o.Creds, "CREDS"),
+		Name:    "gpuyard client",
+		Log:     o.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
+
 	c := Over(b, o.Log)
-	c.owned = true
+	c.ownsBus = true
 	return c, nil
 }
 
@@ -77,12 +90,12 @@ func Over(b *bus.Bus, log *slog.Logger) *Client {
 
 // Close ends the connection that Connect opened. Leases that were not released lapse.
 func (c *Client) Close() {
-	if c.owned {
+	if c.ownsBus {
 		c.bus.Close()
 	}
 }
 
-// askAdmission sends one request until it is answered or ctx ends. away, if not nil, hears why it is not answered.
+// askAdmission sends one request until it is answered or ctx ends. away, if not nil, is told why it is not.
 func askAdmission[Reply, Args any](
 	ctx context.Context, c *Client, call string, args Args, away func(error),
 ) (Reply, error) {

@@ -15,10 +15,10 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// leaveTimeout bounds the goodbye of a caller whose context has ended. Without it the request lapses.
-const leaveTimeout = 2 * time.Second
+// withdrawTimeout bounds the release of a request whose caller has given up. If that fails, the request lapses.
+const withdrawTimeout = 2 * time.Second
 
-// Refusal is the admission service's no. Cause says which kind, and GPUs how much is free where.
+// Refusal is the error for a call that admission has refused. Cause says why, and GPUs says how much is free where.
 type Refusal struct{ grants.Decision }
 
 func (r *Refusal) Error() string { return r.Reason }
@@ -40,36 +40,51 @@ func (c *Client) Ask(ctx context.Context, r grants.Request) (grants.Decision, er
 // Acquire gets a grant, and renews it until it is released. With r.Wait it waits for its turn until
 // ctx ends, and then leaves the queue. An empty request id or user name is filled in.
 //
-// waiting, if not nil, hears each answer that is no grant yet. While the service is away it hears a position of 0.
+// waiting, if not nil, is given each answer that is no grant yet. While the service is away it is given a position of 0.
 func (c *Client) Acquire(ctx context.Context, r grants.Request, waiting func(grants.Decision)) (*Lease, error) {
-	r.RequestID, r.UserName = cmp.Or(r.RequestID, events.NewID()), cmp.Or(r.UserName, UserName())
+	r.RequestID = cmp.Or(r.RequestID, events.NewID())
+	r.UserName = cmp.Or(r.UserName, UserName())
 	if waiting == nil {
 		waiting = func(grants.Decision) {}
 	}
+
+	decision, err := c.awaitDecision(ctx, r, waiting)
+	if err != nil {
+		c.withdraw(ctx, grants.Release{RequestID: r.RequestID, Reason: "gave up waiting"})
+		return nil, err
+	}
+	return c.startLease(r.RequestID, decision)
+}
+
+// awaitDecision sends a request again and again, which keeps its place in the queue, until it is granted or refused.
+func (c *Client) awaitDecision(
+	ctx context.Context, r grants.Request, waiting func(grants.Decision),
+) (grants.Decision, error) {
 	away := func(err error) {
 		waiting(grants.Decision{State: grants.Queued, Reason: "admission does not answer: " + err.Error()})
 	}
+
 	for {
-		d, err := askAdmission[grants.Decision](ctx, c, grants.CallAcquire, r, away)
-		if err == nil && d.State != grants.Queued {
-			return c.hold(r.RequestID, d)
+		decision, err := askAdmission[grants.Decision](ctx, c, grants.CallAcquire, r, away)
+		if err != nil || decision.State != grants.Queued {
+			return decision, err
 		}
-		if err == nil {
-			if waiting(d); retry.Sleep(ctx, time.Duration(d.RetryMS)*time.Millisecond) {
-				continue
-			}
-			err = ctx.Err()
+
+		waiting(decision)
+		if !retry.Sleep(ctx, time.Duration(decision.RetryMS)*time.Millisecond) {
+			return decision, ctx.Err()
 		}
-		c.leave(ctx, grants.Release{RequestID: r.RequestID, Reason: "gave up waiting"})
-		return nil, err
 	}
 }
 
-func (c *Client) leave(ctx context.Context, r grants.Release) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+// withdraw releases a request that its caller has given up on, even if ctx has ended.
+func (c *Client) withdraw(ctx context.Context, r grants.Release) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
 	defer cancel()
-	// A service that is away has not granted anything, or will let it lapse.
-	_, _ = askAdmission[grants.Decision](ctx, c, grants.CallRelease, r, func(error) { cancel() })
+
+	// One attempt is enough. A service that is away has not granted anything, or will let it lapse.
+	giveUp := func(error) { cancel() }
+	_, _ = askAdmission[grants.Decision](ctx, c, grants.CallRelease, r, giveUp)
 }
 
 // Reserve gets a grant now or not at all, and does not renew it: it lapses after r.LeaseMS unless it
@@ -82,12 +97,13 @@ func (c *Client) Reserve(ctx context.Context, r grants.Request) (*grants.Grant, 
 // Adopt takes over the reservation for a move, and renews it until it is released. An empty request id is filled in.
 func (c *Client) Adopt(ctx context.Context, a grants.Adoption) (*Lease, error) {
 	a.RequestID = cmp.Or(a.RequestID, events.NewID())
+
 	d, err := askAdmission[grants.Decision](ctx, c, grants.CallAdopt, a, nil)
 	if err != nil {
-		c.leave(ctx, grants.Release{RequestID: a.RequestID, GrantID: a.GrantID, Reason: "gave up adopting it"})
+		c.withdraw(ctx, grants.Release{RequestID: a.RequestID, GrantID: a.GrantID, Reason: "gave up adopting it"})
 		return nil, err
 	}
-	return c.hold(a.RequestID, d)
+	return c.startLease(a.RequestID, d)
 }
 
 // Renew starts a grant's lease afresh. A [Lease] calls it for you.
@@ -99,7 +115,7 @@ func (c *Client) Renew(ctx context.Context, r grants.Renewal) (*grants.Grant, er
 func (c *Client) Release(ctx context.Context, r grants.Release) error {
 	d, err := askAdmission[grants.Decision](ctx, c, grants.CallRelease, r, nil)
 	if err == nil && (d.Cause == grants.NotHolder || d.Cause == grants.Invalid) {
-		return &Refusal{d}
+		return &Refusal{Decision: d}
 	}
 	return err
 }
@@ -111,9 +127,11 @@ func (c *Client) Cancel(ctx context.Context, grantID string, force bool) error {
 	if force {
 		call = grants.CallForceCancel
 	}
-	d, err := askAdmission[grants.Decision](ctx, c, call, grants.Cancel{GrantID: grantID, UserName: UserName()}, nil)
+
+	request := grants.Cancel{GrantID: grantID, UserName: UserName()}
+	d, err := askAdmission[grants.Decision](ctx, c, call, request, nil)
 	if err == nil && d.Cause != grants.Cancelled {
-		return &Refusal{d}
+		return &Refusal{Decision: d}
 	}
 	return err
 }
@@ -127,26 +145,29 @@ func (c *Client) List(ctx context.Context, q grants.Query) (all grants.Listing, 
 
 // Drain stops new grants on a GPU, or on all of a node's. It needs an operator's credentials.
 func (c *Client) Drain(ctx context.Context, r grants.DrainRequest) ([]grants.Room, error) {
-	return c.steer(ctx, grants.CallDrain, r)
+	return c.changeDrain(ctx, grants.CallDrain, r)
 }
 
-// Undrain lifts a drain or a fault. It needs an operator's credentials.
+// Undrain lets a drained or faulty GPU take grants again. It needs an operator's credentials.
 func (c *Client) Undrain(ctx context.Context, r grants.DrainRequest) ([]grants.Room, error) {
-	return c.steer(ctx, grants.CallUndrain, r)
+	return c.changeDrain(ctx, grants.CallUndrain, r)
 }
 
-func (c *Client) steer(ctx context.Context, call string, r grants.DrainRequest) ([]grants.Room, error) {
+// changeDrain sends a drain or an undrain, and returns the GPUs as the call left them.
+func (c *Client) changeDrain(ctx context.Context, call string, r grants.DrainRequest) ([]grants.Room, error) {
 	r.UserName = cmp.Or(r.UserName, UserName())
+
 	result, err := askAdmission[grants.DrainResult](ctx, c, call, r, nil)
 	if err == nil && result.Refusal != "" {
-		err = &Refusal{grants.Decision{State: grants.Refused, Cause: grants.Invalid, Reason: result.Refusal}}
+		err = &Refusal{Decision: grants.Decision{State: grants.Refused, Cause: grants.Invalid, Reason: result.Refusal}}
 	}
 	return result.GPUs, err
 }
 
+// granted returns a decision's grant, or a Refusal if it has none.
 func granted(d grants.Decision, err error) (*grants.Grant, error) {
 	if err == nil && d.Grant == nil {
-		err = &Refusal{d}
+		err = &Refusal{Decision: d}
 	}
 	return d.Grant, err
 }

@@ -9,8 +9,12 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-// slowestRenewal is also the longest that a holder takes to hear of a cancellation.
-const slowestRenewal = 5 * time.Second
+const (
+	// renewalsPerLease lets several renewals fail before a grant lapses.
+	renewalsPerLease = 4
+	// maxRenewalPeriod is also the longest that a holder takes to hear of a cancellation.
+	maxRenewalPeriod = 5 * time.Second
+)
 
 // Lease is a grant that renews itself. It outlasts any outage of NATS or admission: if the grant
 // expires meanwhile, the lease asks for it back.
@@ -23,13 +27,23 @@ type Lease struct {
 	cancelled chan *Refusal
 }
 
-func (c *Client) hold(requestID string, d grants.Decision) (*Lease, error) {
+// startLease begins to renew a decision's grant, or returns a Refusal if it has none.
+func (c *Client) startLease(requestID string, d grants.Decision) (*Lease, error) {
 	grant, err := granted(d, nil)
 	if err != nil {
 		return nil, err
 	}
+
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Lease{client: c, requestID: requestID, grant: *grant, stop: stop, stopped: make(chan struct{}), cancelled: make(chan *Refusal, 1)}
+	l := &Lease{
+		client:    c,
+		requestID: requestID,
+		grant:     *grant,
+		stop:      stop,
+		stopped:   make(chan struct{}),
+		cancelled: make(chan *Refusal, 1),
+	}
+
 	go l.keep(ctx)
 	return l, nil
 }
@@ -47,16 +61,29 @@ func (l *Lease) Release(ctx context.Context) error { return l.Finish(ctx, "", ni
 func (l *Lease) Finish(ctx context.Context, reason string, exitCode *int64) error {
 	l.stop()
 	<-l.stopped
-	return l.client.Release(ctx, grants.Release{RequestID: l.requestID, GrantID: l.grant.GrantID, Reason: reason, ExitCode: exitCode})
+
+	return l.client.Release(ctx, grants.Release{
+		RequestID: l.requestID,
+		GrantID:   l.grant.GrantID,
+		Reason:    reason,
+		ExitCode:  exitCode,
+	})
 }
 
+// keep renews the grant until it is released or cancelled, or the connection is closed. It logs each outage once.
 func (l *Lease) keep(ctx context.Context) {
 	defer close(l.stopped)
-	period := min(time.Duration(l.grant.LeaseMS)*time.Millisecond/4, slowestRenewal)
-	log, failing := l.client.log.With("grant", l.grant.GrantID), false
+
+	length := time.Duration(l.grant.LeaseMS) * time.Millisecond
+	period := min(length/renewalsPerLease, maxRenewalPeriod)
+	log := l.client.log.With("grant", l.grant.GrantID)
+	failing := false
+
 	for retry.Sleep(ctx, period) && !l.client.bus.Conn().IsClosed() {
 		err := l.renew(ctx, max(period, bus.AttemptTimeout))
-		switch cause := causeOf(err); {
+		cause := causeOf(err)
+
+		switch {
 		case cause == grants.Cancelled:
 			l.cancelled <- err.(*Refusal) //nolint:errorlint // Renew does not wrap a Refusal
 			return
@@ -71,9 +98,11 @@ func (l *Lease) keep(ctx context.Context) {
 	}
 }
 
-func (l *Lease) renew(ctx context.Context, limit time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// renew renews the grant, and asks for it back if admission no longer has it.
+func (l *Lease) renew(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+
 	renewal := grants.Renewal{RequestID: l.requestID, GrantID: l.grant.GrantID}
 	_, err := l.client.Renew(ctx, renewal)
 	if cause := causeOf(err); cause == grants.Expired || cause == grants.Unknown {

@@ -23,24 +23,36 @@ type MoveFilter = moveapi.Filter
 var ErrMoveGone = errors.New("the move is gone")
 
 const (
-	movePoll = 2 * time.Second // until a planner says otherwise
-	// claimPatience outlasts a standby's takeover.
-	claimPatience = 30 * time.Second
+	// defaultMovePoll is the pause between listings while no planner answers. Otherwise the planner gives the pause,
+	// which is kept between minMovePoll and maxMovePoll.
+	defaultMovePoll = 2 * time.Second
+	minMovePoll     = 50 * time.Millisecond
+	maxMovePoll     = 10 * time.Second
+
+	// claimTimeout is longer than a standby planner takes to take over.
+	claimTimeout = 30 * time.Second
+	// maxDetailBytes bounds the reason in a report.
+	maxDetailBytes = 4096
 )
 
 // WatchMoves calls handle once for each unclaimed move that matches, one at a time, until ctx ends.
 // It waits through outages of NATS and the planner. A planner that only advises offers no moves.
 func (c *Client) WatchMoves(ctx context.Context, filter MoveFilter, handle func(Move)) {
-	offered := map[string]bool{}
-	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
+	offered := map[string]bool{} // the moves of the last listing
+	var pause time.Duration
+
+	for retry.Sleep(ctx, pause) {
 		listing, err := c.listMoves(ctx, filter)
-		if pause = movePoll; err != nil {
+		if err != nil {
+			pause = defaultMovePoll
 			continue
 		}
-		pause = min(max(time.Duration(listing.RetryMS)*time.Millisecond, 50*time.Millisecond), 10*time.Second)
+		pause = min(max(time.Duration(listing.RetryMS)*time.Millisecond, minMovePoll), maxMovePoll)
+
 		listed := make(map[string]bool, len(listing.Moves))
 		for _, move := range listing.Moves {
-			if listed[move.ID] = true; !offered[move.ID] && ctx.Err() == nil {
+			listed[move.ID] = true
+			if !offered[move.ID] && ctx.Err() == nil {
 				handle(move)
 			}
 		}
@@ -53,7 +65,7 @@ type Claim struct {
 	Move Move
 
 	client *Client
-	token  string
+	token  string // proves to the planner that a report comes from the claim's holder
 }
 
 // ClaimMove takes a move for the named executor. The first claim wins, and the others get ErrMoveGone.
@@ -61,8 +73,9 @@ type Claim struct {
 //
 // The planner releases the reservation when the move ends. A job that lives under a grant keeps it with Adopt.
 func (c *Client) ClaimMove(ctx context.Context, id, executor string) (*Claim, error) {
-	ctx, cancel := context.WithTimeout(ctx, claimPatience)
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
+
 	token := events.NewID()
 	move, err := askPlanner(ctx, c, moveapi.CallClaim, moveapi.Claim{ID: id, Executor: executor, Token: token})
 	if err != nil {
@@ -78,8 +91,13 @@ func (c *Claim) Done(ctx context.Context) error { return c.report(ctx, true, "")
 func (c *Claim) Fail(ctx context.Context, why string) error { return c.report(ctx, false, why) }
 
 func (c *Claim) report(ctx context.Context, done bool, detail string) error {
-	const longest = 4096
-	report := moveapi.Report{ID: c.Move.ID, Token: c.token, Done: done, Detail: detail[:min(len(detail), longest)]}
+	report := moveapi.Report{
+		ID:     c.Move.ID,
+		Token:  c.token,
+		Done:   done,
+		Detail: detail[:min(len(detail), maxDetailBytes)],
+	}
+
 	if _, err := askPlanner(ctx, c.client, moveapi.CallReport, report); err != nil {
 		return fmt.Errorf("report on move %s: %w", c.Move.ID, err)
 	}

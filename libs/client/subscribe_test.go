@@ -14,10 +14,13 @@ import (
 
 func TestASubscriptionKeepsItsPlaceAndAStuckOneHoldsUpNobody(t *testing.T) {
 	t.Parallel()
-	b, source := testkit.Bus(t), events.NewSource("test")
+	b := testkit.Bus(t)
 	c := client.Over(b, nil)
+	source := events.NewSource("test")
+
 	publish := func(node, detail string) {
-		require.NoError(t, b.Publish(t.Context(), &events.Fault{Envelope: source.Next(events.TypeFault, time.Now()), Node: node, Detail: detail}))
+		fault := &events.Fault{Envelope: source.Next(events.TypeFault, time.Now()), Node: node, Detail: detail}
+		require.NoError(t, b.Publish(t.Context(), fault))
 	}
 	subscribe := func(s client.Subscription) (<-chan string, func()) {
 		details := make(chan string)
@@ -32,10 +35,12 @@ func TestASubscriptionKeepsItsPlaceAndAStuckOneHoldsUpNobody(t *testing.T) {
 			})
 		})
 	}
+
 	publish("a.1", "before")
 	since := time.Now()
-	subscribe(client.Subscription{Name: "stuck", Since: since})
+	subscribe(client.Subscription{Name: "stuck", Since: since}) // nobody takes its events
 	details, stop := subscribe(client.Subscription{Name: "mine", Key: "a.1", Since: since})
+
 	publish("b", "another node's")
 	publish("a.1", "first")
 	require.Equal(t, "first", testkit.Receive(t, details))

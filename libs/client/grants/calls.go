@@ -27,7 +27,7 @@ type Renewal struct {
 
 // Adoption takes over a reservation that was made for a move. The first one wins.
 type Adoption struct {
-	// RequestID is new, and from now on renews and releases the grant. The reservation's own no longer does.
+	// RequestID is a new id. After the adoption it renews and releases the grant, and the reservation's own does not.
 	RequestID string `json:"request_id"`
 	GrantID   string `json:"grant_id"`
 	// Schedule, if given, is bound to the adopted grant.
@@ -43,7 +43,7 @@ type Release struct {
 	ExitCode *int64 `json:"exit_code,omitempty"`
 }
 
-// Cancel ends a request without knowing its request id.
+// Cancel ends a request by its grant id, for a caller that does not know the request id.
 type Cancel struct {
 	// GrantID may be cut short, to 6 digits or more, if only one grant begins so.
 	GrantID  string `json:"grant_id"`

@@ -17,7 +17,7 @@ func ID(requestID string) string { return events.ContentID("grant", requestID) }
 type Request struct {
 	// RequestID is the same each time that this request is sent.
 	RequestID string `json:"request_id"`
-	// UserName takes turns with other users, and counts towards the cap.
+	// UserName says who asks. Users take turns in the queue, and each user's grants count towards one cap.
 	UserName string `json:"user_name"`
 	// Workload names the job, as <kind>:<scope>/<name>.
 	Workload string `json:"workload,omitempty"`
@@ -27,7 +27,8 @@ type Request struct {
 	GPUIDs []string `json:"gpu_ids,omitempty"`
 	// GPUCount is the number of GPUs. The default is one, or the length of GPUIDs.
 	GPUCount int `json:"gpu_count,omitempty"`
-	// Bytes is the memory on each GPU. With a schedule it defaults to the peak, and with Whole it is the least that will do.
+	// Bytes is the memory on each GPU. With a schedule it defaults to the peak. With Whole it is the least that a GPU
+	// must have.
 	Bytes int64 `json:"bytes,omitempty"`
 	// Whole asks for GPUs that nobody else uses.
 	Whole bool `json:"whole,omitempty"`
@@ -54,7 +55,7 @@ const (
 	Granted State = "granted" // it holds memory
 	Lapsed  State = "lapsed"  // it holds memory, and its renewals have stopped
 	Refused State = "refused" // it ended with no grant
-	Ended   State = "ended"   // it held memory, and does no longer
+	Ended   State = "ended"   // it held memory, and has given it up or lost it
 )
 
 // Cause says why a request is refused or has ended. Later versions may add causes.
@@ -146,7 +147,7 @@ type Room struct {
 	Holders    []Holder `json:"holders"`          // the largest first
 }
 
-// Holder is a grant, or use of a GPU outside any grant.
+// Holder is a grant on a GPU, or memory that is in use there outside any grant.
 type Holder struct {
 	GrantID  string `json:"grant_id,omitempty"` // empty for use outside grants
 	UserName string `json:"user_name,omitempty"`
