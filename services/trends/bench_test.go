@@ -18,13 +18,21 @@ import (
 // BenchmarkFleet sums up 10,000 simulated GPUs measured every 5 s, a window in each iteration. The measurements are in
 // the stream beforehand. The time includes the NATS server, which runs in this process.
 func BenchmarkFleet(b *testing.B) {
-	const nodes, interval = 1250, 5 * time.Second
-	conn, fleet := testkit.Bus(b), sim.NewFleet(sim.FleetConfig{Nodes: nodes, GPUs: 8})
+	const (
+		nodes          = 1250
+		interval       = 5 * time.Second
+		ticksPerWindow = int(time.Minute / interval)
+	)
+	conn := testkit.Bus(b)
+	fleet := sim.NewFleet(sim.FleetConfig{Nodes: nodes, GPUs: 8})
 	forgetIDs(b, conn)
+
 	base := time.Now().Add(-24 * time.Hour).Truncate(time.Minute)
-	for i := range 12*b.N + 1 {
-		require.NoError(b, conn.Publish(b.Context(), fleet.Tick(base.Add(time.Duration(i+1)*interval), interval)...))
+	for i := range ticksPerWindow*b.N + 1 {
+		at := base.Add(time.Duration(i+1) * interval)
+		require.NoError(b, conn.Publish(b.Context(), fleet.Tick(at, interval)...))
 	}
+
 	b.ResetTimer()
 	before := cpuTime(b)
 	stop := testkit.Go(b, func(ctx context.Context) error {
@@ -36,7 +44,11 @@ func BenchmarkFleet(b *testing.B) {
 		published = int(state.Messages)
 	}
 	b.StopTimer()
-	b.ReportMetric(100*(cpuTime(b)-before).Seconds()/60/float64(b.N), "%-of-a-core")
+
+	busy := cpuTime(b) - before
+	b.ReportMetric(100*busy.Seconds()/time.Minute.Seconds()/float64(b.N), "%-of-a-core")
+
+	// The service's heap is what stopping it frees.
 	time.Sleep(15 * time.Second) // the server lets go of its cache
 	running := heapMiB()
 	stop()
@@ -56,6 +68,7 @@ func forgetIDs(b *testing.B, conn *bus.Bus) {
 	for _, name := range []bus.Stream{bus.Measurements, bus.Trends} {
 		stream, err := conn.JetStream().Stream(b.Context(), string(name))
 		require.NoError(b, err)
+
 		config := stream.CachedInfo().Config
 		config.Duplicates = time.Second
 		_, err = conn.JetStream().UpdateStream(b.Context(), config)

@@ -12,46 +12,56 @@ import (
 )
 
 const (
-	maxTracks     = 50_000
+	// maxTracks bounds the nodes and imports that have an open window at once.
+	maxTracks = 50_000
+	// importSilence is the longest that an import's last window waits for more measurements.
 	importSilence = 10 * time.Second
-	sweepPeriod   = time.Second
-	pace          = 100 * time.Millisecond
+	// sweepPeriod is how often silent tracks are looked for, and the position is stored.
+	sweepPeriod = time.Second
+	// batchPeriod is how long measurements collect before they are handled together.
+	batchPeriod = 100 * time.Millisecond
+	// parallelSaves bounds the tracks whose state is being written at once.
 	parallelSaves = 32
 )
 
-// session is one reading of the stream from the stored state. Any failure ends it, and loses nothing.
+// session is one reading of the stream, from the stored state. Any failure ends it, and the next session reads again
+// whatever this one had not stored.
 type session struct {
 	Config
 	metrics *metrics
 	source  *events.Source
 	states  *bus.Bucket[window.State]
 
-	position storedKey[bus.Position]
-	stored   bus.Position // what position holds
-	next     bus.Position
-	tracks   map[window.Key]*track
-	closed   []*events.Trend // not yet published
-	changed  map[*track]struct{}
+	position      storedKey[bus.Position]
+	savedPosition bus.Position // what the bucket holds under that key
+	next          bus.Position // of the measurement that is expected next
+
+	tracks      map[window.Key]*track
+	unpublished []*events.Trend     // of the windows that have closed
+	unsaved     map[*track]struct{} // the tracks that closed them
 
 	// clock runs only while the reader is up to date, so that neither a backlog nor an outage makes a node look silent.
 	clock   time.Duration
 	sweptAt time.Time
 }
 
+// track is a window.Track, with what the session needs to store it and to notice its silence.
 type track struct {
 	*window.Track
-	entry    storedKey[window.State]
-	heard    time.Duration // by the session's clock
-	backfill mark
+	stored        storedKey[window.State]
+	lastHeard     time.Duration // by the session's clock
+	backfillCheck checkpoint    // when its backfill was last checked
 }
 
-// mark is how far the stream had been read at a time.
-type mark struct {
+// checkpoint is how far the stream had been read at a time on the session's clock.
+type checkpoint struct {
 	at       time.Duration
 	sequence uint64
 }
 
+// runSession makes trends until ctx ends or something fails.
 func runSession(ctx context.Context, c Config, m *metrics, source *events.Source) error {
+	// One bucket holds both types of value, each under its own keys.
 	states, err := bus.OpenBucket[window.State](ctx, c.Bus, stateBucket)
 	if err != nil {
 		return err
@@ -60,145 +70,190 @@ func runSession(ctx context.Context, c Config, m *metrics, source *events.Source
 	if err != nil {
 		return err
 	}
+
 	s := &session{
-		Config: c, metrics: m, source: source, states: states, position: storedKey[bus.Position]{bucket: positions, key: positionKey},
-		tracks: map[window.Key]*track{}, changed: map[*track]struct{}{}, sweptAt: time.Now(),
+		Config:   c,
+		metrics:  m,
+		source:   source,
+		states:   states,
+		position: storedKey[bus.Position]{bucket: positions, key: positionKey},
+		tracks:   map[window.Key]*track{},
+		unsaved:  map[*track]struct{}{},
+		sweptAt:  time.Now(),
 	}
-	if s.stored, err = s.position.load(ctx); err != nil {
+	s.savedPosition, err = s.position.load(ctx)
+	if err != nil {
 		return err
 	}
-	s.next = s.stored
-	return c.Bus.Resume(ctx, bus.Measurements, s.next, pace, func(batch []bus.Message, behind bool) error {
-		return s.pass(ctx, batch, behind)
+	s.next = s.savedPosition
+
+	return c.Bus.Resume(ctx, bus.Measurements, s.next, batchPeriod, func(batch []bus.Message, behind bool) error {
+		return s.handleBatch(ctx, batch, behind)
 	})
 }
 
-func (s *session) pass(ctx context.Context, batch []bus.Message, behind bool) error {
-	for _, m := range batch {
-		s.advance(m)
-		result, err := s.take(ctx, m)
+// handleBatch adds measurements to their windows, and publishes the trends of the windows that close.
+func (s *session) handleBatch(ctx context.Context, batch []bus.Message, behind bool) error {
+	for _, message := range batch {
+		s.advance(message)
+		result, err := s.add(ctx, message)
 		if err != nil {
 			return err
 		}
 		s.metrics.measurements.WithLabelValues(result).Inc()
 	}
-	sweeping := time.Since(s.sweptAt) >= min(sweepPeriod, s.Silence)
-	if sweeping {
-		s.sweep(behind)
+
+	sweepIsDue := time.Since(s.sweptAt) >= min(sweepPeriod, s.Silence)
+	if !sweepIsDue {
+		return s.commit(ctx)
 	}
-	if err := s.commit(ctx); err != nil || !sweeping {
+
+	s.sweep(behind)
+	if err := s.commit(ctx); err != nil {
 		return err
 	}
 	s.Ops.Set("progress", nil)
 	return s.savePosition(ctx)
 }
 
+// advance moves the position past a message, and notices a recreated stream or measurements that were dropped unread.
 func (s *session) advance(m bus.Message) {
-	if !m.StreamCreated.Equal(s.next.StreamCreated) {
+	switch {
+	case !m.StreamCreated.Equal(s.next.StreamCreated):
 		for _, t := range s.tracks {
 			t.Rewind()
 		}
-	} else if m.Sequence > s.next.Sequence {
-		s.metrics.missed.Add(float64(m.Sequence - s.next.Sequence))
-		s.Log.Warn("the stream dropped measurements before they were read; their windows show less coverage", "count", m.Sequence-s.next.Sequence)
+	case m.Sequence > s.next.Sequence:
+		missed := m.Sequence - s.next.Sequence
+		s.metrics.missed.Add(float64(missed))
+		s.Log.Warn("the stream dropped measurements before they were read; their windows show less coverage", "count", missed)
 	}
+
 	s.next = bus.Position{StreamCreated: m.StreamCreated, Sequence: m.Sequence + 1}
 	s.metrics.lag.Set(max(time.Since(m.Stored).Seconds(), 0))
 }
 
-// take adds a message to its track, and returns what became of it.
-func (s *session) take(ctx context.Context, message bus.Message) (result string, err error) {
+// add gives a message to its track, and returns what became of it.
+func (s *session) add(ctx context.Context, message bus.Message) (result string, err error) {
 	e, _ := message.Event() // the recorder keeps what does not decode
 	m, ok := e.(*events.Measurement)
 	if !ok || events.Subject(m) != message.Subject || len(m.Node) > window.MaxName {
-		return "invalid", nil
+		return resultInvalid, nil
 	}
-	t, err := s.track(ctx, window.KeyOf(m, message.Stored))
+
+	t, err := s.trackFor(ctx, window.KeyOf(m, message.Stored))
 	if t == nil {
-		return "over_limit", err
+		return resultOverLimit, err
 	}
+
 	closed, used := t.Add(m, message.Stored, message.Sequence)
-	t.heard = s.clock
-	s.note(t, closed)
+	t.lastHeard = s.clock
+	s.queue(t, closed)
+
 	if !used {
-		return "repeated", nil
+		return resultRepeated, nil
 	}
-	return "used", nil
+	return resultUsed, nil
 }
 
-func (s *session) track(ctx context.Context, key window.Key) (*track, error) {
-	if t := s.tracks[key]; t != nil || len(s.tracks) >= maxTracks {
+// trackFor returns a key's track, which it resumes from the bucket if need be. It returns nil if there are too many.
+func (s *session) trackFor(ctx context.Context, key window.Key) (*track, error) {
+	if t := s.tracks[key]; t != nil {
 		return t, nil
 	}
-	t := &track{entry: storedKey[window.State]{bucket: s.states, key: trackKey(key, s.Window)}, backfill: mark{s.clock, 0}}
-	state, err := t.entry.load(ctx)
+	if len(s.tracks) >= maxTracks {
+		return nil, nil
+	}
+
+	t := &track{
+		stored:        storedKey[window.State]{bucket: s.states, key: trackKey(key, s.Window)},
+		backfillCheck: checkpoint{at: s.clock},
+	}
+	state, err := t.stored.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t.Track, s.tracks[key] = window.NewTrack(key, s.Window, state), t
+
+	t.Track = window.NewTrack(key, s.Window, state)
+	s.tracks[key] = t
 	return t, nil
 }
 
-func (s *session) note(t *track, closed []*events.Trend) {
+// queue leaves the trends of a track's closed windows for the next commit.
+func (s *session) queue(t *track, closed []*events.Trend) {
 	if len(closed) > 0 {
-		s.closed, s.changed[t] = append(s.closed, closed...), struct{}{}
+		s.unpublished = append(s.unpublished, closed...)
+		s.unsaved[t] = struct{}{}
 	}
 }
 
-// sweep closes the windows that no later measurement has come to close, and lets go of silent tracks.
+// sweep closes the windows that no later measurement has come to close, and forgets silent tracks.
 func (s *session) sweep(behind bool) {
 	if !behind {
+		// The bound keeps a pause of this process from counting as the nodes' silence.
 		s.clock += min(time.Since(s.sweptAt), 2*sweepPeriod)
 	}
 	s.sweptAt = time.Now()
+
 	for key, t := range s.tracks {
 		silence := s.Silence
 		if key.Import != "" {
 			silence = min(silence, importSilence)
 		}
-		if s.clock-t.heard > silence {
-			s.note(t, t.Flush())
+
+		switch {
+		case s.clock-t.lastHeard > silence:
+			s.queue(t, t.Flush())
 			delete(s.tracks, key)
-		} else if s.clock-t.backfill.at > s.Silence {
-			s.note(t, t.FlushBackfill(t.backfill.sequence))
-			t.backfill = mark{s.clock, s.next.Sequence}
+		case s.clock-t.backfillCheck.at > s.Silence:
+			// The node is still heard, but a window of backfill that has been open since the last check has waited enough.
+			s.queue(t, t.FlushBackfill(t.backfillCheck.sequence))
+			t.backfillCheck = checkpoint{at: s.clock, sequence: s.next.Sequence}
 		}
 	}
+
 	s.metrics.tracks.Set(float64(len(s.tracks)))
 }
 
 // commit publishes the closed windows, and only then stores that they are closed.
 func (s *session) commit(ctx context.Context) error {
-	batch := make([]events.Event, len(s.closed))
-	for i, t := range s.closed {
-		run := s.source.Next(events.TypeTrend, t.Time())
-		t.Source, t.SourceRun, batch[i] = run.Source, run.SourceRun, t
-		if !t.Imported {
-			t.Sequence = run.Sequence
+	batch := make([]events.Event, len(s.unpublished))
+	for i, trend := range s.unpublished {
+		// The trend keeps the id that its window gave it, so that a successor publishes the same one.
+		envelope := s.source.Next(events.TypeTrend, trend.Time())
+		trend.Source = envelope.Source
+		trend.SourceRun = envelope.SourceRun
+		if !trend.Imported {
+			trend.Sequence = envelope.Sequence
 		}
+		batch[i] = trend
 	}
+
 	if err := s.Bus.Publish(ctx, batch...); err != nil {
 		return err
 	}
 	s.metrics.published.Add(float64(len(batch)))
+	s.unpublished = nil
+
 	var saving errgroup.Group
 	saving.SetLimit(parallelSaves)
-	for t := range s.changed {
-		saving.Go(func() error { return t.entry.save(ctx, t.State) })
+	for t := range s.unsaved {
+		saving.Go(func() error { return t.stored.save(ctx, t.State) })
 	}
-	s.closed = nil
-	clear(s.changed)
+	clear(s.unsaved)
 	return saving.Wait()
 }
 
+// savePosition stores where a successor must begin: at the oldest measurement in any open window.
 func (s *session) savePosition(ctx context.Context) error {
 	oldest := s.next
 	for _, t := range s.tracks {
 		oldest.Sequence = t.Oldest(oldest.Sequence)
 	}
-	if oldest.Sequence == s.stored.Sequence && oldest.StreamCreated.Equal(s.stored.StreamCreated) {
+
+	if oldest.Sequence == s.savedPosition.Sequence && oldest.StreamCreated.Equal(s.savedPosition.StreamCreated) {
 		return nil
 	}
-	s.stored = oldest
+	s.savedPosition = oldest
 	return s.position.save(ctx, oldest)
 }

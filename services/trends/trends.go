@@ -13,21 +13,21 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/ops"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-const name = "trends"
+const serviceName = "trends"
 
 // Config describes the service. Only Bus is required.
 type Config struct {
+	// Bus is the connection to NATS.
 	Bus *bus.Bus
+	// Log defaults to slog's default logger.
 	Log *slog.Logger
+	// Ops takes the service's metrics and readiness checks. The default is one that nothing serves.
 	Ops *ops.Service
 	// Window is the time that one trend sums up. The default is a minute. Give every replica the same.
 	Window time.Duration
@@ -36,11 +36,14 @@ type Config struct {
 	Silence time.Duration
 }
 
-// Check refuses a window that the service cannot use.
+// Check refuses a window or a silence that the service cannot use.
 func (c Config) Check() error {
-	if w := c.Window; w != 0 && (w < 100*time.Millisecond || w > 24*time.Hour || w%time.Millisecond != 0) {
-		return fmt.Errorf("window is %v: give whole milliseconds, from 100ms to 24h", w)
+	inRange := c.Window >= 100*time.Millisecond && c.Window <= 24*time.Hour
+	wholeMilliseconds := c.Window%time.Millisecond == 0
+	if c.Window != 0 && (!inRange || !wholeMilliseconds) {
+		return fmt.Errorf("window is %v: give whole milliseconds, from 100ms to 24h", c.Window)
 	}
+
 	if c.Silence < 0 {
 		return fmt.Errorf("silence is %v: give a positive span", c.Silence)
 	}
@@ -55,43 +58,30 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
-	c.Log, c.Ops = cmp.Or(c.Log, slog.Default()), cmp.Or(c.Ops, ops.New(name))
+
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.Ops = cmp.Or(c.Ops, ops.New(serviceName))
 	c.Window = cmp.Or(c.Window, time.Minute)
 	c.Silence = cmp.Or(c.Silence, 2*c.Window+2*time.Minute)
+
 	c.Ops.Check("nats", c.Bus.Ready)
-	m, source := newMetrics(c.Ops.Registry), events.NewSource(name)
-	return c.Bus.Lead(ctx, name, func(ctx context.Context, _ uint64) error {
-		m.leader.Set(1)
-		defer m.leader.Set(0)
-		defer c.Ops.Set("progress", nil)
-		return retry.Until(ctx, func() error { return runSession(ctx, c, m, source) }, func(err error) {
-			c.Ops.Set("progress", err)
-			c.Log.Warn("cannot make trends; resuming from the stored state", "error", err)
-		})
+	m := newMetrics(c.Ops.Registry)
+	source := events.NewSource(serviceName)
+
+	return c.Bus.Lead(ctx, serviceName, func(ctx context.Context, _ uint64) error {
+		return lead(ctx, c, m, source)
 	})
 }
 
-type metrics struct {
-	leader, tracks, lag prometheus.Gauge
-	published, missed   prometheus.Counter
-	measurements        *prometheus.CounterVec
-}
+// lead runs one session after another for as long as this replica leads.
+func lead(ctx context.Context, c Config, m *metrics, source *events.Source) error {
+	m.leader.Set(1)
+	defer m.leader.Set(0)
+	defer c.Ops.Set("progress", nil)
 
-func newMetrics(registry *prometheus.Registry) *metrics {
-	auto := promauto.With(registry)
-	gauge := func(name, help string) prometheus.Gauge {
-		return auto.NewGauge(prometheus.GaugeOpts{Name: "gpuyard_trends_" + name, Help: help})
-	}
-	counter := func(name, help string) prometheus.CounterOpts {
-		return prometheus.CounterOpts{Name: "gpuyard_trends_" + name, Help: help}
-	}
-	return &metrics{
-		leader:    gauge("leader", "1 while this replica leads."),
-		tracks:    gauge("nodes", "Nodes and imports that have an open window."),
-		lag:       gauge("lag_seconds", "How long the measurement read last had waited in the stream."),
-		published: auto.NewCounter(counter("published_total", "Trend events published.")),
-		missed:    auto.NewCounter(counter("missed_total", "Measurements that the stream dropped before they were read.")),
-		measurements: auto.NewCounterVec(counter("measurements_total",
-			"Measurements read, by result: used, repeated (or its window had closed), invalid or over_limit."), []string{"result"}),
-	}
+	run := func() error { return runSession(ctx, c, m, source) }
+	return retry.Until(ctx, run, func(err error) {
+		c.Ops.Set("progress", err)
+		c.Log.Warn("cannot make trends; resuming from the stored state", "error", err)
+	})
 }

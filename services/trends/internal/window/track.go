@@ -1,13 +1,12 @@
 // Package window cuts one node's measurements into windows of event time, and sums each up as a trend.
 //
-// It is pure. A window closes when a later measurement of the same node arrives, so no node's clock affects
-// another's. What a Track must remember changes only when a window closes: store State then, and after a
-// restart feed it the stream again from Oldest. It passes over what it has already summed up.
+// It does no I/O and reads no clock. A window closes when a later measurement of the same node arrives, so no node's
+// clock affects another's. What a Track must remember changes only when a window closes: store State then, and after a
+// restart feed it the stream again from Oldest. It skips what it has already summed up.
 package window
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -19,17 +18,20 @@ const (
 	// Tolerance is how far a measurement's time may be from that of its storage, and still be timely.
 	Tolerance = 30 * time.Second
 
-	maxSpans    = 32
-	forgetAfter = 10 // windows without a series, after which its smoothing starts again
+	// maxSpans bounds the ranges of closed windows that a track remembers.
+	maxSpans = 32
+	// forgetAfter is how many windows may pass without a series before its smoothing starts again.
+	forgetAfter = 10
 )
 
 // Key names a track. Measurements of different tracks never share a window.
 type Key struct {
 	Node      string
 	Simulated bool
-	// Import is the run of an import, since two files may cover the same hours.
+	// Import is the run of an import, or empty. Each run has its own track, since two files may cover the same hours.
 	Import string
-	// Ahead is set for a clock that runs ahead, which must not close the windows of the time when it is put right.
+	// Ahead is set for measurements from a clock that runs ahead. They have their own track, so that they close none
+	// of the windows that the node will fill once its clock is put right.
 	Ahead bool
 }
 
@@ -45,7 +47,8 @@ func KeyOf(m *events.Measurement, stored time.Time) Key {
 type State struct {
 	// Closed holds the windows that have their trend, in order.
 	Closed []span `json:"closed"`
-	Head   lane   `json:"head"`
+	// Head takes the measurements that come in order.
+	Head lane `json:"head"`
 	// Backfill takes history that comes after later windows have closed.
 	Backfill lane `json:"backfill"`
 }
@@ -56,17 +59,18 @@ type span struct {
 	Last  int64 `json:"last"`
 }
 
-// lane is a run of windows in rising order.
+// lane is a run of windows in rising order, with one open at a time, and the smoothing that carries from each to the next.
 type lane struct {
-	Last   int64                `json:"last"` // the window closed last
-	Series map[uint64]*smoother `json:"series"`
+	Last   int64                `json:"last"`   // the window closed last
+	Series map[uint64]*smoother `json:"series"` // by a hash of the GPU and the workload
 
 	open *window
 }
 
+// smoother is the smoothing of one series.
 type smoother struct {
 	forecast.State
-	Missed int `json:"x,omitempty"`
+	Missed int `json:"x,omitempty"` // windows in a row that did not have the series
 }
 
 // Track sums up one node's measurements.
@@ -84,22 +88,36 @@ func NewTrack(key Key, length time.Duration, state State) *Track {
 // Add takes the measurement at a sequence of the stream, and returns the trends that it closes, without their
 // source. used is false for a repeat, and for a measurement whose window has closed.
 func (t *Track) Add(m *events.Measurement, stored time.Time, sequence uint64) (closed []*events.Trend, used bool) {
-	n := (m.TimeUnixUS-1)/t.length.Microseconds() + 1
-	if slices.ContainsFunc(t.Closed, func(s span) bool { return s.First <= n && n <= s.Last }) {
+	number := (m.TimeUnixUS-1)/t.length.Microseconds() + 1 // a window includes its end
+	if t.isClosed(number) {
 		return nil, false
 	}
-	l := &t.Head
-	if n < l.Last || l.open != nil && n < l.open.number {
-		l = &t.Backfill
-	}
-	if l.open != nil && l.open.number != n {
-		l.open.untimely = l.open.untimely || l == &t.Backfill
+
+	l := t.laneFor(number)
+	if l.open != nil && l.open.number != number {
+		if l == &t.Backfill {
+			l.open.untimely = true
+		}
 		closed = t.close(l)
 	}
+
 	if l.open == nil {
-		l.open = newWindow(n, t.length, sequence)
+		l.open = newWindow(number, t.length, sequence)
 	}
 	return closed, l.open.add(m, stored)
+}
+
+func (t *Track) isClosed(number int64) bool {
+	return slices.ContainsFunc(t.Closed, func(s span) bool { return s.First <= number && number <= s.Last })
+}
+
+// laneFor returns the backfill for a window that the head has passed, and otherwise the head.
+func (t *Track) laneFor(number int64) *lane {
+	head := &t.Head
+	if number < head.Last || (head.open != nil && number < head.open.number) {
+		return &t.Backfill
+	}
+	return head
 }
 
 // Flush closes the open windows of a track that has fallen silent.
@@ -113,9 +131,10 @@ func (t *Track) Flush() (closed []*events.Trend) {
 	return closed
 }
 
-// FlushBackfill closes the open window of backfill that began before a sequence, as no later one may follow it.
+// FlushBackfill closes the open window of backfill if it began before a sequence. Backfill ends without notice, so no
+// later measurement may ever come to close it.
 func (t *Track) FlushBackfill(before uint64) []*events.Trend {
-	if w := t.Backfill.open; w != nil && w.sequence < before {
+	if w := t.Backfill.open; w != nil && w.firstSequence < before {
 		w.untimely = true
 		return t.close(&t.Backfill)
 	}
@@ -126,29 +145,42 @@ func (t *Track) FlushBackfill(before uint64) []*events.Trend {
 func (t *Track) Oldest(next uint64) uint64 {
 	for _, w := range []*window{t.Head.open, t.Backfill.open} {
 		if w != nil {
-			next = min(next, w.sequence)
+			next = min(next, w.firstSequence)
 		}
 	}
 	return next
 }
 
-// Rewind notes that the stream was created anew, and so holds none of the open windows' sequences.
+// Rewind notes that the stream was created anew. The open windows' sequences mean nothing in it, so a restart must
+// read it from the beginning.
 func (t *Track) Rewind() {
 	for _, w := range []*window{t.Head.open, t.Backfill.open} {
 		if w != nil {
-			w.sequence = 1
+			w.firstSequence = 1
 		}
 	}
 }
 
+// close ends a lane's open window, and returns its trends.
 func (t *Track) close(l *lane) []*events.Trend {
 	w := l.open
+
+	// Smoothing cannot run backwards, so it starts again when backfill jumps to an earlier time.
 	if l.Series == nil || w.number < l.Last {
 		l.Series = map[uint64]*smoother{}
 	}
-	maps.DeleteFunc(l.Series, func(_ uint64, s *smoother) bool { s.Missed++; return s.Missed > forgetAfter })
-	l.open, l.Last = nil, w.number
-	t.cover(w.number)
+
+	// Every series counts as missed here. Summing up the window resets the count of those that it has.
+	for id, s := range l.Series {
+		s.Missed++
+		if s.Missed > forgetAfter {
+			delete(l.Series, id)
+		}
+	}
+
+	l.open = nil
+	l.Last = w.number
+	t.markClosed(w.number)
 	return w.trends(t.key, l)
 }
 
@@ -156,30 +188,35 @@ func (t *Track) close(l *lane) []*events.Trend {
 func (l *lane) smoother(id uint64) *forecast.State {
 	s := l.Series[id]
 	if s == nil {
-		if s = new(smoother); len(l.Series) < maxSeries {
+		s = new(smoother)
+		if len(l.Series) < maxSeries {
 			l.Series[id] = s
 		}
 	}
+
 	s.Missed = 0
 	return &s.State
 }
 
-// cover adds a window to the closed ones. Past the limit, it gives up the shortest gap between them.
-func (t *Track) cover(n int64) {
-	at, _ := slices.BinarySearchFunc(t.Closed, n, func(s span, n int64) int { return cmp.Compare(s.First, n) })
-	t.Closed = slices.Insert(t.Closed, at, span{n, n})
+// markClosed adds a window to the closed ones, and joins spans that touch. Past maxSpans it also joins the two that are
+// nearest, so the windows between them count as closed and never get a trend.
+func (t *Track) markClosed(number int64) {
+	at, _ := slices.BinarySearchFunc(t.Closed, number, func(s span, n int64) int { return cmp.Compare(s.First, n) })
+	t.Closed = slices.Insert(t.Closed, at, span{First: number, Last: number})
+
+	distanceAfter := func(i int) int64 { return t.Closed[i+1].First - t.Closed[i].Last }
 	for len(t.Closed) > 1 {
-		gap := func(i int) int64 { return t.Closed[i+1].First - t.Closed[i].Last }
-		shortest := 0
+		nearest := 0
 		for i := range len(t.Closed) - 1 {
-			if gap(i) < gap(shortest) {
-				shortest = i
+			if distanceAfter(i) < distanceAfter(nearest) {
+				nearest = i
 			}
 		}
-		if gap(shortest) > 1 && len(t.Closed) <= maxSpans {
+		if distanceAfter(nearest) > 1 && len(t.Closed) <= maxSpans {
 			return
 		}
-		t.Closed[shortest].Last = t.Closed[shortest+1].Last
-		t.Closed = slices.Delete(t.Closed, shortest+1, shortest+2)
+
+		t.Closed[nearest].Last = t.Closed[nearest+1].Last
+		t.Closed = slices.Delete(t.Closed, nearest+1, nearest+2)
 	}
 }

@@ -11,24 +11,33 @@ import (
 )
 
 const (
-	seriesOverhead = 450 // bytes that a series takes in an event, besides its names
-	// eventBudget leaves room for one more GPU, with every name and count at its limit.
+	// seriesOverhead is the bytes that a series takes in an event, besides its names.
+	seriesOverhead = 450
+	// namesPerDevice counts a GPU's vendor, model, parent and health.
+	namesPerDevice = 4
+	// eventBudget is the size at which the next GPU goes into a new event. It leaves room for one more GPU, with every
+	// name and count at its limit.
 	eventBudget = 500 << 10
-	// rowSpreadUS allows for a log giving each row of one tick a time of its own.
-	rowSpreadUS = 900_000
+	// importSlackUS allows for a log that gives each row of one tick a time of its own.
+	importSlackUS = 900_000
 )
 
-// trends sums up a closed window, in as few events as hold it.
-func (w *window) trends(key Key, l *lane) (trends []*events.Trend) {
-	size := eventBudget
+// trends sums up a closed window, in as few events as hold it. The series of one GPU stay in one event.
+func (w *window) trends(key Key, l *lane) []*events.Trend {
+	var trends []*events.Trend
+	size := 0 // of the last event
+
 	for _, id := range slices.Sorted(maps.Keys(w.gpus)) {
 		series := w.seriesOf(id, key, l)
 		if len(series) == 0 {
 			continue
 		}
-		if size >= eventBudget {
-			trends, size = append(trends, w.newTrend(key, len(trends), &series[0])), 0
+
+		if len(trends) == 0 || size >= eventBudget {
+			trends = append(trends, w.newTrend(key, len(trends), &series[0]))
+			size = 0
 		}
+
 		last := trends[len(trends)-1]
 		last.Series = append(last.Series, series...)
 		size += sizeOf(series)
@@ -36,65 +45,80 @@ func (w *window) trends(key Key, l *lane) (trends []*events.Trend) {
 	return trends
 }
 
+// newTrend begins one of a window's events. Its id comes from what it covers, so the same window always gets the same.
 func (w *window) newTrend(key Key, part int, first *events.TrendSeries) *events.Trend {
-	t := &events.Trend{Node: key.Node, WindowMS: w.length.Milliseconds(), Untimely: w.untimely && key.Import == ""}
-	t.Type, t.TimeUnixUS, t.Simulated, t.Imported = events.TypeTrend, w.endUS(), key.Simulated, key.Import != ""
-	// A file imported again gives the same trends. Another file of the node has other GPUs, or processes alone.
+	imported := key.Import != ""
+
+	t := &events.Trend{Node: key.Node, WindowMS: w.length.Milliseconds(), Untimely: w.untimely && !imported}
+	t.Type = events.TypeTrend
+	t.TimeUnixUS = w.endUS()
+	t.Simulated = key.Simulated
+	t.Imported = imported
+
+	// A file that is imported again must give the same ids, and another file of the same node different ones. Such a
+	// file has other GPUs, or only processes, so the first series tells the two apart.
 	file := ""
-	if t.Imported {
+	if imported {
 		file = fmt.Sprint(first.GPUID, " ", first.Workload != nil)
 	}
-	t.ID = events.ContentID("trend", key.Node, fmt.Sprint(t.TimeUnixUS, t.WindowMS, part, t.Simulated, t.Imported, key.Ahead), file)
+
+	covered := fmt.Sprint(t.TimeUnixUS, t.WindowMS, part, t.Simulated, t.Imported, key.Ahead)
+	t.ID = events.ContentID("trend", key.Node, covered, file)
 	return t
 }
 
+// seriesOf returns a GPU's own series and then its workloads', and advances the smoothing of each in the lane.
 func (w *window) seriesOf(id string, key Key, l *lane) (all []events.TrendSeries) {
 	g := w.gpus[id]
-	var free *int64
-	if g.device.total != nil && g.memoryUS > 0 {
-		free = new(*g.device.total - g.memory)
+
+	var freeBytes *int64
+	if g.device.totalBytes != nil && g.memoryUS > 0 {
+		freeBytes = new(*g.device.totalBytes - g.memory)
 	}
-	add := func(sums *sums, workload *string, identity string) *events.TrendSeries {
+
+	smoothed := func(sums *sums, workload *string, identity string) events.TrendSeries {
 		s := sums.series(float64(w.length.Milliseconds()))
-		s.GPUID, s.Workload, s.MemoryTotalBytes = id, workload, g.device.total
-		l.smoother(xxh3.HashString(identity)).Advance(&s, w.endUS(), free)
-		all = append(all, s)
-		return &all[len(all)-1]
+		s.GPUID = id
+		s.Workload = workload
+		s.MemoryTotalBytes = g.device.totalBytes
+		l.smoother(xxh3.HashString(identity)).Advance(&s, w.endUS(), freeBytes)
+		return s
 	}
-	slack := int64(0)
+
+	// A series has ended if a later measurement came without it.
+	var slackUS int64
 	if key.Import != "" {
-		slack = rowSpreadUS
+		slackUS = importSlackUS
 	}
-	if g.lastUS > 0 {
-		s, d := add(&g.sums, nil, id), g.device
-		s.Vendor, s.Name, s.ParentGPUID, s.Health, s.AllocatedTo = d.vendor, d.name, d.parent, d.health, d.allocatedTo
-		s.Ended = g.lastUS+slack < w.lastUS
+
+	if g.lastUS > 0 { // else only its processes were measured
+		s := smoothed(&g.sums, nil, id)
+		s.Vendor = g.device.vendor
+		s.Name = g.device.name
+		s.ParentGPUID = g.device.parentGPUID
+		s.Health = g.device.health
+		s.AllocatedTo = g.device.allocatedTo
+		s.Ended = g.lastUS+slackUS < w.lastUS
+		all = append(all, s)
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(g.workloads)) {
 		sums := g.workloads[name]
-		add(sums, &name, id+"\x00"+name).Ended = sums.lastUS+slack < g.listedUS
+		s := smoothed(sums, &name, id+"\x00"+name)
+		s.Ended = sums.lastUS+slackUS < g.lastListedUS
+		all = append(all, s)
 	}
 	return all
 }
 
-func (s *sums) series(windowMS float64) events.TrendSeries {
-	series := events.TrendSeries{Coverage: min(s.measuredMS/windowMS, 1)}
-	if s.loadMS > 0 {
-		series.MeanPercent, series.PeakPercent = new(min(s.load/s.loadMS, s.peak)), new(s.peak)
-	}
-	if s.memoryUS > 0 {
-		series.MemoryUsedBytes, series.MemoryPeakBytes = new(s.memory), new(s.memoryAtTop)
-	}
-	return series
-}
-
+// sizeOf returns the most bytes that the series can take in an event.
 func sizeOf(series []events.TrendSeries) (bytes int) {
 	for _, s := range series {
 		bytes += seriesOverhead + len(s.GPUID)
 		if s.Workload != nil {
 			bytes += len(*s.Workload)
 		} else {
-			bytes += MaxName * (4 + len(s.AllocatedTo))
+			bytes += MaxName * (namesPerDevice + len(s.AllocatedTo))
 		}
 	}
 	return bytes
