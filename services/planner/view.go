@@ -1,12 +1,11 @@
 package planner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/fleet"
@@ -16,155 +15,205 @@ import (
 )
 
 const (
+	// defaultWindow stands in until a trend gives the real one, and maxWindow is the longest that is believed.
 	defaultWindow = time.Minute
-	// oldestFault is the age at which a fault is history. One that lasts shows in the GPU's health and in admission's drains.
-	oldestFault = 5 * time.Minute
-	// longestGather is how long a round waits, after a window's first trend, for those of the other nodes.
-	longestGather = 10 * time.Second
+	maxWindow     = 24 * time.Hour
+	// maxFaultAge is the age past which a fault is ignored. One that lasts shows in the GPU's health and in admission's
+	// drains.
+	maxFaultAge = 5 * time.Minute
+	// maxTrendWait is how long a round waits, after a window's first trend, for those of the other nodes.
+	maxTrendWait = 10 * time.Second
 )
 
-// view is the fleet as the streams tell it, and when a round is next due.
+// view is the fleet as the streams describe it, and the schedule of rounds. It is safe for concurrent use.
 type view struct {
-	history  int
-	caughtUp chan struct{}
+	historyWindows int
+	caughtUp       chan struct{} // closed once the recent history has been read
 
-	mu       sync.Mutex
-	fleet    *decide.Fleet
-	due      time.Time
-	planned  time.Time // when the last round began
-	forgotAt time.Time
+	mu         sync.Mutex
+	fleet      *decide.Fleet
+	nextRound  time.Time
+	lastRound  time.Time // when it began
+	lastForget time.Time // when stale GPUs and workloads were last removed from the fleet
 }
 
 func newView(settings Settings) *view {
-	return &view{history: settings.HistoryWindowSize, caughtUp: make(chan struct{}), fleet: decide.NewFleet(settings)}
-}
-
-func (v *view) ready(context.Context) error {
-	select {
-	case <-v.caughtUp:
-		return nil
-	default:
-		return errors.New("still reading the recent trends")
+	return &view{
+		historyWindows: settings.HistoryWindowSize,
+		caughtUp:       make(chan struct{}),
+		fleet:          decide.NewFleet(settings),
 	}
 }
 
-// follow reads as far back as the history reaches, so that a restart forgets nothing.
+// ready is a readiness check.
+func (v *view) ready(context.Context) error {
+	if !v.isCaughtUp() {
+		return errors.New("still reading the recent trends")
+	}
+	return nil
+}
+
+func (v *view) isCaughtUp() bool {
+	select {
+	case <-v.caughtUp:
+		return true
+	default:
+		return false
+	}
+}
+
+// follow keeps the view up to date until ctx ends. It begins as far back as the history reaches, so that a restart
+// forgets nothing.
 func (v *view) follow(ctx context.Context, b *bus.Bus) {
 	window := defaultWindow
-	_ = retry.Until(ctx, func() (err error) { window, err = lastWindow(ctx, b); return err }, nil)
+	_ = retry.Until(ctx, func() (err error) {
+		window, err = lastWindow(ctx, b)
+		return err
+	}, nil)
+
+	history := max(window*time.Duration(v.historyWindows+1), maxFaultAge)
 	b.Follow(ctx, bus.View{
-		Types: []events.Type{events.TypeTrend, events.TypeFault, events.TypeGrant}, Live: true,
-		Since:    time.Now().Add(-max(window*time.Duration(v.history+1), oldestFault)),
+		Types:    []events.Type{events.TypeTrend, events.TypeFault, events.TypeGrant},
+		Live:     true,
+		Since:    time.Now().Add(-history),
 		CaughtUp: func() { close(v.caughtUp) },
 	}, func(e events.Event) { v.observe(e, time.Now()) })
 }
 
-// lastWindow returns the window of the newest trend, or the default if there is none.
+// lastWindow returns the window of the newest trend, or the default if there is none that can be read.
 func lastWindow(ctx context.Context, b *bus.Bus) (time.Duration, error) {
 	state, err := b.State(ctx, bus.Trends)
 	if err != nil || state.Messages == 0 {
 		return defaultWindow, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	var last *jetstream.RawStreamMsg
-	stream, err := b.JetStream().Stream(ctx, string(bus.Trends))
-	if err == nil {
-		last, err = stream.GetMsg(ctx, state.LastSequence)
+
+	trend := readTrend(ctx, b, state.LastSequence)
+	if trend == nil || trend.WindowMS <= 0 || trend.WindowMS > maxWindow.Milliseconds() {
+		return defaultWindow, nil
 	}
-	if err == nil {
-		e, _ := events.Unmarshal(last.Data, last.Header.Get("Content-Type"))
-		if t, ok := e.(*events.Trend); ok && t.WindowMS > 0 && t.WindowMS <= 86_400_000 {
-			return time.Duration(t.WindowMS) * time.Millisecond, nil
-		}
-	}
-	return defaultWindow, nil
+	return time.Duration(trend.WindowMS) * time.Millisecond, nil
 }
 
+// readTrend returns the trend at a sequence of its stream, or nil if that fails for any reason.
+func readTrend(ctx context.Context, b *bus.Bus, sequence uint64) *events.Trend {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+
+	stream, err := b.JetStream().Stream(ctx, string(bus.Trends))
+	if err != nil {
+		return nil
+	}
+	message, err := stream.GetMsg(ctx, sequence)
+	if err != nil {
+		return nil
+	}
+
+	e, _ := events.Unmarshal(message.Data, message.Header.Get("Content-Type"))
+	trend, _ := e.(*events.Trend)
+	return trend
+}
+
+// observe takes in one event, and brings the next round forward if the event calls for one.
 func (v *view) observe(e events.Event, now time.Time) {
 	age := now.Sub(e.Head().Time())
+	futureDated := age < -fleet.MaxSkew
+
 	v.mu.Lock()
 	defer v.mu.Unlock()
+
 	switch e := e.(type) {
 	case *events.Trend:
-		if age >= -fleet.MaxSkew {
-			v.fleet.Observe(e)
-			v.afterTrend(now)
+		if !futureDated {
+			v.observeTrend(e, now)
 		}
+
 	case *events.Fault:
-		if e.Kind == events.FaultRecovered || e.Class == events.ClassHardware && age >= -fleet.MaxSkew && age <= oldestFault {
+		recentHardwareFault := e.Class == events.ClassHardware && !futureDated && age <= maxFaultAge
+		if recentHardwareFault || e.Kind == events.FaultRecovered {
 			v.fleet.ObserveFault(e)
-			v.wakeBy(now)
+			v.scheduleRoundBy(now)
 		}
+
 	case *events.Grant:
 		v.observeGrant(e, now)
 	}
 }
 
+// observeGrant reacts to an operator's drain or undrain. The caller holds v.mu.
 func (v *view) observeGrant(e *events.Grant, now time.Time) {
 	switch e.Action {
 	case events.GrantUndrained:
 		for _, id := range e.GPUIDs {
 			v.fleet.ClearFault(id)
 		}
-		v.wakeBy(now)
+		v.scheduleRoundBy(now)
 	case events.GrantDrained:
-		v.wakeBy(now)
+		v.scheduleRoundBy(now)
 	}
 }
 
-// afterTrend asks for a round once the window's other trends have had time to come.
-func (v *view) afterTrend(now time.Time) {
+// observeTrend adds a trend to the fleet. The caller holds v.mu.
+func (v *view) observeTrend(e *events.Trend, now time.Time) {
+	v.fleet.Observe(e)
 	window := v.fleet.Window()
-	if now.Sub(v.planned) > window/2 {
-		v.wakeBy(now.Add(min(window/4, longestGather)))
+
+	// A trend that comes well after the last round begins a new window. Its round waits for the other nodes' trends.
+	if now.Sub(v.lastRound) > window/2 {
+		v.scheduleRoundBy(now.Add(min(window/4, maxTrendWait)))
 	}
-	if now.Sub(v.forgotAt) > max(window, time.Second) && v.ready(context.Background()) == nil {
+
+	// While history is being read everything looks stale, so nothing is forgotten until that is done.
+	if now.Sub(v.lastForget) > max(window, time.Second) && v.isCaughtUp() {
 		v.fleet.Forget(now)
-		v.forgotAt = now
+		v.lastForget = now
 	}
 }
 
-// wakeBy brings the next round forward. A storm of faults still leaves a pause between rounds.
-func (v *view) wakeBy(t time.Time) {
-	if soonest := v.planned.Add(min(v.fleet.Window()/2, time.Second)); t.Before(soonest) {
+// scheduleRoundBy brings the next round forward to t. A burst of faults still leaves a pause between rounds.
+// The caller holds v.mu.
+func (v *view) scheduleRoundBy(t time.Time) {
+	soonest := v.lastRound.Add(min(v.fleet.Window()/2, time.Second))
+	if t.Before(soonest) {
 		t = soonest
 	}
-	if t.Before(v.due) {
-		v.due = t
+
+	if t.Before(v.nextRound) {
+		v.nextRound = t
 	}
 }
 
-// wake asks for a round soon.
-func (v *view) wake() {
+// requestRound asks for a round soon.
+func (v *view) requestRound() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.wakeBy(time.Now())
+	v.scheduleRoundBy(time.Now())
 }
 
-// takeTurn reports whether a round is due, and if so notes that it has begun.
-func (v *view) takeTurn(now time.Time) bool {
+// beginRoundIfDue reports whether a round is due, and if so notes that it has begun. None is before the first trend.
+func (v *view) beginRoundIfDue(now time.Time) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.fleet.Window() == 0 || now.Before(v.due) {
+
+	if v.fleet.Window() == 0 || now.Before(v.nextRound) {
 		return false
 	}
-	v.planned, v.due = now, now.Add(v.fleet.Window()*3/2)
+
+	// The next window's trends bring the next round forward. If none come, it is held half a window late.
+	v.lastRound = now
+	v.nextRound = now.Add(v.fleet.Window() * 3 / 2)
 	return true
 }
 
-// with runs use while no event changes the fleet.
-func (v *view) with(use func(*decide.Fleet)) {
+// withFleet runs use while no event changes the fleet.
+func (v *view) withFleet(use func(*decide.Fleet)) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	use(v.fleet)
 }
 
-// window is that of the latest trend.
-func (v *view) window() (window time.Duration) {
-	v.with(func(f *decide.Fleet) { window = f.Window() })
-	if window == 0 {
-		return defaultWindow
-	}
-	return window
+// window returns the window of the latest trend, or the default if there has been none.
+func (v *view) window() time.Duration {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return cmp.Or(v.fleet.Window(), defaultWindow)
 }

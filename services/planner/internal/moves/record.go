@@ -11,15 +11,20 @@ import (
 // Record is a move as it is stored. Keep its JSON keys: a newer planner reads an older one's records.
 type Record struct {
 	// Migration holds what every step repeats. Its Step is empty until the target is reserved.
-	Migration   events.Migration `json:"migration"`
-	FromGrantID string           `json:"from_grant_id,omitempty"`
+	Migration events.Migration `json:"migration"`
+	// FromGrantID is the workload's grant on the GPU that it leaves, if it has one.
+	FromGrantID string `json:"from_grant_id,omitempty"`
 	// Reservation is the request id under which admission may hold the target. It is cleared once that is released.
-	Reservation string          `json:"reservation,omitempty"`
-	Token       string          `json:"token,omitempty"` // the claim's
-	Proposed    time.Time       `json:"proposed"`
-	Started     time.Time       `json:"started,omitzero"`
-	Ended       time.Time       `json:"ended,omitzero"`
-	Before      decide.Observed `json:"before"`
+	Reservation string `json:"reservation,omitempty"`
+	// Token is the secret of the executor that has claimed the move.
+	Token string `json:"token,omitempty"`
+
+	Proposed time.Time `json:"proposed"`
+	Started  time.Time `json:"started,omitzero"`
+	Ended    time.Time `json:"ended,omitzero"`
+
+	// Before is the load before the move, against which its gain is measured.
+	Before decide.Observed `json:"before"`
 	// Unsent holds the steps that the stream may not have yet.
 	Unsent []events.Migration `json:"unsent,omitempty"`
 }
@@ -39,12 +44,17 @@ func (r *Record) Settled() bool {
 	return !r.Open() && r.Migration.Step != events.StepDone && r.Reservation == "" && len(r.Unsent) == 0
 }
 
-// Past is the record as a round takes it.
+// Past is the record as the planning of a round takes it.
 func (r *Record) Past() decide.Past {
 	m := &r.Migration
 	return decide.Past{
-		Workload: m.Workload, From: m.FromGPUID, To: m.ToGPUID, Bytes: m.MemoryBytes,
-		Proposed: r.Proposed, Ended: r.Ended, Done: r.Moved(),
+		Workload: m.Workload,
+		From:     m.FromGPUID,
+		To:       m.ToGPUID,
+		Bytes:    m.MemoryBytes,
+		Proposed: r.Proposed,
+		Ended:    r.Ended,
+		Done:     r.Moved(),
 	}
 }
 
@@ -52,9 +62,19 @@ func (r *Record) Past() decide.Past {
 func (r *Record) Offer() moveapi.Move {
 	m := &r.Migration
 	offer := moveapi.Move{
-		ID: m.MigrationID, Workload: m.Workload, Node: m.Node, FromGPUID: m.FromGPUID, ToNode: m.ToNode, ToGPUID: m.ToGPUID,
-		FromGrantID: r.FromGrantID, MemoryBytes: m.MemoryBytes, Cause: m.Cause, Reason: m.Reason, Simulated: m.Simulated,
+		ID:          m.MigrationID,
+		Workload:    m.Workload,
+		Node:        m.Node,
+		FromGPUID:   m.FromGPUID,
+		ToNode:      m.ToNode,
+		ToGPUID:     m.ToGPUID,
+		FromGrantID: r.FromGrantID,
+		MemoryBytes: m.MemoryBytes,
+		Cause:       m.Cause,
+		Reason:      m.Reason,
+		Simulated:   m.Simulated,
 	}
+
 	if m.GrantID != nil {
 		offer.GrantID = *m.GrantID
 	}

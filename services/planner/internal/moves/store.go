@@ -1,13 +1,15 @@
-// Package moves stores the planner's moves in a JetStream bucket, and fences out a deposed planner.
+// Package moves stores the planner's moves in a JetStream bucket, and shuts out a planner that has been deposed.
 //
-// Every write names the sequence of the write before it in the whole bucket. A new leader's first act is a write,
-// so from then on no write of the old one succeeds; and a planner acts only on what it has stored.
-// A record's key is a slot that a later move reuses, so the bucket needs no deletes and does not grow.
+// Each write succeeds only if nothing else in the bucket was written since this planner's last write. A new leader's
+// first act is a write, so from then on no write of the old leader succeeds. A planner acts only on what it has stored.
+//
+// A record's key is a numbered slot that a later move reuses, so the bucket needs no deletes and does not grow.
 package moves
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,44 +17,54 @@ import (
 	"github.com/gpuyard/gpuyard/internal/bus"
 )
 
+// MaxRecords bounds the moves that are remembered at once.
+const MaxRecords = 100_000
+
 const (
 	bucket     = "GPUYARD_MOVES"
 	leaderKey  = "leader"
 	slotPrefix = "slot."
-	// MaxRecords bounds the moves that are remembered at once.
-	MaxRecords   = 100_000
-	writeTimeout = 5 * time.Second
+
+	writeTimeout    = 5 * time.Second
+	takeOverTimeout = time.Minute
 )
 
 // ErrDeposed says that another planner has taken the store over. The write that returned it was not stored.
 var ErrDeposed = errors.New("another planner has taken over")
 
-// Store is one leader's hold on the moves. It is not safe for concurrent use.
+// Store is one leader's copy of the moves, which it keeps in step with the bucket. It is not safe for concurrent use.
 type Store struct {
 	bucket   *bus.Bucket[value]
-	revision uint64
-	slots    []*Record // nil where free
-	byID     map[string]int
-	broken   error
+	revision uint64         // of the last write to the bucket
+	slots    []*Record      // nil where free
+	slotOf   map[string]int // by migration id
+	err      error          // of the write that failed, if one has
 }
 
-// Tenure is a leader's term, which compares only with others from the same bucket of leases.
+// Tenure is a leader's term, with the creation time of the bucket of leases that gave it.
 type Tenure struct {
 	Term          uint64    `json:"term"`
 	LeasesCreated time.Time `json:"leases_created"`
 }
 
+// supersedes reports whether t came after other. Terms from different buckets of leases do not compare.
+func (t Tenure) supersedes(other Tenure) bool {
+	return t.LeasesCreated.Equal(other.LeasesCreated) && t.Term > other.Term
+}
+
 // value is what one key holds: the leader's key a Tenure, and a slot's key a Record. Only that one is set, and its
-// fields are the stored JSON's keys.
+// fields are the stored JSON's keys. Neither is set for a damaged key.
 type value struct {
 	*Tenure
 	*Record
 }
 
-// TakeOver fences out every planner of an earlier term, and reads the moves.
+// TakeOver reads the moves, and shuts out every planner of an earlier term. It fails with ErrDeposed if a planner of a
+// later term has already taken over.
 func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Store, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, takeOverTimeout)
 	defer cancel()
+
 	values, err := bus.OpenBucket[value](ctx, b, bus.BucketConfig{Name: bucket, Timeout: writeTimeout})
 	if err != nil {
 		return nil, err
@@ -61,46 +73,58 @@ func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	own := Tenure{Term: term, LeasesCreated: leasesCreated}
+
 	snapshot, err := values.All(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l := &Store{bucket: values, revision: snapshot.Revision, byID: map[string]int{}}
+
+	s := &Store{bucket: values, revision: snapshot.Revision, slotOf: map[string]int{}}
 	for _, entry := range snapshot.Entries {
-		if entry.Key != leaderKey {
-			l.restore(entry)
-		} else if last := entry.Value.Tenure; last != nil && last.LeasesCreated.Equal(leasesCreated) && last.Term > term {
+		switch {
+		case entry.Key != leaderKey:
+			s.restore(entry)
+		case entry.Value.Tenure != nil && entry.Value.supersedes(own):
 			return nil, ErrDeposed
 		}
 	}
-	// This fails if anything was written since the reading began, or a lagging replica answered it.
-	return l, l.write(ctx, leaderKey, value{Tenure: &Tenure{Term: term, LeasesCreated: leasesCreated}})
+
+	// This fails if anything was written since the reading began, or if a lagging replica answered the reading.
+	return s, s.write(ctx, leaderKey, value{Tenure: &own})
 }
 
-func (l *Store) restore(entry bus.Entry[value]) {
+// restore takes in a stored record. It skips a damaged one, and a key that names no slot.
+func (s *Store) restore(entry bus.Entry[value]) {
 	slot, err := strconv.Atoi(strings.TrimPrefix(entry.Key, slotPrefix))
-	r := entry.Value.Record
-	if err != nil || slot < 0 || slot >= MaxRecords || r == nil {
+	if err != nil || slot < 0 || slot >= MaxRecords || entry.Value.Record == nil {
 		return
 	}
-	for len(l.slots) <= slot {
-		l.slots = append(l.slots, nil)
+	s.place(slot, entry.Value.Record)
+}
+
+// place puts a record in a slot, in memory only.
+func (s *Store) place(slot int, r *Record) {
+	for len(s.slots) <= slot {
+		s.slots = append(s.slots, nil)
 	}
-	l.slots[slot], l.byID[r.Migration.MigrationID] = r, slot
+
+	s.slots[slot] = r
+	s.slotOf[r.Migration.MigrationID] = slot
 }
 
 // Get returns a copy of a move's record.
-func (l *Store) Get(id string) (Record, bool) {
-	slot, ok := l.byID[id]
+func (s *Store) Get(id string) (Record, bool) {
+	slot, ok := s.slotOf[id]
 	if !ok {
 		return Record{}, false
 	}
-	return *l.slots[slot], true
+	return *s.slots[slot], true
 }
 
-// All yields the records. Change one only through a copy, and Put.
-func (l *Store) All(yield func(*Record) bool) {
-	for _, r := range l.slots {
+// All yields the records. To change one, copy it and Put the copy.
+func (s *Store) All(yield func(*Record) bool) {
+	for _, r := range s.slots {
 		if r != nil && !yield(r) {
 			return
 		}
@@ -108,42 +132,49 @@ func (l *Store) All(yield func(*Record) bool) {
 }
 
 // Full reports whether there is no room for a new move.
-func (l *Store) Full() bool { return len(l.byID) >= MaxRecords }
+func (s *Store) Full() bool { return len(s.slotOf) >= MaxRecords }
 
 // Put stores a record. After an error the store takes no more writes, since it cannot tell what was stored.
-func (l *Store) Put(ctx context.Context, r Record) error {
-	slot, known := l.byID[r.Migration.MigrationID]
-	for !known && slot < len(l.slots) && l.slots[slot] != nil {
-		slot++
+func (s *Store) Put(ctx context.Context, r Record) error {
+	slot, known := s.slotOf[r.Migration.MigrationID]
+	if !known {
+		slot = s.firstFreeSlot()
 	}
-	if err := l.write(ctx, slotPrefix+strconv.Itoa(slot), value{Record: &r}); err != nil {
+
+	if err := s.write(ctx, slotPrefix+strconv.Itoa(slot), value{Record: &r}); err != nil {
 		return err
 	}
-	if slot == len(l.slots) {
-		l.slots = append(l.slots, nil)
-	}
-	l.slots[slot], l.byID[r.Migration.MigrationID] = &r, slot
+	s.place(slot, &r)
 	return nil
 }
 
-// Drop frees a settled record's slot. A successor may read the record again, and drops it too.
-func (l *Store) Drop(id string) {
-	if slot, ok := l.byID[id]; ok {
-		l.slots[slot] = nil
-		delete(l.byID, id)
+func (s *Store) firstFreeSlot() int {
+	if slot := slices.Index(s.slots, nil); slot >= 0 {
+		return slot
+	}
+	return len(s.slots)
+}
+
+// Drop frees a settled record's slot, in memory only. A successor may read the record again, and drops it too.
+func (s *Store) Drop(id string) {
+	if slot, ok := s.slotOf[id]; ok {
+		s.slots[slot] = nil
+		delete(s.slotOf, id)
 	}
 }
 
 // Err returns why the store takes no more writes, or nil.
-func (l *Store) Err() error { return l.broken }
+func (s *Store) Err() error { return s.err }
 
-func (l *Store) write(ctx context.Context, key string, v value) error {
-	if l.broken != nil {
-		return l.broken
+// write stores a value, unless another planner has written anything since this one last did.
+func (s *Store) write(ctx context.Context, key string, v value) error {
+	if s.err != nil {
+		return s.err
 	}
-	l.revision, l.broken = l.bucket.SwapIfUnchanged(ctx, key, v, l.revision)
-	if errors.Is(l.broken, bus.ErrConflict) {
-		l.broken = ErrDeposed
+
+	s.revision, s.err = s.bucket.SwapIfUnchanged(ctx, key, v, s.revision)
+	if errors.Is(s.err, bus.ErrConflict) {
+		s.err = ErrDeposed
 	}
-	return l.broken
+	return s.err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
+// leased returns a connection to a server that has the bucket of leases.
 func leased(t *testing.T) *bus.Bus {
 	b := testkit.Bus(t)
 	require.NoError(t, b.Lead(t.Context(), "planner", func(context.Context, uint64) error { return nil }))
@@ -20,15 +21,15 @@ func leased(t *testing.T) *bus.Bus {
 }
 
 func takeOver(t *testing.T, b *bus.Bus, term uint64) *Store {
-	l, err := TakeOver(t.Context(), b, term)
+	store, err := TakeOver(t.Context(), b, term)
 	require.NoError(t, err)
-	return l
+	return store
 }
 
 func record(id string) Record { return Record{Migration: events.Migration{MigrationID: id}} }
 
-func ids(l *Store) (ids []string) {
-	for r := range l.All {
+func ids(store *Store) (ids []string) {
+	for r := range store.All {
 		ids = append(ids, r.Migration.MigrationID)
 	}
 	return ids
@@ -39,10 +40,12 @@ func TestADeposedLeaderCannotWriteOrReturn(t *testing.T) {
 	b := leased(t)
 	old := takeOver(t, b, 1)
 	require.NoError(t, old.Put(t.Context(), record("a")))
+
 	successor := takeOver(t, b, 2)
 	require.ErrorIs(t, old.Put(t.Context(), record("b")), ErrDeposed)
 	_, err := TakeOver(t.Context(), b, 1)
 	require.ErrorIs(t, err, ErrDeposed)
+
 	require.NoError(t, successor.Put(t.Context(), record("c")))
 	assert.Equal(t, []string{"a", "c"}, ids(takeOver(t, b, 3)))
 }
@@ -50,12 +53,13 @@ func TestADeposedLeaderCannotWriteOrReturn(t *testing.T) {
 func TestSlotsAreReused(t *testing.T) {
 	t.Parallel()
 	b := leased(t)
-	l := takeOver(t, b, 1)
+	store := takeOver(t, b, 1)
 	for _, id := range []string{"a", "b", "a"} {
-		require.NoError(t, l.Put(t.Context(), record(id)))
+		require.NoError(t, store.Put(t.Context(), record(id)))
 	}
-	l.Drop("a")
-	require.NoError(t, l.Put(t.Context(), record("c")))
+
+	store.Drop("a")
+	require.NoError(t, store.Put(t.Context(), record("c")))
 	assert.Equal(t, []string{"c", "b"}, ids(takeOver(t, b, 2)))
 }
 
@@ -63,9 +67,11 @@ func TestALeaderComesBackAfterTheBucketsAreEmptied(t *testing.T) {
 	t.Parallel()
 	b := leased(t)
 	require.NoError(t, takeOver(t, b, 50).Put(t.Context(), record("a")))
+
 	require.NoError(t, b.JetStream().DeleteKeyValue(t.Context(), "GPUYARD_LEADERS"))
 	require.NoError(t, b.Lead(t.Context(), "planner", func(context.Context, uint64) error { return nil }))
 	assert.Equal(t, []string{"a"}, ids(takeOver(t, b, 1)), "terms start again with the leases")
+
 	stream, err := b.JetStream().Stream(t.Context(), "KV_"+bucket)
 	require.NoError(t, err)
 	require.NoError(t, stream.Purge(t.Context()))
