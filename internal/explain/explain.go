@@ -1,13 +1,13 @@
 // Package explain puts recorded decisions into plain words, for the command line and the console alike.
 //
-// Its text holds names that users chose, as they are. Whoever shows it must escape it.
+// The text contains names that users chose, unchanged, so the caller must escape it before showing it.
 package explain
 
 import "time"
 
-// Explanation is the story of one decision.
+// Explanation describes one decision.
 type Explanation struct {
-	// Kind is request or migration.
+	// Kind is "request" or "migration".
 	Kind string
 	// ID is unique: a request's uid, or a migration's id.
 	ID         string

@@ -10,94 +10,111 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Migration tells a move's story from its steps, which must be in order, as a paragraph for each.
+// leastShownGainPercent is the smallest gain that does not print as 0.0%.
+const leastShownGainPercent = 0.05
+
+// Migration describes a move with a paragraph for each of its steps, which must be in order.
 func Migration(steps []query.MigrationStep) (paragraphs []string) {
 	if len(steps) == 0 {
 		return nil
 	}
+
 	if steps[0].Simulated {
 		paragraphs = append(paragraphs, "This move is simulated.")
 	}
 	for i := range steps {
-		paragraphs = append(paragraphs, tellMoveStep(&steps[i]))
+		paragraphs = append(paragraphs, describeStep(&steps[i]))
 	}
-	if next := awaitedOfMove(&steps[len(steps)-1]); next != "" {
+	if next := describeNextStep(&steps[len(steps)-1]); next != "" {
 		paragraphs = append(paragraphs, next)
 	}
 	return paragraphs
 }
 
-func tellMoveStep(s *query.MigrationStep) string {
-	at := "At " + s.Time.UTC().Format("2006-01-02 15:04:05 MST")
-	switch events.MigrationStep(s.Step) {
+func describeStep(step *query.MigrationStep) string {
+	at := "At " + step.Time.UTC().Format("2006-01-02 15:04:05 MST")
+
+	switch events.MigrationStep(step.Step) {
 	case events.StepProposed:
-		return at + " " + tellProposal(s)
+		return at + " " + describeProposal(step)
 	case events.StepStarted:
-		return fmt.Sprintf("%s %s claimed the move.", at, moveText(s.Executor))
+		return fmt.Sprintf("%s %s claimed the move.", at, orUnknown(step.Executor))
 	case events.StepDone:
-		return fmt.Sprintf("%s it was done. It took %s, and %s was predicted.", at, moveSeconds(s.MeasuredCostSeconds), moveSeconds(s.PredictedCostSeconds))
+		return fmt.Sprintf("%s it was done. It took %s, and %s was predicted.",
+			at, formatPause(step.MeasuredCostSeconds), formatPause(step.PredictedCostSeconds))
 	case events.StepMeasured:
-		return at + " the outcome was measured. " + tellOutcome(s)
+		return at + " the outcome was measured. " + describeOutcome(step)
 	}
-	return fmt.Sprintf("%s it %s: %s.", at, s.Step, strings.TrimSuffix(moveText(s.Detail), "."))
+	return fmt.Sprintf("%s it %s: %s.", at, step.Step, strings.TrimSuffix(orUnknown(step.Detail), "."))
 }
 
-func tellProposal(s *query.MigrationStep) string {
+func describeProposal(step *query.MigrationStep) string {
 	verb := "proposed"
-	if s.Advice {
+	if step.Advice {
 		verb = "advised"
 	}
-	told := fmt.Sprintf("the planner %s moving %s from %s to %s (policy %s, cause %s). The reason: %s. It expected a pause of %s",
-		verb, moveText(s.Workload), moveText(s.FromGPUID), moveText(s.ToGPUID), moveText(s.Policy), moveText(s.Cause),
-		strings.TrimSuffix(moveText(s.Reason), "."), moveSeconds(s.PredictedCostSeconds))
-	if s.PredictedGainPercent != nil {
-		told += fmt.Sprintf(", and a gain of %.1f%% of a GPU", *s.PredictedGainPercent)
+
+	text := fmt.Sprintf(
+		"the planner %s moving %s from %s to %s (policy %s, cause %s). The reason: %s. It expected a pause of %s",
+		verb, orUnknown(step.Workload), orUnknown(step.FromGPUID), orUnknown(step.ToGPUID),
+		orUnknown(step.Policy), orUnknown(step.Cause),
+		strings.TrimSuffix(orUnknown(step.Reason), "."), formatPause(step.PredictedCostSeconds))
+
+	if step.PredictedGainPercent != nil {
+		text += fmt.Sprintf(", and a gain of %.1f%% of a GPU", *step.PredictedGainPercent)
 	}
-	if s.GrantID != nil && s.MemoryBytes != nil {
-		told += fmt.Sprintf(". Grant %s reserved %s on the target", *s.GrantID, units.FormatSize(*s.MemoryBytes))
+	if step.GrantID != nil && step.MemoryBytes != nil {
+		text += fmt.Sprintf(". Grant %s reserved %s on the target", *step.GrantID, units.FormatSize(*step.MemoryBytes))
 	}
-	return told + "."
+	return text + "."
 }
 
-func tellOutcome(s *query.MigrationStep) (told string) {
-	switch gain := s.MeasuredGainPercent; {
+func describeOutcome(step *query.MigrationStep) string {
+	var text string
+	switch gain := step.MeasuredGainPercent; {
 	case gain == nil:
-		told = "Whether it helped is unknown, as its GPUs were not measured both before and after it."
-	case *gain >= 0.05:
-		told = fmt.Sprintf("It helped: overload on the two GPUs fell by %.1f%% of a GPU.", *gain)
-	case *gain <= -0.05:
-		told = fmt.Sprintf("It did not help with load: overload on the two GPUs rose by %.1f%% of a GPU.", -*gain)
+		text = "Whether it helped is unknown, as its GPUs were not measured both before and after it."
+	case *gain >= leastShownGainPercent:
+		text = fmt.Sprintf("It helped: overload on the two GPUs fell by %.1f%% of a GPU.", *gain)
+	case *gain <= -leastShownGainPercent:
+		text = fmt.Sprintf("It did not help with load: overload on the two GPUs rose by %.1f%% of a GPU.", -*gain)
 	default:
-		told = "Overload on the two GPUs did not change."
+		text = "Overload on the two GPUs did not change."
 	}
-	if s.WorkloadBeforePercent != nil && s.WorkloadAfterPercent != nil {
-		told += fmt.Sprintf(" The workload's utilisation went from %.0f%% to %.0f%%.", *s.WorkloadBeforePercent, *s.WorkloadAfterPercent)
+
+	if step.WorkloadBeforePercent != nil && step.WorkloadAfterPercent != nil {
+		text += fmt.Sprintf(" The workload's utilisation went from %.0f%% to %.0f%%.",
+			*step.WorkloadBeforePercent, *step.WorkloadAfterPercent)
 	}
-	return told
+	return text
 }
 
-func awaitedOfMove(last *query.MigrationStep) string {
-	switch step := events.MigrationStep(last.Step); {
-	case step == events.StepProposed && last.Advice:
-		return "Nothing moves, as the planner runs without --execute."
-	case step == events.StepProposed:
+// describeNextStep says what a move is waiting for. It is empty if the move is over.
+func describeNextStep(last *query.MigrationStep) string {
+	switch events.MigrationStep(last.Step) {
+	case events.StepProposed:
+		if last.Advice {
+			return "Nothing moves, as the planner runs without --execute."
+		}
 		return "No executor has claimed it yet."
-	case step == events.StepStarted:
+	case events.StepStarted:
 		return "The executor has not reported yet."
-	case step == events.StepDone:
+	case events.StepDone:
 		return "The outcome follows once the target has been measured for horizon_windows."
 	}
 	return ""
 }
 
-func moveText(text *string) string {
+func orUnknown(text *string) string {
 	if text == nil {
 		return "unknown"
 	}
 	return *text
 }
 
-func moveSeconds(seconds *float64) string {
+// formatPause writes the length of a move to a tenth of a second. units.FormatSpan would drop the tenths from 10s up,
+// and they matter where a prediction stands beside a measurement.
+func formatPause(seconds *float64) string {
 	if seconds == nil {
 		return "an unknown time"
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/gpuyard/gpuyard/internal/query"
 )
 
-func TestAMovesLastStepIsTold(t *testing.T) {
+func TestTheLastStepOfAMoveIsDescribed(t *testing.T) {
 	for want, step := range map[string]query.MigrationStep{
 		"without --execute":              {Step: "proposed", Advice: true},
 		"Grant g reserved 2 GiB":         {Step: "proposed", GrantID: new("g"), MemoryBytes: new(int64(2 << 30))},

@@ -19,48 +19,65 @@ const MaxRequests = 10
 
 // Request explains the requests that have an X-Request-Id or a uid, newest first. An unknown id gives none.
 func Request(ctx context.Context, db *query.DB, id string) ([]Explanation, error) {
-	records, err := db.RoutingRecords(ctx, strings.ToValidUTF8(strings.ReplaceAll(id, "\x00", "?"), "?"), MaxRequests)
+	// PostgreSQL refuses NUL and invalid UTF-8 in text.
+	id = strings.ToValidUTF8(strings.ReplaceAll(id, "\x00", "?"), "?")
+	records, err := db.RoutingRecords(ctx, id, MaxRequests)
 	if err != nil {
 		return nil, err
 	}
+
+	// A request has one record for each pool that it went through, and these follow each other.
 	var all []Explanation
 	for len(records) > 0 {
-		legs := 1
-		for legs < len(records) && records[legs].RequestUID == records[0].RequestUID {
-			legs++
+		count := 1
+		for count < len(records) && records[count].RequestUID == records[0].RequestUID {
+			count++
 		}
-		e, err := explainRequest(ctx, db, records[:legs])
+
+		explanation, err := explainRequest(ctx, db, records[:count])
 		if err != nil {
 			return nil, err
 		}
-		all, records = append(all, e), records[legs:]
+		all = append(all, explanation)
+		records = records[count:]
 	}
 	return all, nil
 }
 
-func explainRequest(ctx context.Context, db *query.DB, legs []query.RoutingRecord) (Explanation, error) {
-	last := legs[len(legs)-1]
-	paragraphs := []string{sentences(arrival(last), ending(last), tokens(last))}
-	for _, r := range legs {
-		gpus, err := hardware(ctx, db, r)
+// explainRequest explains one request from its records. The last of them has the outcome that the client saw.
+func explainRequest(ctx context.Context, db *query.DB, records []query.RoutingRecord) (Explanation, error) {
+	last := records[len(records)-1]
+	paragraphs := []string{joinSentences(describeArrival(last), describeEnd(last), describeTokens(last))}
+
+	for _, record := range records {
+		hardware, err := describeHardware(ctx, db, record)
 		if err != nil {
 			return Explanation{}, err
 		}
-		paragraphs = append(paragraphs, choice(r), waiting(r), sentences(runnersUp(r), passedOver(r)))
-		if r.Pool == "prefill" && len(legs) > 1 && r.Status != "done" {
+
+		otherWorkers := joinSentences(describeRunnersUp(record), describeSkippedWorkers(record))
+		paragraphs = append(paragraphs, describeChoice(record), describeWait(record), otherWorkers)
+		if record.Pool == "prefill" && len(records) > 1 && record.Status != "done" {
 			paragraphs = append(paragraphs, "The prefill did not succeed, so the decode worker computed the prompt itself.")
 		}
-		paragraphs = append(paragraphs, gpus...)
+		paragraphs = append(paragraphs, hardware...)
 	}
-	paragraphs = slices.DeleteFunc(paragraphs, func(p string) bool { return p == "" })
-	return Explanation{Kind: "request", ID: last.RequestUID, Time: last.Time, Simulated: last.Simulated, Paragraphs: paragraphs}, nil
+
+	return Explanation{
+		Kind:       "request",
+		ID:         last.RequestUID,
+		Time:       last.Time,
+		Simulated:  last.Simulated,
+		Paragraphs: withoutEmpty(paragraphs),
+	}, nil
 }
 
-func arrival(r query.RoutingRecord) string {
+func describeArrival(r query.RoutingRecord) string {
 	text := "Request " + r.RequestID
 	if r.Simulated {
 		text = "Simulated request " + r.RequestID
 	}
+
 	if r.Model != "" {
 		text += " for " + r.Model
 	}
@@ -70,8 +87,8 @@ func arrival(r query.RoutingRecord) string {
 	return text + " arrived at " + r.Time.UTC().Format("2006-01-02 15:04:05.000") + " UTC."
 }
 
-// failures words the errors that the router records.
-var failures = map[string]string{
+// errorPhrases has a phrase for each error that the router records.
+var errorPhrases = map[string]string{
 	"queue_full":          "the router's queue was full",
 	"queue_timeout":       "no worker had room before the queue's time limit",
 	"too_many_requests":   "the router was handling its limit of requests",
@@ -88,30 +105,32 @@ var failures = map[string]string{
 	"client_left":         "the client left",
 }
 
-func ending(r query.RoutingRecord) string {
+func describeEnd(r query.RoutingRecord) string {
 	text := "It was " + r.Status
 	if r.Status == "failed" {
 		text = "It failed"
 	}
+
 	if r.LatencyMS != nil {
-		text += " after " + millis(*r.LatencyMS)
+		text += " after " + formatMillis(*r.LatencyMS)
 	}
 	if r.HTTPStatus != nil && *r.HTTPStatus >= 400 {
 		text += fmt.Sprintf(" with HTTP %d", *r.HTTPStatus)
 	}
 	if r.Error != nil {
-		text += ", because " + cmp.Or(failures[*r.Error], "of "+*r.Error)
+		text += ", because " + cmp.Or(errorPhrases[*r.Error], "of "+*r.Error)
 	}
 	if r.TTFTMS != nil {
-		text += "; its first token came after " + millis(*r.TTFTMS)
+		text += "; its first token came after " + formatMillis(*r.TTFTMS)
 	}
 	return text + "."
 }
 
-func tokens(r query.RoutingRecord) string {
+func describeTokens(r query.RoutingRecord) string {
 	if r.PromptTokens == nil {
 		return ""
 	}
+
 	text := "The engine counted " + render.CountOf(*r.PromptTokens, "prompt token")
 	if r.CachedTokens != nil {
 		text += " (" + humanize.Comma(*r.CachedTokens) + " from its cache)"
@@ -122,46 +141,55 @@ func tokens(r query.RoutingRecord) string {
 	return text + "."
 }
 
-// holds words the reasons to wait.
-var holds = map[string]string{
+// queueReasonPhrases has a phrase for each reason why the router queues a request.
+var queueReasonPhrases = map[string]string{
 	"prefill":  "for its best worker to finish the prompts ahead of it",
 	"shorter":  "while shorter prompts went first",
 	"burst":    "in case shorter prompts were arriving with it",
 	"capacity": "because every worker had its limit of requests",
 }
 
-func waiting(r query.RoutingRecord) string {
+func describeWait(r query.RoutingRecord) string {
 	reason := "for a worker"
 	if r.QueueReason != nil {
-		reason = cmp.Or(holds[*r.QueueReason], reason)
+		reason = cmp.Or(queueReasonPhrases[*r.QueueReason], reason)
 	}
+
 	switch {
 	case r.Queued && r.QueueWaitMS == nil:
 		return "It waited at the router " + reason + ", and was never released."
 	case r.Queued:
-		return "It waited " + millis(*r.QueueWaitMS) + " at the router " + reason + "."
+		return "It waited " + formatMillis(*r.QueueWaitMS) + " at the router " + reason + "."
 	case r.Worker != nil:
 		return "It did not wait at the router."
 	}
 	return ""
 }
 
-func passedOver(r query.RoutingRecord) string {
+// describeSkippedWorkers names the workers that failed the request, or were out of service.
+func describeSkippedWorkers(r query.RoutingRecord) string {
 	var text []string
 	if len(r.FailedWorkers) > 0 {
-		text = append(text, "It was first sent to "+strings.Join(r.FailedWorkers, " and ")+", which failed before answering.")
+		failed := strings.Join(r.FailedWorkers, " and ")
+		text = append(text, "It was first sent to "+failed+", which failed before answering.")
 	}
 	if len(r.ExcludedWorkers) > 0 {
 		text = append(text, "Out of service: "+strings.Join(r.ExcludedWorkers, "; ")+".")
 	}
-	return sentences(text...)
+	return joinSentences(text...)
 }
 
-func sentences(parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
+// joinSentences makes a paragraph of the sentences that are not empty.
+func joinSentences(sentences ...string) string {
+	return strings.Join(withoutEmpty(sentences), " ")
 }
 
-func millis(ms float64) string {
+func withoutEmpty(texts []string) []string {
+	return slices.DeleteFunc(texts, func(text string) bool { return text == "" })
+}
+
+// formatMillis writes a latency for a sentence: 2.5 ms, 340 ms, 2.0 s.
+func formatMillis(ms float64) string {
 	switch {
 	case ms < 10:
 		return fmt.Sprintf("%.1f ms", ms)
@@ -171,10 +199,10 @@ func millis(ms float64) string {
 	return fmt.Sprintf("%.1f s", ms/1000)
 }
 
-// relative places a moment before or after a request's arrival.
-func relative(at, arrived time.Time) string {
+// relativeToArrival says how long before or after a request's arrival something happened.
+func relativeToArrival(at, arrived time.Time) string {
 	if at.Before(arrived) {
-		return millis(float64(arrived.Sub(at).Milliseconds())) + " before the request"
+		return formatMillis(float64(arrived.Sub(at).Milliseconds())) + " before the request"
 	}
-	return millis(float64(at.Sub(arrived).Milliseconds())) + " after the request arrived"
+	return formatMillis(float64(at.Sub(arrived).Milliseconds())) + " after the request arrived"
 }

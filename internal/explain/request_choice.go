@@ -12,8 +12,8 @@ import (
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
-// aims words what each policy picks.
-var aims = map[string]string{
+// policyGoals says what each policy looks for in a worker.
+var policyGoals = map[string]string{
 	"soonest":        "the least wait for the request, counting what it costs others",
 	"round-robin":    "the next in turn",
 	"least-requests": "the fewest requests",
@@ -23,82 +23,106 @@ var aims = map[string]string{
 	"lmetric":        "the least product of tokens to prefill and requests",
 }
 
-// candidates is how many of a record's candidates are whole.
-func candidates(r query.RoutingRecord) int {
-	return min(len(r.CandidateWorkers), len(r.CandidateScores), len(r.CandidateDPRanks), len(r.CandidateRequests), len(r.CandidateBacklog), len(r.CandidateThrottled))
+// candidateCount is how many of a record's candidates have all their fields. They are ordered best first.
+func candidateCount(r query.RoutingRecord) int {
+	return min(
+		len(r.CandidateWorkers), len(r.CandidateScores), len(r.CandidateDPRanks),
+		len(r.CandidateRequests), len(r.CandidateBacklog), len(r.CandidateThrottled),
+	)
 }
 
-func choice(r query.RoutingRecord) string {
+// describeChoice says which worker got the request and why. It is empty if none did.
+func describeChoice(r query.RoutingRecord) string {
 	if r.Worker == nil {
 		return ""
 	}
-	lead := cmp.Or(map[string]string{"prefill": "Its prefill went to ", "decode": "Its decoding went to "}[r.Pool], "It went to ")
-	switch {
-	case candidates(r) == 0:
-		return lead + *r.Worker + "."
-	case candidates(r) == 1:
-		return lead + engineName(r, 0) + ", the only worker that could take it. It had " + standing(r, 0) + "."
+
+	opening := "It went to "
+	switch r.Pool {
+	case "prefill":
+		opening = "Its prefill went to "
+	case "decode":
+		opening = "Its decoding went to "
 	}
+
+	switch candidateCount(r) {
+	case 0:
+		return opening + *r.Worker + "."
+	case 1:
+		return opening + candidateName(r, 0) + ", the only worker that could take it. It had " + candidateState(r, 0) + "."
+	}
+
 	among := ""
 	if r.EligibleWorkers != nil {
 		among = fmt.Sprintf(" among %d", *r.EligibleWorkers)
 	}
-	text := fmt.Sprintf("%s%s: the policy %s looks for %s, and%s it scored best, at %s. It had %s.", lead, engineName(r, 0),
-		r.Policy, cmp.Or(aims[r.Policy], "the lowest score"), among, score(r, 0), standing(r, 0))
+	goal := cmp.Or(policyGoals[r.Policy], "the lowest score")
+	text := fmt.Sprintf("%s%s: the policy %s looks for %s, and%s it scored best, at %s. It had %s.",
+		opening, candidateName(r, 0), r.Policy, goal, among, candidateScore(r, 0), candidateState(r, 0))
+
 	if r.OverlapRegretBlocks != nil && *r.OverlapRegretBlocks > 0 {
-		text += " Another worker held " + render.CountOf(*r.OverlapRegretBlocks, "more block") + " of the prompt, which did not make up for its load."
+		blocks := render.CountOf(*r.OverlapRegretBlocks, "more block")
+		text += " Another worker held " + blocks + " of the prompt, which did not make up for its load."
 	}
 	return text
 }
 
-func runnersUp(r query.RoutingRecord) string {
-	var text []string
-	for i, place := range []string{"Second", "Third"} {
-		if i++; i >= candidates(r) {
+// describeRunnersUp describes the second and the third candidate, as far as there were any.
+func describeRunnersUp(r query.RoutingRecord) string {
+	var sentences []string
+	for n, place := range []string{"Second", "Third"} {
+		i := n + 1 // Candidate 0 was chosen.
+		if i >= candidateCount(r) {
 			break
 		}
-		result := "at " + score(r, i)
+
+		result := "at " + candidateScore(r, i)
 		if r.CandidateScores[i] == r.CandidateScores[0] {
 			result = "with the same score, and lost the draw"
 		}
-		text = append(text, fmt.Sprintf("%s came %s, %s: it had %s.", place, engineName(r, i), result, standing(r, i)))
+		sentence := fmt.Sprintf("%s came %s, %s: it had %s.", place, candidateName(r, i), result, candidateState(r, i))
+		sentences = append(sentences, sentence)
 	}
-	return sentences(text...)
+	return joinSentences(sentences...)
 }
 
-func engineName(r query.RoutingRecord, i int) string {
+// candidateName names a candidate's worker, with its data-parallel rank if any candidate's rank is above zero.
+func candidateName(r query.RoutingRecord, i int) string {
 	if slices.Max(r.CandidateDPRanks) > 0 {
 		return fmt.Sprintf("rank %d of %s", r.CandidateDPRanks[i], r.CandidateWorkers[i])
 	}
 	return r.CandidateWorkers[i]
 }
 
-func score(r query.RoutingRecord, i int) string {
+// candidateScore writes a candidate's score. Only the scores of the policy soonest have a unit.
+func candidateScore(r query.RoutingRecord, i int) string {
 	if r.Policy == "soonest" {
-		return millis(r.CandidateScores[i])
+		return formatMillis(r.CandidateScores[i])
 	}
 	return humanize.CommafWithDigits(r.CandidateScores[i], 2)
 }
 
-// standing describes a candidate at the moment of the choice.
-func standing(r query.RoutingRecord, i int) string {
+// candidateState describes a candidate's cache and load at the time of the choice.
+func candidateState(r query.RoutingRecord, i int) string {
 	var facts []string
 	if i < len(r.CandidateOverlap) && r.CandidateOverlap[i] != nil {
 		cached := "none"
-		if n := *r.CandidateOverlap[i]; n > 0 {
-			cached = "about " + render.CountOf(n, "token")
+		if tokens := *r.CandidateOverlap[i]; tokens > 0 {
+			cached = "about " + render.CountOf(tokens, "token")
 		}
 		facts = append(facts, cached+" of the prompt cached")
 	}
+
 	facts = append(facts, render.CountOf(r.CandidateRequests[i], "other request"))
-	if n := r.CandidateBacklog[i]; n > 0 {
-		facts = append(facts, render.CountOf(n, "token")+" left to prefill")
+	if tokens := r.CandidateBacklog[i]; tokens > 0 {
+		facts = append(facts, render.CountOf(tokens, "token")+" left to prefill")
 	}
 	if r.CandidateThrottled[i] {
 		facts = append(facts, "a throttled GPU")
 	}
-	if n := len(facts) - 1; n > 0 {
-		return strings.Join(facts[:n], ", ") + " and " + facts[n]
+
+	if last := len(facts) - 1; last > 0 {
+		return strings.Join(facts[:last], ", ") + " and " + facts[last]
 	}
 	return facts[0]
 }

@@ -12,20 +12,25 @@ import (
 )
 
 const (
-	// sampleMargin is how far from a request a sample may be, and still speak for it.
+	// sampleMargin is how long before or after a request a sample may have been taken, and still be quoted for it.
 	sampleMargin = 2 * time.Minute
-	faultMargin  = 5 * time.Minute
-	maxFaults    = 5
+	// faultMarginBefore is how long before a request's arrival faults are listed.
+	faultMarginBefore = 5 * time.Minute
+	// faultMarginAfter is how long after its end they are: a fault that broke the request may be seen a little later.
+	faultMarginAfter = 10 * time.Second
+	maxFaults        = 5
 )
 
-// hardware describes the worker's GPUs, a paragraph each, and then their faults.
-func hardware(ctx context.Context, db *query.DB, r query.RoutingRecord) (paragraphs []string, err error) {
+// describeHardware describes the worker's GPUs, a paragraph each, and then their faults.
+func describeHardware(ctx context.Context, db *query.DB, r query.RoutingRecord) (paragraphs []string, err error) {
 	if r.Worker == nil {
 		return nil, nil
 	}
 	if len(r.GPUIDs) == 0 {
-		return []string{"The worker's GPUs are unknown: run a producer on its machine, or list them in the router's config."}, nil
+		const advice = "The worker's GPUs are unknown: run a producer on its machine, or list them in the router's config."
+		return []string{advice}, nil
 	}
+
 	readings, err := db.GPUReadings(ctx, r.GPUIDs, r.Time, sampleMargin)
 	if err != nil {
 		return nil, err
@@ -33,50 +38,57 @@ func hardware(ctx context.Context, db *query.DB, r query.RoutingRecord) (paragra
 	for _, id := range r.GPUIDs {
 		text := "GPU " + id + " has no measurement from that time."
 		if i := slices.IndexFunc(readings, func(g query.GPUReading) bool { return g.GPUID == id }); i >= 0 {
-			text = fmt.Sprintf("GPU %s, %s: %s.", id, relative(readings[i].Time, r.Time), reading(readings[i]))
+			when := relativeToArrival(readings[i].Time, r.Time)
+			text = fmt.Sprintf("GPU %s, %s: %s.", id, when, describeReading(readings[i]))
 		}
 		paragraphs = append(paragraphs, text)
 	}
-	until := r.Time.Add(10 * time.Second) // a fault that broke the request may be seen a little later
+
+	until := r.Time.Add(faultMarginAfter)
 	if r.LatencyMS != nil {
 		until = until.Add(time.Duration(*r.LatencyMS) * time.Millisecond)
 	}
-	faults, err := db.GPUFaults(ctx, r.GPUIDs, r.Time.Add(-faultMargin), until, maxFaults)
-	for _, f := range slices.Backward(faults) {
-		paragraphs = append(paragraphs, faultText(f, r.Time))
+	faults, err := db.GPUFaults(ctx, r.GPUIDs, r.Time.Add(-faultMarginBefore), until, maxFaults)
+	for _, fault := range slices.Backward(faults) {
+		paragraphs = append(paragraphs, describeFault(fault, r.Time))
 	}
 	return paragraphs, err
 }
 
-func reading(g query.GPUReading) string {
+// describeReading lists what is known of a GPU in one sample.
+func describeReading(reading query.GPUReading) string {
 	var facts []string
 	add := func(value *float64, format string) {
 		if value != nil {
 			facts = append(facts, fmt.Sprintf(format, *value))
 		}
 	}
-	add(g.UtilizationPercent, "%.0f%% busy")
-	if g.MemoryUsedBytes != nil && g.MemoryTotalBytes != nil {
-		facts = append(facts, units.FormatSize(*g.MemoryUsedBytes)+" of "+units.FormatSize(*g.MemoryTotalBytes)+" in use")
+
+	add(reading.UtilizationPercent, "%.0f%% busy")
+	if reading.MemoryUsedBytes != nil && reading.MemoryTotalBytes != nil {
+		used := units.FormatSize(*reading.MemoryUsedBytes)
+		total := units.FormatSize(*reading.MemoryTotalBytes)
+		facts = append(facts, used+" of "+total+" in use")
 	}
-	add(g.PowerWatts, "%.0f W")
-	add(g.TemperatureCelsius, "%.0f °C")
+	add(reading.PowerWatts, "%.0f W")
+	add(reading.TemperatureCelsius, "%.0f °C")
+
 	if len(facts) == 0 {
 		facts = []string{"no readings"}
 	}
-	if g.Health != nil {
-		facts = append(facts, "health "+*g.Health)
+	if reading.Health != nil {
+		facts = append(facts, "health "+*reading.Health)
 	}
 	return strings.Join(facts, ", ")
 }
 
-func faultText(f query.GPUFault, arrived time.Time) string {
-	what := f.Kind
-	if f.Kind == "xid" && f.Code != nil {
-		what = fmt.Sprint("XID ", *f.Code)
+func describeFault(fault query.GPUFault, arrived time.Time) string {
+	what := fault.Kind
+	if fault.Kind == "xid" && fault.Code != nil {
+		what = fmt.Sprint("XID ", *fault.Code)
 	}
-	if f.Detail != "" {
-		what += " (" + strings.TrimSuffix(f.Detail, ".") + ")"
+	if fault.Detail != "" {
+		what += " (" + strings.TrimSuffix(fault.Detail, ".") + ")"
 	}
-	return fmt.Sprintf("GPU %s reported %s, %s.", f.GPUID, what, relative(f.Time, arrived))
+	return fmt.Sprintf("GPU %s reported %s, %s.", fault.GPUID, what, relativeToArrival(fault.Time, arrived))
 }

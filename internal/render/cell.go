@@ -1,5 +1,7 @@
-// Package render prints rows as a table, JSON lines or CSV. Text stays text in each: a terminal gets no control
-// characters, and a spreadsheet no formula. Unknown is a dash, null or an empty field.
+// Package render prints rows as a table, JSON lines or CSV.
+//
+// Names that users chose stay harmless in each format: a terminal gets no control characters, and a spreadsheet gets
+// no formula. An unknown value is a dash in a table, null in JSON and an empty field in CSV.
 package render
 
 import (
@@ -8,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/gpuyard/gpuyard/internal/units"
 )
@@ -27,9 +28,9 @@ const (
 // Cell is one value. The zero Cell is unknown.
 type Cell struct {
 	Kind Kind
-	// Value is exact, for programs.
+	// Value is the exact value, which JSON and CSV print.
 	Value string
-	// Shown replaces it for people, where it is set.
+	// Shown, if set, is what a table prints in place of Value.
 	Shown string
 }
 
@@ -39,16 +40,21 @@ func Text(s string) Cell { return Cell{Kind: KindText, Value: s} }
 // Int is a whole number.
 func Int(n int64) Cell { return Cell{Kind: KindNumber, Value: strconv.FormatInt(n, 10)} }
 
-// Float is a number, shown to two decimals, or to three digits if it is under 1.
+// Float is a number, shown to two decimals, or to three digits if it is under 1. NaN and infinity are unknown.
 func Float(f float64) Cell {
 	if math.IsNaN(f) || math.IsInf(f, 0) {
 		return Cell{}
 	}
+
 	rounded := math.Round(f*100) / 100
 	if math.Abs(f) < 1 {
 		rounded, _ = strconv.ParseFloat(strconv.FormatFloat(f, 'e', 2, 64), 64)
 	}
-	return Cell{Kind: KindNumber, Value: strconv.FormatFloat(f, 'f', -1, 64), Shown: strconv.FormatFloat(rounded, 'f', -1, 64)}
+	return Cell{
+		Kind:  KindNumber,
+		Value: strconv.FormatFloat(f, 'f', -1, 64),
+		Shown: strconv.FormatFloat(rounded, 'f', -1, 64),
+	}
 }
 
 // Bytes is a count of bytes, shown in a binary unit.
@@ -70,7 +76,7 @@ func List(items []string) Cell {
 	if items == nil {
 		return Cell{}
 	}
-	encoded, _ := json.Marshal(items) // strings always encode
+	encoded, _ := json.Marshal(items) // Strings always encode.
 	return Cell{Kind: KindJSON, Value: string(encoded), Shown: strings.Join(items, ", ")}
 }
 
@@ -82,7 +88,7 @@ func Maybe[T any](value *T, cell func(T) Cell) Cell {
 	return cell(*value)
 }
 
-// Showing sets what people see.
+// Showing returns the cell with the text that a table prints for it.
 func (c Cell) Showing(shown string) Cell {
 	c.Shown = shown
 	return c
@@ -97,18 +103,4 @@ func (c Cell) String() string {
 		return c.Shown
 	}
 	return c.Value
-}
-
-// Safe escapes whatever would act on a terminal, or reorder its text, instead of showing there.
-func Safe(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			quoted := strconv.QuoteRuneToASCII(r)
-			b.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
 }

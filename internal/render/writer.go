@@ -6,9 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"strings"
-	"unicode"
-
-	"golang.org/x/text/width"
 )
 
 // Format is a way to print rows.
@@ -50,21 +47,31 @@ type Writer struct {
 	csv     *csv.Writer
 	format  Format
 	columns []string
-	page    [][]Cell
-	widths  []int
-	numeric []bool
+
+	// The remaining fields serve FormatTable.
+	page    [][]Cell // the rows that are held back
+	widths  []int    // the widest cell of each column so far
+	numeric []bool   // whether a column has held a number, and so is aligned to the right
 }
 
 // NewWriter begins the output. Call Flush after the last row, or whenever the rows so far should show.
 func NewWriter(w io.Writer, format Format, columns []string) *Writer {
-	writer := &Writer{out: bufio.NewWriter(w), format: format, columns: columns, widths: make([]int, len(columns)), numeric: make([]bool, len(columns))}
-	writer.csv = csv.NewWriter(writer.out)
+	out := bufio.NewWriter(w)
+	writer := &Writer{
+		out:     out,
+		csv:     csv.NewWriter(out),
+		format:  format,
+		columns: columns,
+		widths:  make([]int, len(columns)),
+		numeric: make([]bool, len(columns)),
+	}
+
 	if format != FormatJSON {
 		header := make([]Cell, len(columns))
 		for i, name := range columns {
 			header[i] = Text(name).Showing(strings.ToUpper(name))
 		}
-		_ = writer.Row(header...) // a failed write is kept, and comes out of Flush
+		_ = writer.Row(header...) // The buffer keeps a write error, and Flush returns it.
 	}
 	return writer
 }
@@ -73,91 +80,95 @@ func NewWriter(w io.Writer, format Format, columns []string) *Writer {
 func (w *Writer) Row(cells ...Cell) error {
 	switch w.format {
 	case FormatJSON:
-		return w.object(cells)
+		return w.writeJSON(cells)
 	case FormatCSV:
-		fields := make([]string, len(cells))
-		for i, c := range cells {
-			fields[i] = csvField(c)
-		}
-		return w.csv.Write(fields)
-	default:
-		if w.page = append(w.page, cells); len(w.page) >= pageRows {
-			return w.Flush()
-		}
-		return nil
+		return w.writeCSV(cells)
 	}
+
+	w.page = append(w.page, cells)
+	if len(w.page) >= pageRows {
+		return w.Flush()
+	}
+	return nil
 }
 
-func (w *Writer) object(cells []Cell) error {
+// writeJSON prints a row as one object, with its keys in the order of the columns.
+func (w *Writer) writeJSON(cells []Cell) error {
 	line := []byte{'{'}
-	for i, c := range cells {
+	for i, cell := range cells {
 		if i > 0 {
 			line = append(line, ',')
 		}
-		line = append(appendQuoted(line, w.columns[i]), ':')
-		switch c.Kind {
+		line = appendQuoted(line, w.columns[i])
+		line = append(line, ':')
+
+		switch cell.Kind {
 		case KindNull:
 			line = append(line, "null"...)
 		case KindText:
-			line = appendQuoted(line, c.Value)
+			line = appendQuoted(line, cell.Value)
 		default:
-			line = append(line, c.Value...)
+			line = append(line, cell.Value...)
 		}
 	}
-	_, err := w.out.Write(append(line, '}', '\n'))
+	line = append(line, '}', '\n')
+
+	_, err := w.out.Write(line)
 	return err
 }
 
-func appendQuoted(b []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // a string always encodes
-	return append(b, quoted...)
+func appendQuoted(line []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // A string always encodes.
+	return append(line, quoted...)
 }
 
-// csvField puts an apostrophe before text that a spreadsheet would run as a formula.
-func csvField(c Cell) string {
-	if start := strings.TrimLeft(c.Value, " "); c.Kind == KindText && start != "" && strings.ContainsRune("=+-@\t\r\n", rune(start[0])) {
-		return "'" + c.Value
+func (w *Writer) writeCSV(cells []Cell) error {
+	fields := make([]string, len(cells))
+	for i, cell := range cells {
+		fields[i] = cell.Value
+		if cell.Kind == KindText && looksLikeFormula(cell.Value) {
+			fields[i] = "'" + cell.Value // The apostrophe makes a spreadsheet read it as text.
+		}
 	}
-	return c.Value
+	return w.csv.Write(fields)
+}
+
+// looksLikeFormula reports whether a spreadsheet could run the text as a formula.
+func looksLikeFormula(text string) bool {
+	text = strings.TrimLeft(text, " ")
+	return text != "" && strings.ContainsRune("=+-@\t\r\n", rune(text[0]))
 }
 
 // Flush prints what is held back.
 func (w *Writer) Flush() error {
 	w.csv.Flush()
+
 	for _, row := range w.page {
-		for i, c := range row {
-			w.widths[i] = max(w.widths[i], Width(Safe(c.String())))
-			w.numeric[i] = w.numeric[i] || c.Kind == KindNumber
+		for i, cell := range row {
+			w.widths[i] = max(w.widths[i], Width(Safe(cell.String())))
+			w.numeric[i] = w.numeric[i] || cell.Kind == KindNumber
 		}
 	}
+
 	for _, row := range w.page {
-		_, _ = w.out.WriteString(w.aligned(row)) // a failed write is kept
+		_, _ = w.out.WriteString(w.alignedLine(row)) // The buffer keeps a write error for its Flush.
 	}
 	w.page = w.page[:0]
 	return w.out.Flush()
 }
 
-func (w *Writer) aligned(row []Cell) string {
+// alignedLine pads each cell of a row to the width of its column.
+func (w *Writer) alignedLine(row []Cell) string {
 	fields := make([]string, len(row))
-	for i, c := range row {
-		text := Safe(c.String())
+	for i, cell := range row {
+		text := Safe(cell.String())
 		padding := strings.Repeat(" ", w.widths[i]-Width(text))
-		if fields[i] = text + padding; w.numeric[i] {
+		if w.numeric[i] {
 			fields[i] = padding + text
+		} else {
+			fields[i] = text + padding
 		}
 	}
-	return strings.TrimRight(strings.Join(fields, "  "), " ") + "\n"
-}
 
-// Width is how many columns of a terminal the text takes.
-func Width(text string) (columns int) {
-	for _, r := range text {
-		switch kind := width.LookupRune(r).Kind(); {
-		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
-			columns += 2
-		case !unicode.Is(unicode.Mn, r):
-			columns++
-		}
-	}
-	return columns
+	return strings.TrimRight(strings.Join(fields, "  "), " ") + "\n"
 }

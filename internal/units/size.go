@@ -1,4 +1,5 @@
-// Package units reads and writes sizes, spans and times as people type them. Its types are command-line flag values.
+// Package units reads and writes sizes, spans and times in the forms that people use. Its types are the values of
+// command-line flags. The public libraries import it, so it depends on the standard library alone.
 package units
 
 import (
@@ -10,31 +11,40 @@ import (
 	"strings"
 )
 
+// maxSizeLength bounds the text of a size, since its number is parsed with unlimited precision.
+const maxSizeLength = 40
+
+// sizePattern captures the number, the unit's prefix, the "i" of a binary unit, and the "b" after a prefix.
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?$`)
 
 // ParseSize reads 20GiB, 20G, 20Gi, 512 MiB, 1.5GB or a count of bytes, in any letter case.
-// GB is 10^9 bytes. GiB, Gi and a bare G are 2^30, as in Slurm and Docker. A fraction of a unit is rounded up to a byte.
+// GB is 10^9 bytes. GiB, Gi and a bare G are 2^30, as in Slurm and Docker. A fraction of a byte is rounded up.
 func ParseSize(text string) (int64, error) {
-	typed := strings.ToLower(strings.Join(strings.Fields(text), " "))
-	if strings.HasPrefix(typed, "-") {
+	normalized := strings.ToLower(strings.Join(strings.Fields(text), " "))
+	if strings.HasPrefix(normalized, "-") {
 		return 0, fmt.Errorf("the size %q is negative", text)
 	}
-	match := sizePattern.FindStringSubmatch(typed)
-	if match == nil || len(typed) > 40 {
+	match := sizePattern.FindStringSubmatch(normalized)
+	if match == nil || len(normalized) > maxSizeLength {
 		return 0, fmt.Errorf("%.40q is no size: write it like 20GiB, 1.5G or 512 MiB", text)
 	}
-	size, _ := new(big.Rat).SetString(match[1]) // the pattern admits only decimals
-	if prefix := match[2]; prefix != "" {
+
+	size, _ := new(big.Rat).SetString(match[1]) // The pattern admits only decimals.
+	prefix := match[2]
+	isDecimalUnit := match[3] == "" && match[4] == "b"
+	if prefix != "" {
 		base := int64(1024)
-		if match[3] == "" && match[4] == "b" {
+		if isDecimalUnit {
 			base = 1000
 		}
-		for range strings.Index("kmgtp", prefix) + 1 {
+		power := strings.Index("kmgtp", prefix) + 1
+		for range power {
 			size.Mul(size, big.NewRat(base, 1))
 		}
 	} else if !size.IsInt() {
 		return 0, fmt.Errorf("the size %q is a fractional number of bytes: add a unit, such as GiB", text)
 	}
+
 	bytes := new(big.Int).Quo(size.Num(), size.Denom())
 	if !size.IsInt() {
 		bytes.Add(bytes, big.NewInt(1))
@@ -94,6 +104,7 @@ func (s *Size) Set(text string) error {
 	return err
 }
 
+// String writes the flag's value as a user would type it.
 func (s *Size) String() string {
 	if *s == 0 {
 		return "0"

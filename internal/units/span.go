@@ -9,16 +9,36 @@ import (
 	"time"
 )
 
-const day = 24 * time.Hour
-
-var (
-	spanPart  = regexp.MustCompile(`^\s*(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)`)
-	spanUnits = map[string]time.Duration{
-		"us": time.Microsecond, "ms": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second,
-		"m": time.Minute, "min": time.Minute, "minute": time.Minute, "h": time.Hour, "hr": time.Hour, "hour": time.Hour,
-		"d": day, "day": day, "w": 7 * day, "week": 7 * day, "y": 365 * day, "year": 365 * day,
-	}
+const (
+	day     = 24 * time.Hour
+	week    = 7 * day
+	year    = 365 * day
+	maxSpan = 200 * year
 )
+
+// spanPart captures the number and the unit at the start of a span, such as the 1h of 1h30m.
+var spanPart = regexp.MustCompile(`^\s*(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)`)
+
+// spanUnits are the units that ParseSpan reads. Each may also have a plural s.
+var spanUnits = map[string]time.Duration{
+	"us":     time.Microsecond,
+	"ms":     time.Millisecond,
+	"s":      time.Second,
+	"sec":    time.Second,
+	"second": time.Second,
+	"m":      time.Minute,
+	"min":    time.Minute,
+	"minute": time.Minute,
+	"h":      time.Hour,
+	"hr":     time.Hour,
+	"hour":   time.Hour,
+	"d":      day,
+	"day":    day,
+	"w":      week,
+	"week":   week,
+	"y":      year,
+	"year":   year,
+}
 
 // ParseSpan reads 7d, 90m, 1h30m, 1.5h, 250ms or 2 weeks.
 func ParseSpan(text string) (time.Duration, error) {
@@ -26,30 +46,45 @@ func ParseSpan(text string) (time.Duration, error) {
 	if rest == "0" {
 		return 0, nil
 	}
+
 	total := 0.0
-	for first := true; first || rest != ""; first = false {
-		match := spanPart.FindStringSubmatch(rest)
-		var unit time.Duration
-		if match != nil {
-			if unit = spanUnits[match[2]]; unit == 0 {
-				unit = spanUnits[strings.TrimSuffix(match[2], "s")]
-			}
-		}
-		if unit == 0 {
+	for {
+		count, unit, after, ok := cutSpanPart(rest)
+		if !ok {
 			return 0, fmt.Errorf("%.40q is no span of time: write it like 30s, 90m, 12h or 7d", text)
 		}
-		count, _ := strconv.ParseFloat(match[1], 64) // too large a number is infinite, and refused below
-		total, rest = total+count*float64(unit), rest[len(match[0]):]
+		total += count * float64(unit)
+		if after == "" {
+			break
+		}
+		rest = after
 	}
-	if total > float64(200*365*day) {
+
+	if total > float64(maxSpan) {
 		return 0, fmt.Errorf("the span %.40q is over the limit of 200 years", text)
 	}
 	return time.Duration(math.Round(total)), nil
 }
 
+// cutSpanPart reads the number and the unit at the start of text, and returns what follows them.
+func cutSpanPart(text string) (count float64, unit time.Duration, after string, ok bool) {
+	match := spanPart.FindStringSubmatch(text)
+	if match == nil {
+		return 0, 0, "", false
+	}
+
+	unit, ok = spanUnits[match[2]]
+	if !ok {
+		unit, ok = spanUnits[strings.TrimSuffix(match[2], "s")]
+	}
+	count, _ = strconv.ParseFloat(match[1], 64) // Too large a number is infinite, which ParseSpan refuses.
+	return count, unit, text[len(match[0]):], ok
+}
+
 // FormatSpan writes a span in its two largest units: 3d4h, 1m30s, 250ms.
 func FormatSpan(d time.Duration) string {
 	if d < 0 {
+		// The most negative duration has no opposite, so the one next to it stands in.
 		return "-" + FormatSpan(-max(d, -math.MaxInt64))
 	}
 	if d < 10*time.Second {
@@ -93,23 +128,6 @@ func twoLargestUnits(seconds int64, separator string) string {
 	return strconv.FormatInt(seconds, 10) + "s"
 }
 
-// ParseTime reads a moment: now, a span before now such as 7d, or a date with an optional time, in now's zone unless it names one.
-func ParseTime(text string, now time.Time) (time.Time, error) {
-	text = strings.TrimSpace(text)
-	if strings.EqualFold(text, "now") {
-		return now, nil
-	}
-	if span, err := ParseSpan(strings.TrimSuffix(text, " ago")); err == nil {
-		return now.Add(-span), nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), now.Location()); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("%.40q is no time: write a span before now such as 7d, or 2026-01-31, or 2026-01-31T08:00:00Z", text)
-}
-
 // Span is a flag that holds a time.Duration.
 type Span time.Duration
 
@@ -120,6 +138,7 @@ func (s *Span) Set(text string) error {
 	return err
 }
 
+// String writes the flag's value as a user would type it.
 func (s *Span) String() string {
 	if *s == 0 {
 		return "0"
@@ -129,23 +148,3 @@ func (s *Span) String() string {
 
 // Type names the flag's value in help.
 func (*Span) Type() string { return "span" }
-
-// Time is a flag that holds a time.Time.
-type Time time.Time
-
-// Set reads the flag.
-func (m *Time) Set(text string) error {
-	t, err := ParseTime(text, time.Now())
-	*m = Time(t)
-	return err
-}
-
-func (m *Time) String() string {
-	if t := time.Time(*m); !t.IsZero() {
-		return t.Format(time.RFC3339)
-	}
-	return ""
-}
-
-// Type names the flag's value in help.
-func (*Time) Type() string { return "time" }
