@@ -92,14 +92,14 @@ func Run(ctx context.Context, c Config) error {
 func (c Config) handler(ctx context.Context, db *query.DB, tracker *live.Tracker) http.Handler {
 	sources := pages.Sources{DB: db, Tracker: tracker, Stream: c.Bus.Ready, Log: c.Log}
 	if c.Token != "" {
-		sources.Lock = guard.NewLock(c.Token)
+		sources.Lock = guard.NewAuth(c.Token)
 	}
 	seconds := prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "gpuyard_console_request_seconds", Help: "Time taken to answer a request, by HTTP status.",
 	}, []string{"code"})
 	c.Ops.Registry.MustRegister(seconds)
 	hosts := append([]string{c.Listen}, c.AllowedHosts...)
-	return promhttp.InstrumentHandlerDuration(seconds, guard.Perimeter(hosts, pages.Handler(ctx, sources)))
+	return promhttp.InstrumentHandlerDuration(seconds, guard.Protect(hosts, pages.Handler(ctx, sources)))
 }
 
 // either passes while one source answers. In an outage of the other, the console is what people look at.

@@ -69,7 +69,7 @@ func Top(ctx context.Context, c TopConfig) error {
 	if !c.Live() {
 		return printOnce(ctx, tracker, view, c.Format)
 	}
-	return top.Terminal{In: os.Stdin, Out: os.Stdout, Tracker: tracker, Link: c.Bus.Ready, Interval: cmp.Or(c.Interval, time.Second)}.Run(ctx, view)
+	return top.Terminal{In: os.Stdin, Out: os.Stdout, Tracker: tracker, StreamReady: c.Bus.Ready, Interval: cmp.Or(c.Interval, time.Second)}.Run(ctx, view)
 }
 
 // Live reports whether Top will take over the terminal. Logs would then spoil its screen.

@@ -8,36 +8,47 @@ import (
 // ByPlace orders GPUs by node, with node-2 before node-10, then whole GPUs before slices, then by index.
 func ByPlace(a, b *GPU) int {
 	if a.Node != b.Node {
-		return cmp.Or(natural(a.Node, b.Node), strings.Compare(a.Node, b.Node))
+		return cmp.Or(compareNaturally(a.Node, b.Node), strings.Compare(a.Node, b.Node))
 	}
-	return cmp.Or(strings.Compare(a.Parent, b.Parent), cmp.Compare(index(a), index(b)), strings.Compare(a.ID, b.ID))
+	return cmp.Or(
+		strings.Compare(a.Parent, b.Parent),
+		cmp.Compare(sortIndex(a), sortIndex(b)),
+		strings.Compare(a.ID, b.ID),
+	)
 }
 
-func index(g *GPU) int64 {
-	if g.Index == nil {
+// sortIndex puts a GPU with no index before the others.
+func sortIndex(gpu *GPU) int64 {
+	if gpu.Index == nil {
 		return -1
 	}
-	return *g.Index
+	return *gpu.Index
 }
 
-// natural compares two names, reading each run of digits as a number.
-func natural(a, b string) int {
+// compareNaturally compares two names, reading each run of digits as a number.
+func compareNaturally(a, b string) int {
 	for a != "" && b != "" {
-		i, j := digits(a), digits(b)
-		if i == 0 || j == 0 {
-			i, j = 1, 1
+		// Take a whole number from each if both begin with one, and otherwise one byte from each.
+		lengthA := leadingDigits(a)
+		lengthB := leadingDigits(b)
+		if lengthA == 0 || lengthB == 0 {
+			lengthA = 1
+			lengthB = 1
 		}
-		if order := cmp.Or(cmp.Compare(i, j), strings.Compare(a[:i], b[:j])); order != 0 {
+
+		// Of two numbers, the one with more digits comes later.
+		if order := cmp.Or(cmp.Compare(lengthA, lengthB), strings.Compare(a[:lengthA], b[:lengthB])); order != 0 {
 			return order
 		}
-		a, b = a[i:], b[j:]
+		a = a[lengthA:]
+		b = b[lengthB:]
 	}
 	return cmp.Compare(len(a), len(b))
 }
 
-func digits(s string) (n int) {
-	for n < len(s) && s[n] >= '0' && s[n] <= '9' {
-		n++
+func leadingDigits(text string) (count int) {
+	for count < len(text) && text[count] >= '0' && text[count] <= '9' {
+		count++
 	}
-	return n
+	return count
 }

@@ -2,52 +2,79 @@ package live
 
 // Totals sums up GPUs. A MIG slice is never added to its parent, and a stale GPU adds no reading.
 type Totals struct {
-	GPUs, Nodes           int
-	Broken, Stale         int
-	Owned, Idle, Free     int
-	Utilization           *float64 // the mean over the GPUs that report one
-	MemoryUsed, MemoryAll *float64 // over the GPUs that report both
-	Power                 *float64
+	GPUs  int
+	Nodes int
+
+	Broken int
+	Stale  int
+	Owned  int // not stale, and with an owner on the GPU or on one of its slices
+	Idle   int
+	Free   int
+
+	Utilization *float64 // the mean over the GPUs that report one
+	MemoryUsed  *float64 // over the GPUs that report both their use and their capacity
+	MemoryTotal *float64 // over the same GPUs
+	Power       *float64
 }
 
 // Sum adds up the GPUs of the fleet that are simulated, or those that are not. The two are never summed together.
-func Sum(gpus []*GPU, simulated bool) (t Totals) {
-	nodes, measured, slicesOwned := map[string]bool{}, 0, map[string]bool{}
-	for _, g := range gpus {
-		if g.Parent != "" && len(g.Owners) > 0 {
-			slicesOwned[g.Parent] = true
+func Sum(gpus []*GPU, simulated bool) Totals {
+	hasOwnedSlice := map[string]bool{}
+	for _, gpu := range gpus {
+		if gpu.Parent != "" && len(gpu.Owners) > 0 {
+			hasOwnedSlice[gpu.Parent] = true
 		}
 	}
-	for _, g := range gpus {
-		if g.Simulated != simulated || g.Parent != "" || g.State == Imported || g.State == Gone {
+
+	var totals Totals
+	nodes := map[string]bool{}
+	withUtilization := 0
+	for _, gpu := range gpus {
+		if gpu.Simulated != simulated || gpu.Parent != "" || gpu.State == Imported || gpu.State == Gone {
 			continue
 		}
-		nodes[g.Node] = true
-		t.count(g, slicesOwned[g.ID])
-		measured += one(g.Utilization != nil)
-		t.Utilization, t.Power = Add(t.Utilization, g.Utilization), Add(t.Power, g.Power)
-		if g.MemoryUsed != nil && g.MemoryTotal != nil {
-			t.MemoryUsed, t.MemoryAll = Add(t.MemoryUsed, g.MemoryUsed), Add(t.MemoryAll, g.MemoryTotal)
+
+		nodes[gpu.Node] = true
+		totals.count(gpu, hasOwnedSlice[gpu.ID])
+		totals.addReadings(gpu)
+		if gpu.Utilization != nil {
+			withUtilization++
 		}
 	}
-	if t.Nodes = len(nodes); measured > 0 {
-		t.Utilization = new(*t.Utilization / float64(measured))
+
+	totals.Nodes = len(nodes)
+	if withUtilization > 0 {
+		totals.Utilization = new(*totals.Utilization / float64(withUtilization))
 	}
-	return t
+	return totals
 }
 
-func (t *Totals) count(g *GPU, sliceOwned bool) {
+// count adds a GPU to the counts by state.
+func (t *Totals) count(gpu *GPU, hasOwnedSlice bool) {
 	t.GPUs++
-	t.Broken += one(g.State.Broken())
-	t.Stale += one(g.State == Stale)
-	t.Idle += one(g.State == Idle)
-	t.Free += one(g.State == Free)
-	t.Owned += one(g.State != Stale && (sliceOwned || len(g.Owners) > 0))
+
+	switch {
+	case gpu.State.Broken():
+		t.Broken++
+	case gpu.State == Stale:
+		t.Stale++
+	case gpu.State == Idle:
+		t.Idle++
+	case gpu.State == Free:
+		t.Free++
+	}
+
+	if gpu.State != Stale && (hasOwnedSlice || len(gpu.Owners) > 0) {
+		t.Owned++
+	}
 }
 
-func one(counts bool) int {
-	if counts {
-		return 1
+// addReadings adds a GPU's readings to the sums. Utilization is a sum too, until Sum divides it.
+func (t *Totals) addReadings(gpu *GPU) {
+	t.Utilization = Add(t.Utilization, gpu.Utilization)
+	t.Power = Add(t.Power, gpu.Power)
+	if gpu.MemoryUsed != nil && gpu.MemoryTotal != nil {
+		t.MemoryUsed = Add(t.MemoryUsed, gpu.MemoryUsed)
+		t.MemoryTotal = Add(t.MemoryTotal, gpu.MemoryTotal)
 	}
-	return 0
 }

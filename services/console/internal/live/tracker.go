@@ -11,8 +11,8 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Memory is how long a silent node stays in the fleet.
-const Memory = 7 * 24 * time.Hour
+// ForgetAfter is how long a silent node stays in the fleet.
+const ForgetAfter = 7 * 24 * time.Hour
 
 // Tracker follows the stream. It is safe for concurrent use.
 type Tracker struct {
@@ -27,7 +27,13 @@ func NewTracker() *Tracker { return &Tracker{fleet: fleet.New(), caughtUp: make(
 
 // Follow reads the events of one node, or of all if node is empty, until ctx ends. Call it once.
 func (t *Tracker) Follow(ctx context.Context, b *bus.Bus, node string) {
-	view := bus.View{Types: fleet.Types(), Key: node, Since: time.Now().Add(-fleet.WarmUp), Live: true, CaughtUp: func() { close(t.caughtUp) }}
+	view := bus.View{
+		Types:    fleet.Types(),
+		Key:      node,
+		Since:    time.Now().Add(-fleet.WarmUp),
+		Live:     true,
+		CaughtUp: func() { close(t.caughtUp) },
+	}
 	b.Follow(ctx, view, func(e events.Event) { t.Apply(e, time.Now()) })
 }
 
@@ -41,7 +47,7 @@ func (t *Tracker) Apply(e events.Event, now time.Time) {
 // CaughtUp is closed once the tracker has read what the stream held when it began.
 func (t *Tracker) CaughtUp() <-chan struct{} { return t.caughtUp }
 
-// Size is the number of GPUs heard of.
+// Size is the number of GPUs that the tracker knows.
 func (t *Tracker) Size() (gpus int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -51,17 +57,17 @@ func (t *Tracker) Size() (gpus int) {
 	return gpus
 }
 
-// GPUs returns every GPU heard of, ordered ByPlace. The caller may keep and change them.
+// GPUs returns every GPU that the tracker knows, ordered ByPlace. The caller may keep and change them.
 func (t *Tracker) GPUs(now time.Time) []*GPU {
 	t.mu.Lock()
-	t.fleet.Forget(now.Add(-Memory))
+	t.fleet.Forget(now.Add(-ForgetAfter))
 	nodes := t.fleet.Nodes()
 	t.mu.Unlock()
 
 	var gpus []*GPU
 	for _, node := range nodes {
-		for _, g := range node.GPUs {
-			gpus = append(gpus, describe(g, now))
+		for _, gpu := range node.GPUs {
+			gpus = append(gpus, describe(gpu, now))
 		}
 	}
 	slices.SortFunc(gpus, ByPlace)

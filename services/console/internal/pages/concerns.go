@@ -81,10 +81,10 @@ func (h history) marks(v *visit, simulated bool) (marks []chart.Mark) {
 }
 
 // concerns lists what needs a person, the worst first.
-func concerns(v *visit, inv inventory, h history) []ui.Concern {
+func concerns(v *visit, inv inventory, h history) []ui.Finding {
 	v.names = byID(inv.gpus)
 	faults := faultsByGPU(h.faults)
-	var broken, silent, throttled, recovered []ui.Concern
+	var broken, silent, throttled, recovered []ui.Finding
 	for i, g := range inv.gpus {
 		switch {
 		case g.Parent != "":
@@ -133,12 +133,12 @@ func (v *visit) mark(title string, simulated bool) string {
 	return title
 }
 
-func (v *visit) gpuConcern(id string, tone ui.Tone, icon, predicate, detail, age string) ui.Concern {
+func (v *visit) gpuConcern(id string, tone ui.Tone, icon, predicate, detail, age string) ui.Finding {
 	title := v.gpuName(id) + " " + predicate
-	return ui.Concern{Tone: tone, Icon: icon, Title: v.mark(title, v.names[id] != nil && v.names[id].Simulated), Detail: detail, Age: age, URL: v.link("/gpu", "id", id)}
+	return ui.Finding{Tone: tone, Icon: icon, Title: v.mark(title, v.names[id] != nil && v.names[id].Simulated), Detail: detail, Age: age, URL: v.link("/gpu", "id", id)}
 }
 
-func brokenConcern(v *visit, g *live.GPU, recorded *query.FaultEntry) ui.Concern {
+func brokenConcern(v *visit, g *live.GPU, recorded *query.FaultEntry) ui.Finding {
 	detail, age := "It is out of service.", "now"
 	if recorded != nil {
 		detail, age = faultWords(recorded.Kind, recorded.Code, recorded.Detail), show.Ago(recorded.Time, v.now)
@@ -148,24 +148,24 @@ func brokenConcern(v *visit, g *live.GPU, recorded *query.FaultEntry) ui.Concern
 	return v.gpuConcern(g.ID, ui.Bad, "alert", "is "+string(g.State), detail, age)
 }
 
-func silentConcern(v *visit, g *live.GPU) ui.Concern {
-	return ui.Concern{Tone: ui.Bad, Icon: "silent", Title: v.mark(g.Node+" is silent", g.Simulated), Age: show.Ago(g.Seen, v.now),
+func silentConcern(v *visit, g *live.GPU) ui.Finding {
+	return ui.Finding{Tone: ui.Bad, Icon: "silent", Title: v.mark(g.Node+" is silent", g.Simulated), Age: show.Ago(g.Seen, v.now),
 		Detail: "Its readings are stale. Run gpuyard doctor on that machine.", URL: v.link("/node", "name", g.Node)}
 }
 
-func lossConcerns(v *visit, losses []query.LossEntry) (all []ui.Concern) {
+func lossConcerns(v *visit, losses []query.LossEntry) (all []ui.Finding) {
 	for _, l := range losses {
 		title := show.Count(l.Count, "message") + " could not be stored"
 		if l.View == "gaps" {
 			title = "Events were lost in " + show.Count(l.Count, "gap")
 		}
-		all = append(all, ui.Concern{Tone: ui.Warn, Icon: "reports", Title: title, Age: show.Ago(l.Latest, v.now),
+		all = append(all, ui.Finding{Tone: ui.Warn, Icon: "reports", Title: title, Age: show.Ago(l.Latest, v.now),
 			Detail: "The view gpuyard." + l.View + " has the causes.", URL: "/reports/coverage"})
 	}
 	return all
 }
 
-func growthConcerns(v *visit, growth []query.GrowthEntry) (all []ui.Concern) {
+func growthConcerns(v *visit, growth []query.GrowthEntry) (all []ui.Finding) {
 	for _, g := range slices.SortedFunc(slices.Values(growth), func(a, b query.GrowthEntry) int { return cmp.Compare(a.SecondsUntilFull, b.SecondsUntilFull) }) {
 		perHour := show.Or(g.BytesPerSecond, func(rate float64) string { return show.Bytes(rate * 3600) })
 		detail := fmt.Sprintf("%s grows by %s an hour.", cmp.Or(orEmpty(g.Workload), "Its memory"), perHour)
@@ -174,7 +174,7 @@ func growthConcerns(v *visit, growth []query.GrowthEntry) (all []ui.Concern) {
 	return all
 }
 
-func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Concern) {
+func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Finding) {
 	for _, h := range holders {
 		if h.IdleSince == nil || h.Workload == nil || !stillIdle(v, h) {
 			continue
@@ -187,7 +187,7 @@ func idleConcerns(v *visit, holders []query.IdleRow) (all []ui.Concern) {
 			detail += ". Its user is " + *h.UserName
 		}
 		title := *h.Workload + " holds " + show.Count(len(h.GPUIDs), "idle GPU")
-		all = append(all, ui.Concern{Tone: ui.Warn, Icon: "clock", Title: v.mark(title, h.Simulated), Detail: detail + ".", Age: age, URL: v.link("/workload", "id", *h.Workload)})
+		all = append(all, ui.Finding{Tone: ui.Warn, Icon: "clock", Title: v.mark(title, h.Simulated), Detail: detail + ".", Age: age, URL: v.link("/workload", "id", *h.Workload)})
 	}
 	return all
 }
@@ -204,7 +204,7 @@ func stillIdle(v *visit, h query.IdleRow) bool {
 	})
 }
 
-func drainConcerns(v *visit, drains []query.DrainEntry) (all []ui.Concern) {
+func drainConcerns(v *visit, drains []query.DrainEntry) (all []ui.Finding) {
 	for _, d := range drains {
 		if g := v.names[d.GPUID]; g != nil && g.State.Reporting() && !g.State.Broken() {
 			detail := "It takes no grants until gpuyard undrain. " + capital(orEmpty(d.Reason))

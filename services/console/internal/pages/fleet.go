@@ -82,8 +82,8 @@ func fleetStats(t live.Totals) ui.Stats {
 	stats := ui.Stats{
 		health,
 		{Label: "Utilisation", Value: show.Or(t.Utilization, show.Percent), Note: "mean, now"},
-		{Label: "Memory", Value: show.Or(percentOf(t.MemoryUsed, t.MemoryAll), show.Percent),
-			Note: show.Or(t.MemoryUsed, show.Bytes) + " of " + show.Or(t.MemoryAll, show.Bytes)},
+		{Label: "Memory", Value: show.Or(percentOf(t.MemoryUsed, t.MemoryTotal), show.Percent),
+			Note: show.Or(t.MemoryUsed, show.Bytes) + " of " + show.Or(t.MemoryTotal, show.Bytes)},
 		{Label: "Held but idle", Value: whole(t.Idle), Note: "of " + whole(t.Owned) + " with an owner", Tone: toneIf(t.Idle, ui.Warn)},
 		{Label: "Free", Value: whole(t.Free), Note: "with no owner"},
 		{Label: "Power", Value: show.Or(t.Power, show.Watts), Note: "drawn by the GPUs"},
@@ -95,7 +95,7 @@ func fleetStats(t live.Totals) ui.Stats {
 }
 
 // overview sets the worst concerns beside the last day's use.
-func (s *site) overview(v *visit, all []ui.Concern, past history, simulated bool) ui.Grid {
+func (s *site) overview(v *visit, all []ui.Finding, past history, simulated bool) ui.Grid {
 	attention := ui.Attention{Items: all[:min(len(all), frontConcerns)]}
 	if len(all) > 0 {
 		attention.Count = whole(len(all))

@@ -68,7 +68,7 @@ func unheard(k query.GPUEntry, nodeSeen, now time.Time) *live.GPU {
 	}
 	if k.Imported {
 		g.State = live.Imported
-	} else if nodeSeen.After(g.Seen) || now.Sub(g.Seen) > live.Memory {
+	} else if nodeSeen.After(g.Seen) || now.Sub(g.Seen) > live.ForgetAfter {
 		g.State = live.Gone
 	}
 	return g

@@ -27,7 +27,7 @@ type Sources struct {
 	DB      *query.DB
 	Tracker *live.Tracker
 	Stream  func(context.Context) error // says why the stream cannot be heard, if so
-	Lock    *guard.Lock                 // nil if there is no token
+	Lock    *guard.Auth                 // nil if there is no token
 	Log     *slog.Logger
 }
 

@@ -50,10 +50,10 @@ func tile(v *visit, g *live.GPU, drained bool) ui.Tile {
 		URL: v.link("/gpu", "id", g.ID), Name: g.Name(), Class: tileClass(g.State),
 		Utilization: show.Or(g.Utilization, show.Percent), UtilizationWidth: ui.Share(live.Rank(g.Utilization), 100),
 		Memory: show.Or(g.MemoryUsed, show.Bytes), MemoryWidth: ui.Share(live.Rank(g.MemoryUsed), live.Rank(g.MemoryTotal)),
-		Heat: show.Or(g.Temperature, show.Celsius) + " · " + show.Or(g.Power, show.Watts),
+		Footer: show.Or(g.Temperature, show.Celsius) + " · " + show.Or(g.Power, show.Watts),
 	}
 	if !g.State.Reporting() && !g.Seen.IsZero() {
-		t.Heat = "Seen " + show.Ago(g.Seen, v.now)
+		t.Footer = "Seen " + show.Ago(g.Seen, v.now)
 	}
 	if drained && (g.State == live.Busy || g.State == live.Free || g.State == live.Idle) {
 		t.State, t.Class = "Drained", "warn"

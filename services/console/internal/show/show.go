@@ -1,5 +1,6 @@
-// Package show words numbers and times for people. The console's pages and the terminal view share it.
-// A reading that is unknown shows as a dash.
+// Package show formats readings and times for the console's pages and for top. An unknown reading shows as a dash.
+//
+// Most functions take a float64, so that any of them can be passed to Or or label a chart's axis.
 package show
 
 import (
@@ -43,18 +44,20 @@ func Float[T Numeric](v *T) *float64 {
 	return new(float64(*v))
 }
 
-// Number keeps about three digits, and all of a whole part: 0.25, 12.5, 1,204. It never rounds something to nothing.
+// Number keeps about three digits, and all of a whole part: 0.25, 12.5, 1,204. A positive value never shows as 0.
 func Number(v float64) string {
-	scale := 100.0
-	if size := math.Abs(v); size >= 100 {
-		scale = 1
-	} else if size >= 10 {
-		scale = 10
-	}
 	if v > 0 && v < 0.005 {
 		return "<0.01"
 	}
-	return humanize.Commaf(math.Round(v*scale)/scale + 0) // adding zero drops the sign of -0
+
+	scale := 100.0
+	switch size := math.Abs(v); {
+	case size >= 100:
+		scale = 1
+	case size >= 10:
+		scale = 10
+	}
+	return humanize.Commaf(math.Round(v*scale)/scale + 0) // Adding zero drops the sign of -0.
 }
 
 // Count writes a number with its noun: 1 GPU, 1,024 GPUs.
@@ -63,10 +66,10 @@ func Count[T ~int | ~int64](n T, noun string) string { return render.CountOf(int
 // Percent writes a value from 0 to 100.
 func Percent(v float64) string { return Number(math.Round(v)) + "%" }
 
-// FinePercent keeps a decimal, where 99.7 and 100 mean different things.
+// FinePercent keeps a decimal, for figures in which 99.7 and 100 mean different things.
 func FinePercent(v float64) string { return humanize.Commaf(math.Round(v*10)/10+0) + "%" }
 
-// Money writes an amount in the operator's own currency, which has no sign here.
+// Money writes an amount with no currency sign, since prices are in whatever currency the operator uses.
 func Money(v float64) string { return humanize.FormatFloat("#,###.##", v) }
 
 // Celsius writes a temperature.
@@ -86,7 +89,7 @@ func Watts(v float64) string {
 // Bytes writes a size in binary units: 512 MiB, 79.6 GiB.
 func Bytes(v float64) string { return units.FormatShortSize(v) }
 
-// Millis writes a time in milliseconds: 85 ms, 1.25 s, 3m 20s.
+// Millis writes a span that is given in milliseconds: 85 ms, 1.25 s, 3m 20s.
 func Millis(ms float64) string {
 	switch {
 	case ms >= 60e3:
@@ -99,13 +102,13 @@ func Millis(ms float64) string {
 	return Number(ms) + " ms"
 }
 
-// Seconds writes a time in its two largest units: 45s, 3m 20s, 2d 4h.
+// Seconds writes a span in its two largest units: 45s, 3m 20s, 2d 4h.
 func Seconds(seconds float64) string { return units.FormatSeconds(seconds) }
 
 // Span writes a duration as Seconds does.
 func Span(d time.Duration) string { return Seconds(d.Seconds()) }
 
-// Ago writes how long before now t was.
+// Ago writes how long before now t was. A time that is over a minute in the future is said to be ahead.
 func Ago(t, now time.Time) string {
 	if t.After(now.Add(time.Minute)) {
 		return Span(t.Sub(now)) + " ahead"
@@ -116,14 +119,16 @@ func Ago(t, now time.Time) string {
 // ShortWorkload cuts <kind>:<scope>/<name>@<mark> down to the name, for places with little room.
 // A name that is only a number or an id keeps its scope.
 func ShortWorkload(workload string) string {
-	_, scoped, _ := strings.Cut(workload, ":")
-	scoped, _, _ = strings.Cut(scoped, "@")
-	switch _, name, _ := strings.Cut(scoped, "/"); {
-	case name == "":
+	_, afterKind, _ := strings.Cut(workload, ":")
+	scopeAndName, _, _ := strings.Cut(afterKind, "@")
+	_, name, _ := strings.Cut(scopeAndName, "/")
+	if name == "" {
 		return workload
-	case strings.Trim(name, "0123456789abcdef_") == "":
-		return scoped
-	default:
-		return name
 	}
+
+	isID := strings.Trim(name, "0123456789abcdef_") == ""
+	if isID {
+		return scopeAndName
+	}
+	return name
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestWording(t *testing.T) {
-	for _, c := range [][2]string{
+func TestFormats(t *testing.T) {
+	for _, c := range []struct{ got, want string }{
 		{Or((*float64)(nil), Percent), Dash},
 		{Or(new(math.NaN()), Percent), Dash},
 		{Or(new(0.0), Percent), "0%"},
@@ -28,6 +28,6 @@ func TestWording(t *testing.T) {
 		{Number(0.001), "<0.01"},
 		{ShortWorkload("odd"), "odd"},
 	} {
-		assert.Equal(t, c[1], c[0])
+		assert.Equal(t, c.want, c.got)
 	}
 }

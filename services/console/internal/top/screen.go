@@ -3,7 +3,6 @@ package top
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 // Styles, as SGR parameters.
 const (
+	plain   = ""
 	bold    = "1"
 	dim     = "2"
 	reverse = "7"
@@ -24,44 +24,56 @@ const (
 	cyan    = "36"
 )
 
+// alignment says at which side of its space a text stands.
+type alignment int
+
+const (
+	alignLeft alignment = iota
+	alignRight
+)
+
 // screen is the state of the live view. Drawing it does no I/O.
 type screen struct {
 	View
-	width, height int
-	colour        bool
-	warning       string
-	typing        bool // keys go to the filter
-	first, room   int  // the first row shown, and how many fit
-}
+	width   int
+	height  int
+	colour  bool
+	warning string
 
-// column is one field of a row. Where the terminal is narrower than need, the column is left out.
-type column struct {
-	title       string
-	width, need int // a width of 0 takes the rest of the line
-	right       bool
-	cell        func(row) (text, style string)
+	editingFilter bool // whether keys go to the filter
+	firstRow      int  // the first row that is shown
+	pageRows      int  // how many rows fit
 }
 
 // lines returns exactly the screen's height in lines, none wider than the screen.
 func (s *screen) lines(gpus []*live.GPU, now time.Time) []string {
-	lines, rows := s.heading(gpus, now), s.rows(gpus)
-	s.room = max(1, s.height-len(lines)-2)
-	s.first = max(0, min(s.first, len(rows)-s.room))
-	shown, columns := rows[s.first:min(len(rows), s.first+s.room)], s.columns(gpus)
-	lines = append(lines, s.line(columns, reverse, func(c column) (string, string) { return c.title, reverse }))
-	for _, r := range shown {
-		lines = append(lines, s.line(columns, "", func(c column) (string, string) { return c.cell(r) }))
+	lines := s.heading(gpus, now)
+	rows := s.rows(gpus)
+
+	const titleAndFooterLines = 2
+	s.pageRows = max(1, s.height-len(lines)-titleAndFooterLines)
+	s.firstRow = max(0, min(s.firstRow, len(rows)-s.pageRows))
+	shown := rows[s.firstRow:min(len(rows), s.firstRow+s.pageRows)]
+
+	columns := s.columns(gpus)
+	lines = append(lines, s.tableLine(columns, reverse, func(c column) (string, string) { return c.title, reverse }))
+	for _, row := range shown {
+		lines = append(lines, s.tableLine(columns, plain, func(c column) (string, string) { return c.cell(row) }))
 	}
 	if len(rows) == 0 {
-		lines = append(lines, s.paint(fit(s.hint(len(gpus)), s.width, false), dim))
+		lines = append(lines, s.fullLine(s.whyEmpty(len(gpus)), dim))
 	}
-	lines = append(lines, make([]string, s.height)...)[:s.height-1]
-	return append(lines, s.footer(len(shown), len(rows)))
+
+	// Pad with empty lines, or cut, so that the footer is the last line of the screen.
+	body := make([]string, s.height-1)
+	copy(body, lines)
+	return append(body, s.footer(len(shown), len(rows)))
 }
 
-func (s *screen) hint(gpus int) string {
+// whyEmpty explains a table with no rows.
+func (s *screen) whyEmpty(gpuCount int) string {
 	switch {
-	case gpus == 0:
+	case gpuCount == 0:
 		return "No GPU has reported. Run `gpuyard producer` on a node, or try `gpuyard up --demo`."
 	case s.Filter != "":
 		return "Nothing matches the filter. Esc clears it."
@@ -69,154 +81,118 @@ func (s *screen) hint(gpus int) string {
 	return "No GPU has an owner."
 }
 
+// heading returns the lines above the table: the title, the totals of real and of simulated GPUs, and the warning.
 func (s *screen) heading(gpus []*live.GPU, now time.Time) []string {
-	title := "gpuyard top"
-	lines := []string{s.paint(fit(title+fit(now.Format(time.TimeOnly), s.width-len(title), true), s.width, false), bold)}
+	const title = "gpuyard top"
+	clock := fit(now.Format(time.TimeOnly), s.width-len(title), alignRight)
+	lines := []string{s.fullLine(title+clock, bold)}
+
 	for _, simulated := range []bool{false, true} {
-		if t := live.Sum(gpus, simulated); t.GPUs > 0 {
-			lines = append(lines, fit(census(t, simulated), s.width, false), fit(load(t), s.width, false))
+		if totals := live.Sum(gpus, simulated); totals.GPUs > 0 {
+			lines = append(lines,
+				s.fullLine(describeCounts(totals, simulated), plain),
+				s.fullLine(describeLoad(totals), plain))
 		}
 	}
-	return append(lines, s.paint(fit(s.warning, s.width, false), yellow))
+	return append(lines, s.fullLine(s.warning, yellow))
 }
 
-func census(t live.Totals, simulated bool) string {
+func describeCounts(totals live.Totals, simulated bool) string {
 	noun := "GPU"
 	if simulated {
 		noun = "simulated GPU"
 	}
-	return fmt.Sprintf("%s on %s: %d idle, %d free, %d out of service, %d stale", show.Count(t.GPUs, noun), show.Count(t.Nodes, "node"), t.Idle, t.Free, t.Broken, t.Stale)
+	return fmt.Sprintf("%s on %s: %d idle, %d free, %d out of service, %d stale",
+		show.Count(totals.GPUs, noun), show.Count(totals.Nodes, "node"),
+		totals.Idle, totals.Free, totals.Broken, totals.Stale)
 }
 
-func load(t live.Totals) string {
-	return fmt.Sprintf("Utilisation %s   Memory %s of %s   Power %s", show.Or(t.Utilization, show.Percent),
-		show.Or(t.MemoryUsed, show.Bytes), show.Or(t.MemoryAll, show.Bytes), show.Or(t.Power, show.Watts))
+func describeLoad(totals live.Totals) string {
+	return fmt.Sprintf("Utilisation %s   Memory %s of %s   Power %s",
+		show.Or(totals.Utilization, show.Percent),
+		show.Or(totals.MemoryUsed, show.Bytes), show.Or(totals.MemoryTotal, show.Bytes),
+		show.Or(totals.Power, show.Watts))
 }
 
-func (s *screen) footer(shown, all int) string {
-	if s.typing {
-		return fit("Filter: "+s.Filter+"█", s.width, false)
+// footer returns the filter while it is being edited, and otherwise the position in the table and the keys.
+func (s *screen) footer(shownRows, allRows int) string {
+	if s.editingFilter {
+		return s.fullLine("Filter: "+s.Filter+"█", plain)
 	}
-	other, filter := "owners", "/ filter"
+
+	otherView := "owners"
 	if s.Owners {
-		other = "GPUs"
+		otherView = "GPUs"
 	}
+	filter := "/ filter"
 	if s.Filter != "" {
 		filter += ": " + s.Filter
 	}
-	text := fmt.Sprintf("%d-%d of %d   q quit   ↑↓ scroll   o %s   s sort: %s   %s", s.first+min(1, shown), s.first+shown, all, other, s.Sort, filter)
-	return s.paint(fit(text, s.width, false), dim)
+
+	from := s.firstRow + min(1, shownRows) // An empty table shows 0-0.
+	to := s.firstRow + shownRows
+	text := fmt.Sprintf("%d-%d of %d   q quit   ↑↓ scroll   o %s   s sort: %s   %s",
+		from, to, allRows, otherView, s.Sort, filter)
+	return s.fullLine(text, dim)
 }
 
-func (s *screen) columns(gpus []*live.GPU) []column {
-	nodeWidth, placeWidth, mixed := 4, 3, false
-	for _, g := range gpus {
-		nodeWidth, mixed = max(nodeWidth, len(g.Node)), mixed || g.Simulated != gpus[0].Simulated
-		if g.Parent != "" || g.Index == nil {
-			placeWidth = 12
-		}
-	}
-	columns := []column{{title: "NODE", width: min(nodeWidth, s.width/5), cell: func(r row) (string, string) { return r.gpu.Node, "" }}}
-	if mixed {
-		columns = append(columns, column{title: "SIM", width: 3, cell: simulatedCell})
-	}
-	columns = append(columns,
-		column{title: "GPU", width: placeWidth, cell: func(r row) (string, string) { return r.place(), "" }},
-		column{title: "MODEL", width: 18, need: 160, cell: func(r row) (string, string) { return strings.TrimPrefix(r.gpu.Model, "NVIDIA "), dim }},
-		column{title: "STATE", width: 9, cell: stateCell},
-		column{title: "UTIL", width: 4, right: true, cell: func(r row) (string, string) { return show.Or(r.utilization, show.Percent), "" }},
-		column{width: 10, need: 100, cell: func(r row) (string, string) { return gauge(r.utilization, new(100.0)), cyan }},
-		column{title: "MEMORY", width: 8, right: true, cell: func(r row) (string, string) { return show.Or(r.memory, show.Bytes), "" }},
-		column{width: 10, need: 120, cell: func(r row) (string, string) { return gauge(r.memory, r.gpu.MemoryTotal), blue }},
-	)
-	return append(columns, s.lastColumns()...)
-}
-
-func (s *screen) lastColumns() []column {
-	user := column{title: "USER", width: 10, need: 80, cell: func(r row) (string, string) { return strings.Join(r.users(), ","), "" }}
-	owner := column{title: "OWNER", cell: func(r row) (string, string) { return strings.Join(r.workloads(), ", "), "" }}
-	if s.Owners {
-		return []column{{title: "PROCESSES", width: 18, need: 100, cell: func(r row) (string, string) { return strings.Join(r.processes(), ", "), dim }}, user, owner}
-	}
-	return []column{
-		{title: "TEMP", width: 5, need: 90, right: true, cell: func(r row) (string, string) { return show.Or(r.gpu.Temperature, show.Celsius), "" }},
-		{title: "POWER", width: 7, need: 110, right: true, cell: func(r row) (string, string) { return show.Or(r.gpu.Power, show.Watts), "" }},
-		user, owner,
-	}
-}
-
-func simulatedCell(r row) (string, string) {
-	if r.gpu.Simulated {
-		return "yes", dim
-	}
-	return "", ""
-}
-
-func stateCell(r row) (string, string) {
-	state := r.gpu.State
-	switch {
-	case state.Broken():
-		return string(state), bold + ";" + red
-	case state == live.Idle || state == live.Throttled || state == live.Stale:
-		return string(state), yellow
-	case state == live.Busy:
-		return string(state), green
-	}
-	return string(state), dim
-}
-
-// gauge is a bar of ten cells, and blank if the share is unknown.
-func gauge(part, whole *float64) string {
-	if part == nil || whole == nil || *whole <= 0 {
-		return ""
-	}
-	filled := int(math.Round(10 * max(0, min(1, *part / *whole))))
-	return strings.Repeat("■", filled) + strings.Repeat("·", 10-filled)
-}
-
-// line sets one cell of each column that fits, with a space in the style between after each.
-func (s *screen) line(columns []column, between string, cell func(column) (text, style string)) string {
-	var b strings.Builder
-	left := s.width
-	for _, c := range columns {
-		if s.width < c.need || left <= 0 {
+// tableLine draws one cell of each column that fits. The space after each cell is in gapStyle.
+func (s *screen) tableLine(columns []column, gapStyle string, cell func(column) (text, style string)) string {
+	var line strings.Builder
+	remaining := s.width
+	for _, column := range columns {
+		if s.width < column.minScreenWidth || remaining <= 0 {
 			continue
 		}
-		text, style := cell(c)
-		width := min(cmp.Or(c.width, left), left)
-		b.WriteString(s.paint(fit(text, width, c.right), style))
-		if left -= width + 1; left >= 0 {
-			b.WriteString(s.paint(" ", between))
+
+		text, style := cell(column)
+		width := min(cmp.Or(column.width, remaining), remaining)
+		line.WriteString(s.paint(fit(text, width, column.align), style))
+
+		remaining -= width + 1
+		if remaining >= 0 {
+			line.WriteString(s.paint(" ", gapStyle))
 		}
 	}
-	return b.String()
+	return line.String()
 }
 
+// fullLine draws a text as wide as the screen.
+func (s *screen) fullLine(text, style string) string {
+	return s.paint(fit(text, s.width, alignLeft), style)
+}
+
+// paint wraps a text in the escape sequences of a style, unless colour is off.
 func (s *screen) paint(text, style string) string {
-	if style == "" || !s.colour {
+	if style == plain || !s.colour {
 		return text
 	}
 	return "\x1b[" + style + "m" + text + "\x1b[0m"
 }
 
 // fit makes text harmless to the terminal, and exactly width columns wide. Everything on the screen passes through it.
-func fit(text string, width int, right bool) string {
+func fit(text string, width int, align alignment) string {
 	if width <= 0 {
 		return ""
 	}
-	if text = render.Safe(text); render.Width(text) > width {
-		text = cut(text, width-1) + "…"
+
+	text = render.Safe(text)
+	if render.Width(text) > width {
+		text = truncate(text, width-1) + "…"
 	}
+
 	padding := strings.Repeat(" ", width-render.Width(text))
-	if right {
+	if align == alignRight {
 		return padding + text
 	}
 	return text + padding
 }
 
-func cut(text string, width int) string {
+// truncate returns the longest start of text that is at most width columns wide.
+func truncate(text string, width int) string {
 	for i, r := range text {
-		if width -= render.Width(string(r)); width < 0 {
+		width -= render.Width(string(r))
+		if width < 0 {
 			return text[:i]
 		}
 	}

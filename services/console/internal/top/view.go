@@ -16,36 +16,66 @@ var Sorts = []string{"node", "utilization", "memory", "temperature", "power"}
 
 // View says which rows to show.
 type View struct {
+	// Filter keeps the rows that match each of its words.
 	Filter string
-	Sort   string
-	Owners bool // a row for each owner of each GPU, in place of a row for each GPU
+	// Sort is one of Sorts.
+	Sort string
+	// Owners gives a row to each owner of each GPU, in place of a row to each GPU.
+	Owners bool
 }
 
 // row is a GPU, or one owner's part of it.
 type row struct {
-	gpu                 *live.GPU
-	owners              []live.Owner
-	utilization, memory *float64
+	gpu         *live.GPU
+	owners      []live.Owner
+	utilization *float64
+	memory      *float64
 }
 
+// rows returns the rows that pass the filter, sorted. Rows with equal readings keep the order of gpus.
 func (v View) rows(gpus []*live.GPU) []row {
 	var rows []row
 	words := live.Words(v.Filter)
-	for _, g := range gpus {
-		if !v.Owners && g.Matches(words) {
-			rows = append(rows, row{g, g.Owners, g.Utilization, g.MemoryUsed})
-		}
-		for i := 0; v.Owners && i < len(g.Owners); i++ {
-			part := *g
-			if part.Owners = g.Owners[i : i+1]; part.Matches(words) {
-				rows = append(rows, row{g, part.Owners, g.Owners[i].Utilization, g.Owners[i].Memory})
-			}
+	for _, gpu := range gpus {
+		if v.Owners {
+			rows = append(rows, ownerRows(gpu, words)...)
+		} else if gpu.Matches(words) {
+			rows = append(rows, row{
+				gpu:         gpu,
+				owners:      gpu.Owners,
+				utilization: gpu.Utilization,
+				memory:      gpu.MemoryUsed,
+			})
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(live.Rank(b.reading(v.Sort)), live.Rank(a.reading(v.Sort))) })
+
+	slices.SortStableFunc(rows, func(a, b row) int {
+		return cmp.Compare(live.Rank(b.reading(v.Sort)), live.Rank(a.reading(v.Sort)))
+	})
 	return rows
 }
 
+// ownerRows returns a row for each owner of a GPU that matches the words as if it had the GPU to itself.
+func ownerRows(gpu *live.GPU, words []string) []row {
+	var rows []row
+	for i, owner := range gpu.Owners {
+		alone := *gpu
+		alone.Owners = gpu.Owners[i : i+1]
+		if !alone.Matches(words) {
+			continue
+		}
+
+		rows = append(rows, row{
+			gpu:         gpu,
+			owners:      alone.Owners,
+			utilization: owner.Utilization,
+			memory:      owner.Memory,
+		})
+	}
+	return rows
+}
+
+// reading returns what one of Sorts orders by. It is nil for "node", which is the order that GPUs come in.
 func (r row) reading(name string) *float64 {
 	switch name {
 	case "utilization":
@@ -60,66 +90,89 @@ func (r row) reading(name string) *float64 {
 	return nil
 }
 
-// place is the GPU's index, or a slice's name.
-func (r row) place() string { return strings.TrimPrefix(r.gpu.Name(), "GPU ") }
-
+// workloads names the row's owners. Like users and processes, it is never nil, which JSON would print as unknown.
 func (r row) workloads() []string {
 	names := []string{}
-	for _, o := range r.owners {
-		names = append(names, cmp.Or(o.Workload, "unknown"))
+	for _, owner := range r.owners {
+		names = append(names, cmp.Or(owner.Workload, "unknown"))
 	}
 	return names
 }
 
+// users names each known user of the row once.
 func (r row) users() []string {
 	names := []string{}
-	for _, o := range r.owners {
-		if o.User != "" && !slices.Contains(names, o.User) {
-			names = append(names, o.User)
+	for _, owner := range r.owners {
+		if owner.User != "" && !slices.Contains(names, owner.User) {
+			names = append(names, owner.User)
 		}
 	}
 	return names
 }
 
+// processes lists the processes of an owner's row, each by its id and, if known, its program.
 func (r row) processes() []string {
 	names := []string{}
-	for _, p := range r.owners[0].Processes {
-		names = append(names, strings.TrimSuffix(strconv.FormatInt(p.ProcessID, 10)+" "+show.Text(p.Program), " "+show.Dash))
+	for _, process := range r.owners[0].Processes {
+		name := strconv.FormatInt(process.ProcessID, 10) + " " + show.Text(process.Program)
+		names = append(names, strings.TrimSuffix(name, " "+show.Dash))
 	}
 	return names
 }
 
 // Table returns the view's rows once, with exact values, for a pipe or a script.
 func (v View) Table(gpus []*live.GPU) render.Table {
-	table := render.Table{Columns: []string{"gpu_id", "state", "utilization_percent", "memory_used_bytes", "memory_total_bytes",
-		"temperature_celsius", "power_watts", "simulated", "users", "workloads"}}
+	table := render.Table{Columns: []string{"gpu_id", "state", "utilization_percent", "memory_used_bytes"}}
 	if v.Owners {
-		table.Columns = []string{"gpu_id", "state", "utilization_percent", "memory_used_bytes", "allocated_by", "simulated", "user_name", "workload", "processes"}
+		table.Columns = append(table.Columns, "allocated_by", "simulated", "user_name", "workload", "processes")
+	} else {
+		table.Columns = append(table.Columns,
+			"memory_total_bytes", "temperature_celsius", "power_watts", "simulated", "users", "workloads")
 	}
-	size := func(v float64) render.Cell { return render.Bytes(int64(v)) }
-	for _, r := range v.rows(gpus) {
-		g := r.gpu
-		cells := []render.Cell{render.Text(g.ID).Showing(g.Node + " " + g.Name()), render.Text(string(g.State)),
-			render.Maybe(r.utilization, render.Float), render.Maybe(r.memory, size)}
-		if v.Owners {
-			o := r.owners[0]
-			table.Add(append(cells, known(o.Source), render.Bool(g.Simulated), known(o.User), known(o.Workload), list(r.processes()))...)
-		} else {
-			table.Add(append(cells, render.Maybe(g.MemoryTotal, size), render.Maybe(g.Temperature, render.Float), render.Maybe(g.Power, render.Float),
-				render.Bool(g.Simulated), list(r.users()), list(r.workloads()))...)
+
+	for _, row := range v.rows(gpus) {
+		gpu := row.gpu
+		cells := []render.Cell{
+			render.Text(gpu.ID).Showing(gpu.Node + " " + gpu.Name()),
+			render.Text(string(gpu.State)),
+			render.Maybe(row.utilization, render.Float),
+			render.Maybe(row.memory, sizeCell),
 		}
+
+		if v.Owners {
+			owner := row.owners[0]
+			cells = append(cells,
+				textOrUnknown(owner.Source),
+				render.Bool(gpu.Simulated),
+				textOrUnknown(owner.User),
+				textOrUnknown(owner.Workload),
+				listCell(row.processes()),
+			)
+		} else {
+			cells = append(cells,
+				render.Maybe(gpu.MemoryTotal, sizeCell),
+				render.Maybe(gpu.Temperature, render.Float),
+				render.Maybe(gpu.Power, render.Float),
+				render.Bool(gpu.Simulated),
+				listCell(row.users()),
+				listCell(row.workloads()),
+			)
+		}
+		table.Add(cells...)
 	}
 	return table
 }
 
-func known(text string) render.Cell {
+func sizeCell(bytes float64) render.Cell { return render.Bytes(int64(bytes)) }
+
+func textOrUnknown(text string) render.Cell {
 	if text == "" {
 		return render.Cell{}
 	}
 	return render.Text(text)
 }
 
-// list shows an empty list as nothing, where render.List would show its JSON.
-func list(items []string) render.Cell {
+// listCell shows an empty list as nothing, where render.List would show its JSON.
+func listCell(items []string) render.Cell {
 	return render.List(items).Showing(cmp.Or(strings.Join(items, ", "), " "))
 }

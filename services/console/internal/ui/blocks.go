@@ -36,8 +36,11 @@ const (
 
 // Link leads to another page.
 type Link struct {
-	Text, URL, Icon, Note string
-	Current               bool
+	Text    string
+	URL     string
+	Icon    string
+	Note    string
+	Current bool
 }
 
 // Badge is a state in a word or two.
@@ -46,15 +49,19 @@ type Badge struct {
 	Tone Tone
 }
 
-// Field is a name and value that a form carries along unseen.
-type Field struct{ Name, Value string }
+// Field is a hidden input of a form.
+type Field struct {
+	Name  string
+	Value string
+}
 
 // RangePicker chooses the time that a page covers.
 type RangePicker struct {
-	Presets  []Link
-	Custom   string // the range in words, if it is no preset
-	From, To string // as a datetime-local input takes them
-	Keep     []Field
+	Presets []Link
+	Custom  string // the range in words, if it is no preset
+	From    string // as a datetime-local input takes it
+	To      string
+	Keep    []Field // the other parameters of the page, which the form must not lose
 }
 
 // Stats is a row of headline figures.
@@ -62,8 +69,10 @@ type Stats []Stat
 
 // Stat is one figure.
 type Stat struct {
-	Label, Value, Note string
-	Tone               Tone
+	Label string
+	Value string
+	Note  string
+	Tone  Tone
 }
 
 // Notice is a line that readers should not miss.
@@ -72,13 +81,16 @@ type Notice struct {
 	Text string
 }
 
-// Empty stands where there is nothing to show, and says what to do.
+// Empty is shown where there is no data, and says what to do about that.
 type Empty struct {
-	Icon, Title, Text, Command string
-	Link                       Link
+	Icon    string
+	Title   string
+	Text    string
+	Command string
+	Link    Link
 }
 
-// Grid sets blocks two abreast where there is room.
+// Grid sets blocks in two columns where there is room.
 type Grid []Block
 
 // Chart is a time chart in a card.
@@ -112,43 +124,58 @@ type Filters struct {
 	Keep    []Field
 }
 
-// Select is a drop-down filter. Its first option is "All".
+// Select is a drop-down filter.
 type Select struct {
-	Name, All, Value string
-	Options          []string
+	Name    string
+	All     string // the label of the first option, which filters nothing
+	Value   string
+	Options []string
 }
 
 // Table is rows in a card.
 type Table struct {
-	Title, Note string
-	Class       string
-	Legend      []Key
-	More        Link
-	Columns     []Column
-	Rows        [][]Cell
-	Empty       Empty // shown in place of no rows
-	Pager       *Pager
+	Title   string
+	Note    string
+	Class   string
+	Legend  []Key
+	More    Link
+	Columns []Column
+	Rows    [][]Cell
+	Empty   Empty // shown in place of no rows
+	Pager   *Pager
 }
 
-// Key names a colour in a legend.
-type Key struct{ Name, Style string }
+// Key is one entry of a legend.
+type Key struct {
+	Name  string
+	Style string
+}
 
 // Column heads a column. Its class is "", "number", "wrap" or "gauge".
 type Column struct {
-	Name, Class string
-	URL, Sorted string // the link that sorts by it, and "ascending" or "descending" if it is the order now
+	Name   string
+	Class  string
+	URL    string // the link that sorts by it
+	Sorted string // "ascending" or "descending" if the table is sorted by it
 }
 
 // Cell is a value: text with an optional link and second line, a badge, or a bar.
 type Cell struct {
-	Text, URL, Note string
-	Tone            Tone // makes the text a badge
-	Mono, Soft      bool
-	Bar             *Bar
+	Text string
+	URL  string
+	Note string
+	Tone Tone // makes the text a badge
+	Mono bool // sets the text in a fixed-width font
+	Soft bool // greys the text
+	Bar  *Bar
 }
 
-// Pager leads through a long list.
-type Pager struct{ Summary, Previous, Next string }
+// Pager links to the previous and the next page of a long list.
+type Pager struct {
+	Summary  string
+	Previous string
+	Next     string
+}
 
 // Bar is a horizontal gauge. Later segments are drawn over earlier ones.
 type Bar struct {
@@ -157,7 +184,11 @@ type Bar struct {
 }
 
 // Segment is a stretch of a bar, in percent.
-type Segment struct{ Style, X, Width string }
+type Segment struct {
+	Style string
+	X     string
+	Width string
+}
 
 // Span returns the segment from one value to another, on a bar that ends at whole.
 func Span(style string, from, to, whole float64) Segment {
@@ -172,18 +203,22 @@ func Share(part, whole float64) string {
 	return fmt.Sprintf("%.1f%%", min(100, 100*part/whole))
 }
 
-// Attention lists what needs a person, the worst first.
+// Attention lists findings, the worst first.
 type Attention struct {
-	Items []Concern
+	Items []Finding
 	Count string
 	More  Link
 	Pager *Pager
 }
 
-// Concern is one thing that needs a person.
-type Concern struct {
-	Tone                          Tone
-	Icon, Title, Detail, URL, Age string
+// Finding is one problem that someone should look at.
+type Finding struct {
+	Tone   Tone
+	Icon   string
+	Title  string
+	Detail string
+	URL    string
+	Age    string
 }
 
 // Nodes shows a tile per GPU, node by node.
@@ -194,22 +229,37 @@ type Nodes struct {
 
 // Node is one machine's card.
 type Node struct {
-	Name, URL, Note string
-	Badges          []Badge
-	Tiles           []Tile
+	Name   string
+	URL    string
+	Note   string
+	Badges []Badge
+	Tiles  []Tile
 }
 
 // Tile is one GPU at a glance.
 type Tile struct {
-	URL, Class, Name, State       string
-	Utilization, Memory, Heat     string
-	UtilizationWidth, MemoryWidth string
-	Owner, Owners                 string // in short and in full
-	Unowned                       bool
+	URL              string
+	Class            string
+	Name             string
+	State            string
+	Utilization      string
+	Memory           string
+	Footer           string // temperature and power, or when the GPU was last seen
+	UtilizationWidth string
+	MemoryWidth      string
+	Owner            string // the largest owner, in short
+	Owners           string // the owners in full, for the tooltip
+	Unowned          bool   // greys the owner
 }
 
 // Catalog is a set of cards that each lead to a page.
 type Catalog []Entry
 
 // Entry is one card of a catalog.
-type Entry struct{ Title, Text, URL, Icon, Command string }
+type Entry struct {
+	Title   string
+	Text    string
+	URL     string
+	Icon    string
+	Command string
+}

@@ -1,7 +1,7 @@
 // Package ui draws the console's pages. A page is a list of typed blocks, and each block has one template.
 //
 // All text reaches the browser through html/template, and nothing here marks a string as safe HTML,
-// so a name that looks like markup stays a name.
+// so a name that looks like markup is shown as text.
 package ui
 
 import (
@@ -33,8 +33,8 @@ var (
 type Page struct {
 	Section string // the entry of the navigation that is current
 	Title   string
-	Lede    string
-	Crumbs  []Link
+	Lede    string // the line under the title
+	Crumbs  []Link // the breadcrumb trail
 	Badges  []Badge
 	Actions []Link
 	Switch  []Link // between real and simulated data
@@ -43,7 +43,7 @@ type Page struct {
 
 	Refresh  int    // seconds between live updates; 0 for none
 	Zone     string // the time zone of every time on the page
-	Search   string
+	Search   string // the text in the search box
 	SignedIn bool
 }
 
@@ -60,6 +60,7 @@ func (p *Page) Nav() []Link {
 		{Text: "Migrations", URL: "/migrations", Icon: "move"},
 		{Text: "Reports", URL: "/reports", Icon: "reports"},
 	}
+
 	for i := range nav {
 		nav[i].Current = nav[i].Text == p.Section
 	}
@@ -70,7 +71,10 @@ func (p *Page) Nav() []Link {
 func (p *Page) Write(w http.ResponseWriter, status int) error { return write(w, status, "page", p) }
 
 // Login is the form that asks for the token.
-type Login struct{ Next, Problem string }
+type Login struct {
+	Next    string // where to go after signing in
+	Problem string // why the last attempt failed
+}
 
 // Write sends the form.
 func (l Login) Write(w http.ResponseWriter, status int) error { return write(w, status, "login", l) }
@@ -82,13 +86,15 @@ func write[T *Page | Login](w http.ResponseWriter, status int, name string, data
 		http.Error(w, "The page could not be drawn. The console's log has the cause.", http.StatusInternalServerError)
 		return fmt.Errorf("draw %s: %w", name, err)
 	}
+
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = body.WriteTo(w) // fails only if the browser has left
+	_, _ = body.WriteTo(w) // This fails only if the browser has left.
 	return nil
 }
 
-// ServeAsset serves the route "GET /assets/{name}". An asset's address changes with its content, so browsers may keep it.
+// ServeAsset serves the route "GET /assets/{name}".
+// An asset's address changes with its content, so browsers may cache it for good.
 func ServeAsset(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Query().Get("v") == assetVersion {
 		w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
@@ -96,11 +102,12 @@ func ServeAsset(w http.ResponseWriter, r *http.Request) {
 	http.ServeFileFS(w, r, assetFiles, "assets/"+r.PathValue("name"))
 }
 
+// hashAssets returns a short version string that changes with the content of any asset.
 func hashAssets() string {
 	sum := sha256.New()
-	names, _ := fs.Glob(assetFiles, "assets/*") // the pattern is valid
+	names, _ := fs.Glob(assetFiles, "assets/*") // The pattern is valid.
 	for _, name := range names {
-		content, _ := assetFiles.ReadFile(name) // embedded files are always readable
+		content, _ := assetFiles.ReadFile(name) // Embedded files are always readable.
 		sum.Write(content)
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:6])
