@@ -90,9 +90,9 @@ func Run(ctx context.Context, c Config) error {
 }
 
 func (c Config) handler(ctx context.Context, db *query.DB, tracker *live.Tracker) http.Handler {
-	sources := pages.Sources{DB: db, Tracker: tracker, Stream: c.Bus.Ready, Log: c.Log}
+	sources := pages.Sources{DB: db, Tracker: tracker, StreamReady: c.Bus.Ready, Log: c.Log}
 	if c.Token != "" {
-		sources.Lock = guard.NewAuth(c.Token)
+		sources.Auth = guard.NewAuth(c.Token)
 	}
 	seconds := prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "gpuyard_console_request_seconds", Help: "Time taken to answer a request, by HTTP status.",

@@ -2,132 +2,143 @@ package pages
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 )
 
 const (
-	maxGPUs     = 200_000
-	maxConcerns = 10_000
-	// patience is how long a page waits for a shared read before it goes on without it.
-	patience = 2 * time.Second
-	// restFactor keeps a slow read to a tenth of one connection's time.
-	restFactor = 10
-	maxAge     = 10 * time.Minute
+	maxGPUs = 200_000
+	// maxHistoryRows bounds each of the lists that findings are made from.
+	maxHistoryRows = 10_000
+	// maxFleetMarks bounds the faults on the fleet's chart, and also the moves.
+	maxFleetMarks = 20
+	// growthHorizon is how soon a GPU must be full for its growing memory to be a finding.
+	growthHorizon = 12 * time.Hour
 )
 
-var errNotYet = errors.New("the read is still running")
-
-// background holds the fleet-wide reads that every visitor of the fleet's pages shares.
+// background holds the fleet-wide reads that all requests share.
 type background struct {
-	gpus    *shared[[]query.GPUEntry]
-	history *shared[history]
-	recent  *shared[recentUse]
+	gpus    *sharedRead[[]query.GPUEntry]
+	history *sharedRead[history]
+	recent  *sharedRead[recentUse]
 }
 
 func newBackground(ctx context.Context, db *query.DB, tracker *live.Tracker) background {
 	return background{
-		gpus: share(ctx, 10*time.Second, func(ctx context.Context) ([]query.GPUEntry, error) { return db.ListGPUs(ctx, maxGPUs) }),
-		history: share(ctx, 10*time.Second, func(ctx context.Context) (history, error) {
-			return readHistory(ctx, db, time.Now(), sizeOf(ctx, tracker))
+		gpus: newSharedRead(ctx, 10*time.Second, func(ctx context.Context) ([]query.GPUEntry, error) {
+			return db.ListGPUs(ctx, maxGPUs)
 		}),
-		recent: share(ctx, 15*time.Second, func(ctx context.Context) (recentUse, error) {
-			return readRecentUse(ctx, db, time.Now(), sizeOf(ctx, tracker))
+		history: newSharedRead(ctx, 10*time.Second, func(ctx context.Context) (history, error) {
+			return readHistory(ctx, db, time.Now(), fleetSize(ctx, tracker))
+		}),
+		recent: newSharedRead(ctx, 15*time.Second, func(ctx context.Context) (recentUse, error) {
+			return readRecentUse(ctx, db, time.Now(), fleetSize(ctx, tracker))
 		}),
 	}
 }
 
-// sizeOf gives the tracker a moment to hear the fleet, so that a large one is not read as a small one.
-func sizeOf(ctx context.Context, tracker *live.Tracker) int {
+// fleetSize counts the GPUs. It first waits briefly for the tracker to catch up, so that just after the start a large
+// fleet is not taken for a small one.
+func fleetSize(ctx context.Context, tracker *live.Tracker) int {
 	select {
 	case <-tracker.CaughtUp():
 	case <-ctx.Done():
-	case <-time.After(patience / 2):
+	case <-time.After(maxWait / 2):
 	}
 	return tracker.Size()
 }
 
 // recentUse is the fleet's series over the last day, or over less if its history is shorter.
 type recentUse struct {
-	span   window
-	points []query.SeriesPoint
+	timeRange timeRange
+	points    []query.SeriesPoint
 }
 
-func readRecentUse(ctx context.Context, db *query.DB, now time.Time, gpus int) (r recentUse, err error) {
-	r.span, _ = wholeHours(lastDay(now), gpus)
-	if r.points, err = readSeries(ctx, db, r.span, subject{}); err != nil || len(r.points) == 0 || gpus > largeFleet {
-		return r, err
+func readRecentUse(ctx context.Context, db *query.DB, now time.Time, gpuCount int) (recent recentUse, err error) {
+	recent.timeRange, _ = lastDay(now).onWholeHours(gpuCount)
+	recent.points, err = readSeries(ctx, db, recent.timeRange, subject{})
+	if err != nil || len(recent.points) == 0 || gpuCount > largeFleet {
+		return recent, err
 	}
-	if young := youngWindow(r.points[0].Time, now); young.name != r.span.name {
-		r.span = young
-		r.points, err = readSeries(ctx, db, r.span, subject{})
+
+	// A short history is read again over a shorter range, which has finer steps.
+	shortest := shortestPresetSince(recent.points[0].Time, now)
+	if shortest.name != recent.timeRange.name {
+		recent.timeRange = shortest
+		recent.points, err = readSeries(ctx, db, shortest, subject{})
 	}
-	return r, err
+	return recent, err
 }
 
-// shared is the result of a read that runs once at a time, and only while somebody asks for it.
-type shared[T any] struct {
-	ctx   context.Context
-	fresh time.Duration
-	read  func(context.Context) (T, error)
-
-	mu      sync.Mutex
-	value   T
-	err     error
-	at, due time.Time
-	running chan struct{} // closed when the read ends; nil between reads
+// history is what the database adds to the present, from the last day.
+type history struct {
+	faults []query.FaultEntry // of the hardware, the latest first
+	moves  []query.MoveEntry  // that are done
+	growth []query.GrowthEntry
+	idle   []query.IdleRow
+	drains []query.DrainEntry
+	losses []query.LossEntry
 }
 
-func share[T any](ctx context.Context, fresh time.Duration, read func(context.Context) (T, error)) *shared[T] {
-	return &shared[T]{ctx: ctx, fresh: fresh, read: read}
+// readHistory runs its reads two at a time, which leaves connections for the pages.
+func readHistory(ctx context.Context, db *query.DB, now time.Time, gpuCount int) (history, error) {
+	since := now.Add(-day)
+	until := now.Add(time.Minute)
+	idleRange, _ := lastDay(now).onWholeHours(gpuCount)
+
+	var past history
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(2)
+
+	reads.Go(func() (err error) {
+		past.idle, err = db.Idle(ctx, query.ReportOptions{Since: idleRange.from, Until: idleRange.to})
+		return err
+	})
+	reads.Go(func() (err error) {
+		past.faults, err = db.ListFaults(ctx, query.Listing{
+			From:  since,
+			To:    until,
+			State: string(events.ClassHardware),
+			Limit: maxHistoryRows,
+		})
+		return err
+	})
+	reads.Go(func() (err error) {
+		past.moves, err = db.ListMoves(ctx, query.Listing{
+			From:  since,
+			To:    until,
+			State: "done",
+			Limit: maxFleetMarks,
+		})
+		return err
+	})
+	reads.Go(func() (err error) {
+		past.growth, err = db.ListGrowth(ctx, growthHorizon, maxHistoryRows)
+		return err
+	})
+	reads.Go(func() (err error) {
+		past.drains, err = db.ListDrains(ctx, maxHistoryRows)
+		return err
+	})
+	reads.Go(func() (err error) {
+		past.losses, err = db.ListLosses(ctx, since)
+		return err
+	})
+
+	err := reads.Wait()
+	return past, err
 }
 
-// start begins a read if one is due. It returns what to wait for, which is nil if the last result will do meanwhile.
-func (s *shared[T]) start() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running == nil && !time.Now().Before(s.due) {
-		s.running = make(chan struct{})
-		go s.run()
+// drained returns the set of the ids of drained GPUs.
+func (h history) drained() map[string]bool {
+	drained := map[string]bool{}
+	for _, drain := range h.drains {
+		drained[drain.GPUID] = true
 	}
-	if time.Since(s.due) < s.fresh {
-		return nil
-	}
-	return s.running
-}
-
-func (s *shared[T]) run() {
-	ctx, cancel := context.WithTimeout(s.ctx, maxAge/restFactor)
-	defer cancel()
-	began := time.Now()
-	value, err := s.read(ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.value, s.err, s.at = value, err, time.Now()
-	s.due = s.at.Add(max(s.fresh, min(restFactor*s.at.Sub(began), maxAge/2)))
-	if err != nil && ctx.Err() == nil { // an outage fails fast, and its end should show soon
-		s.due = s.at.Add(time.Second)
-	}
-	close(s.running)
-	s.running = nil
-}
-
-// get returns the latest result. It waits for a new one only if the last is well out of date, and only until the deadline.
-func (s *shared[T]) get(deadline time.Time) (value T, err error) {
-	if running := s.start(); running != nil {
-		select {
-		case <-running:
-		case <-time.After(time.Until(deadline)):
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.at) > maxAge {
-		return value, errNotYet
-	}
-	return s.value, s.err
+	return drained
 }

@@ -3,199 +3,178 @@ package pages
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/services/console/internal/chart"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-const (
-	pageTiles     = 128
-	frontConcerns = 5
-	maxModels     = 100
-)
+// frontPageFindings is how many findings the fleet's page shows. The attention page has them all.
+const frontPageFindings = 5
 
-// shelves are the fleet page's filters by state.
-var shelves = []struct {
-	name, text string
-	holds      func(live.State) bool
-}{
-	{"", "All", func(s live.State) bool { return s != live.Gone }},
-	{"unwell", "Unwell", func(s live.State) bool { return s.Broken() || s == live.Throttled }},
-	{"stale", "Stale", func(s live.State) bool { return s == live.Stale }},
-	{"busy", "Busy", func(s live.State) bool { return s == live.Busy }},
-	{"idle", "Idle", func(s live.State) bool { return s == live.Idle }},
-	{"free", "Free", func(s live.State) bool { return s == live.Free }},
-	{"imported", "Imported", func(s live.State) bool { return s == live.Imported }},
-	{"gone", "Gone", func(s live.State) bool { return s == live.Gone }},
-}
+// fleetPage is the front page: totals, the worst findings, the last day's use, and a tile for each GPU.
+func (s *site) fleetPage(req *pageRequest) error {
+	req.page.Section = "Fleet"
+	req.page.Title = "Fleet"
+	req.refreshEvery(liveInterval)
 
-func (s *site) fleet(v *visit) error {
-	v.page.Section, v.page.Title, v.page.Refresh = "Fleet", "Fleet", int(liveInterval.Seconds())
+	// These reads run while the inventory is waited for.
 	s.background.history.start()
 	s.background.recent.start()
-	inv := s.inventory(v)
-	inv.warn(v)
+
+	inv := s.inventory(req)
+	inv.warnOfStream(req)
 	if len(inv.gpus) == 0 {
-		v.page.Add(ui.Empty{Icon: "fleet", Title: "No GPU has reported yet", Command: "gpuyard producer",
-			Text: "Run a producer on each GPU machine, and its GPUs appear here within seconds. To look around first, start gpuyard up --demo."})
-		return settled(inv.dbErr)
+		req.page.Add(ui.Empty{
+			Icon:  "fleet",
+			Title: "No GPU has reported yet",
+			Text: "Run a producer on each GPU machine, and its GPUs appear here within seconds." +
+				" To look around first, start gpuyard up --demo.",
+			Command: "gpuyard producer",
+		})
+		return inv.dbFailure()
 	}
-	measured, modelled := live.Sum(inv.gpus, false), live.Sum(inv.gpus, true)
-	simulated := v.dataset(measured.GPUs > 0, modelled.GPUs > 0)
+
+	realTotals := live.Sum(inv.gpus, false)
+	simulatedTotals := live.Sum(inv.gpus, true)
+	simulated := req.chooseDataset(realTotals.GPUs > 0, simulatedTotals.GPUs > 0)
 	if simulated {
-		v.page.Add(fleetStats(modelled))
-	} else if measured.GPUs > 0 {
-		v.page.Add(fleetStats(measured))
+		req.page.Add(fleetStats(simulatedTotals))
+	} else if realTotals.GPUs > 0 {
+		req.page.Add(fleetStats(realTotals))
 	}
-	past, err := s.background.history.get(v.now.Add(patience))
-	if err != nil {
-		v.page.Add(ui.Notice{Tone: ui.Warn, Text: s.withoutHistory(v, err)})
+
+	past := s.historyOrNotice(req)
+	if req.pageNumber() == 1 {
+		req.page.Add(s.overview(req, listFindings(req, inv, past), past, simulated))
 	}
-	if v.pageNumber() == 1 {
-		v.page.Add(s.overview(v, concerns(v, inv, past), past, simulated))
-	}
-	return fleetTiles(v, inv.gpus, past.drained())
+	return addFleetTiles(req, inv.gpus, past.drained())
 }
 
-// settled drops the error of a read that is merely still running.
-func settled(err error) error {
-	if errors.Is(err, errNotYet) {
-		return nil
-	}
-	return err
+// attentionPage lists all findings.
+func (s *site) attentionPage(req *pageRequest) error {
+	req.page.Section = "Fleet"
+	req.page.Title = "Attention"
+	req.page.Crumbs = []ui.Link{{Text: "Fleet", URL: "/"}}
+	req.page.Lede = "Faults, silent nodes, growing memory and idle holders, the worst first."
+	req.refreshEvery(liveInterval)
+
+	s.background.history.start()
+	inv := s.inventory(req)
+	inv.warnOfStream(req)
+	past := s.historyOrNotice(req)
+
+	// Real and simulated findings share the list, so the page as a whole is simulated only if every GPU is.
+	hasReal := slices.ContainsFunc(inv.gpus, func(gpu *live.GPU) bool { return !gpu.Simulated })
+	req.setDataset(len(inv.gpus) > 0 && !hasReal)
+
+	findings := listFindings(req, inv, past)
+	shown, pager := pageOf(req, findings, pageRows)
+	req.page.Add(ui.Attention{Items: shown, Count: formatInt(len(findings)), Pager: pager})
+	return nil
 }
 
-func (s *site) withoutHistory(v *visit, err error) string {
-	if errors.Is(err, errNotYet) {
-		return "Idle holders, growing memory and past faults are still being read from the database."
+// historyOrNotice returns the last day's history. If that could not be read, it adds a notice of what the page lacks.
+func (s *site) historyOrNotice(req *pageRequest) history {
+	past, err := s.background.history.get(req.now.Add(maxWait))
+	if err == nil {
+		return past
 	}
-	p := s.explainFailure(v, err)
-	return p.title + ", so idle holders, growing memory and past faults are missing here. " + p.text
+
+	text := "Idle holders, growing memory and past faults are still being read from the database."
+	if !errors.Is(err, errNotYet) {
+		cause := s.explainFailure(req, err)
+		text = cause.title + ", so idle holders, growing memory and past faults are missing here. " + cause.text
+	}
+	req.page.Add(ui.Notice{Tone: ui.Warn, Text: text})
+	return past
 }
 
-func fleetStats(t live.Totals) ui.Stats {
-	health := ui.Stat{Label: "GPUs in service", Value: whole(t.GPUs - t.Broken - t.Stale), Tone: toneIf(t.Broken+t.Stale, ui.Bad)}
-	health.Note = "of " + whole(t.GPUs) + " on " + show.Count(t.Nodes, "node")
-	stats := ui.Stats{
-		health,
-		{Label: "Utilisation", Value: show.Or(t.Utilization, show.Percent), Note: "mean, now"},
-		{Label: "Memory", Value: show.Or(percentOf(t.MemoryUsed, t.MemoryTotal), show.Percent),
-			Note: show.Or(t.MemoryUsed, show.Bytes) + " of " + show.Or(t.MemoryTotal, show.Bytes)},
-		{Label: "Held but idle", Value: whole(t.Idle), Note: "of " + whole(t.Owned) + " with an owner", Tone: toneIf(t.Idle, ui.Warn)},
-		{Label: "Free", Value: whole(t.Free), Note: "with no owner"},
-		{Label: "Power", Value: show.Or(t.Power, show.Watts), Note: "drawn by the GPUs"},
+// fleetStats are the headline figures of the fleet or of a node. The first counts the GPUs in service.
+func fleetStats(totals live.Totals) ui.Stats {
+	inService := ui.Stat{
+		Label: "GPUs in service",
+		Value: formatInt(totals.GPUs - totals.Broken - totals.Stale),
+		Note:  "of " + formatInt(totals.GPUs) + " on " + show.Count(totals.Nodes, "node"),
+		Tone:  toneIfAny(totals.Broken+totals.Stale, ui.Bad),
 	}
-	for i := 1; i < len(stats) && t.Stale == t.GPUs; i++ {
-		stats[i].Value, stats[i].Note = show.Dash, "no fresh reading"
+	readings := ui.Stats{
+		{
+			Label: "Utilisation",
+			Value: show.Or(totals.Utilization, show.Percent),
+			Note:  "mean, now",
+		},
+		{
+			Label: "Memory",
+			Value: formatShare(totals.MemoryUsed, totals.MemoryTotal),
+			Note:  show.Or(totals.MemoryUsed, show.Bytes) + " of " + show.Or(totals.MemoryTotal, show.Bytes),
+		},
+		{
+			Label: "Held but idle",
+			Value: formatInt(totals.Idle),
+			Note:  "of " + formatInt(totals.Owned) + " with an owner",
+			Tone:  toneIfAny(totals.Idle, ui.Warn),
+		},
+		{
+			Label: "Free",
+			Value: formatInt(totals.Free),
+			Note:  "with no owner",
+		},
+		{
+			Label: "Power",
+			Value: show.Or(totals.Power, show.Watts),
+			Note:  "drawn by the GPUs",
+		},
 	}
-	return stats
+
+	// If every GPU is stale, the counts of idle and free GPUs are unknown too, and not zero.
+	if totals.Stale == totals.GPUs {
+		for i := range readings {
+			readings[i].Value = show.Dash
+			readings[i].Note = "no fresh reading"
+		}
+	}
+	return append(ui.Stats{inService}, readings...)
 }
 
-// overview sets the worst concerns beside the last day's use.
-func (s *site) overview(v *visit, all []ui.Finding, past history, simulated bool) ui.Grid {
-	attention := ui.Attention{Items: all[:min(len(all), frontConcerns)]}
-	if len(all) > 0 {
-		attention.Count = whole(len(all))
+// overview sets the worst findings beside a chart of the last day's use, which is left out if it could not be read.
+func (s *site) overview(req *pageRequest, findings []ui.Finding, past history, simulated bool) ui.Grid {
+	attention := ui.Attention{Items: firstN(findings, frontPageFindings)}
+	if len(findings) > 0 {
+		attention.Count = formatInt(len(findings))
 	}
-	if len(all) > frontConcerns {
+	if len(findings) > frontPageFindings {
 		attention.More = ui.Link{Text: "See all", URL: "/attention"}
 	}
-	recent, err := s.background.recent.get(v.now.Add(patience))
+
+	recent, err := s.background.recent.get(req.now.Add(maxWait))
 	if err != nil {
 		return ui.Grid{attention}
 	}
-	recent.span.from = recent.span.from.In(v.now.Location())
-	return ui.Grid{attention, newPlotter(recent.span, recent.points, simulated, past.marks(v, simulated)).allocation("GPUs, last " + recent.span.name)}
+
+	// A chart's labels are in the zone of its start.
+	recent.timeRange.from = recent.timeRange.from.In(req.now.Location())
+	plot := newPlotter(recent.timeRange, recent.points, simulated, fleetMarks(req, past, simulated))
+	return ui.Grid{attention, plot.allocation("GPUs, last " + recent.timeRange.name)}
 }
 
-func fleetTiles(v *visit, gpus []*live.GPU, drained map[string]bool) error {
-	words, model := live.Words(v.text()), v.param("model")
-	matching := only(gpus, func(g *live.GPU) bool { return g.Matches(words) && (model == "" || g.Model == model) })
-	tabs, shown, err := shelve(v, matching)
-	if err != nil {
-		return err
-	}
-	filters := v.filters("Node, GPU, workload or user", tabs)
-	filters.Legend = []ui.Key{{Name: "Utilisation", Style: "c1"}, {Name: "Memory", Style: "c2"}}
-	if models := modelsOf(gpus); len(models) > 1 {
-		filters.Selects, filters.Keep = []ui.Select{{Name: "model", All: "All models", Value: model, Options: models}}, v.keep("q", "model")
-	}
-	if v.page.Add(filters); len(shown) == 0 {
-		v.page.Add(v.noMatch())
-		return nil
-	}
-	shown, pager := pageOf(v, worstNodesFirst(shown), pageTiles)
-	v.page.Add(ui.Nodes{Nodes: nodeCards(v, shown, drained), Pager: pager})
-	return nil
-}
-
-// shelve returns a tab for each shelf that has GPUs, and the GPUs on the chosen shelf.
-func shelve(v *visit, gpus []*live.GPU) (tabs []ui.Link, shown []*live.GPU, err error) {
-	var names []string
-	for _, shelf := range shelves {
-		on := only(gpus, func(g *live.GPU) bool { return shelf.holds(g.State) })
-		tab := v.tab("state", v.param("state"), shelf.name, shelf.text)
-		if names, tab.Note = append(names, shelf.name), whole(len(on)); tab.Current {
-			shown = on
-		}
-		if len(on) > 0 || tab.Current || shelf.name == "" {
-			tabs = append(tabs, tab)
+// fleetMarks are the latest hardware faults and moves, for the fleet's chart.
+func fleetMarks(req *pageRequest, past history, simulated bool) (marks []chart.Mark) {
+	for _, fault := range past.faults {
+		if fault.Simulated == simulated && len(marks) < maxFleetMarks {
+			mark := faultEvent(req, fault).mark
+			mark.Label = cmp.Or(req.gpuName(fault.GPUID), fault.Node) + ": " + mark.Label
+			mark.Link = req.link("/node", "name", fault.Node)
+			marks = append(marks, mark)
 		}
 	}
-	_, err = v.choice("state", names...)
-	return tabs, shown, err
-}
 
-func modelsOf(gpus []*live.GPU) []string {
-	models := map[string]bool{}
-	for _, g := range gpus {
-		if g.Model != "" && len(models) < maxModels {
-			models[g.Model] = true
+	for _, move := range past.moves {
+		if move.Simulated == simulated {
+			marks = append(marks, moveEvent(req, move).mark)
 		}
 	}
-	return slices.Sorted(maps.Keys(models))
-}
-
-// worstNodesFirst brings trouble to the first page. Idleness comes and goes, so it does not reorder nodes.
-func worstNodesFirst(gpus []*live.GPU) []*live.GPU {
-	worst := map[string]int{}
-	for _, g := range gpus {
-		worst[g.Node] = max(worst[g.Node], urgency(g.State))
-	}
-	slices.SortStableFunc(gpus, func(a, b *live.GPU) int { return cmp.Compare(worst[b.Node], worst[a.Node]) })
-	return gpus
-}
-
-func urgency(state live.State) int {
-	switch {
-	case state.Broken():
-		return 4
-	case state == live.Stale:
-		return 3
-	case state == live.Throttled:
-		return 2
-	case state.Reporting():
-		return 1
-	}
-	return 0
-}
-
-func (s *site) attention(v *visit) error {
-	v.page.Section, v.page.Title, v.page.Refresh = "Fleet", "Attention", int(liveInterval.Seconds())
-	v.page.Crumbs, v.page.Lede = []ui.Link{{Text: "Fleet", URL: "/"}}, "Faults, silent nodes, growing memory and idle holders, the worst first."
-	s.background.history.start()
-	inv := s.inventory(v)
-	inv.warn(v)
-	past, err := s.background.history.get(v.now.Add(patience))
-	if err != nil {
-		v.page.Add(ui.Notice{Tone: ui.Warn, Text: s.withoutHistory(v, err)})
-	}
-	v.dataset(false, len(inv.gpus) > 0 && !slices.ContainsFunc(inv.gpus, func(g *live.GPU) bool { return !g.Simulated }))
-	all := concerns(v, inv, past)
-	shown, pager := pageOf(v, all, pageRows)
-	v.page.Add(ui.Attention{Items: shown, Count: whole(len(all)), Pager: pager})
-	return nil
+	return marks
 }

@@ -11,80 +11,122 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-// inventory is every GPU: those heard on the stream, and those that only the database knows.
+// inventory is every GPU: those that the tracker knows from the stream, and those that only the database knows.
 type inventory struct {
-	gpus  []*live.GPU // ordered by place
-	deaf  string      // why the stream is not being heard, in which case a node's silence means nothing
+	gpus []*live.GPU // ordered by live.ByPlace
+	// streamProblem says why the console is not reading the stream, if it is not. A node may then only seem silent.
+	streamProblem string
+	// dbErr is why the GPUs that only the database knows are missing, if they are.
 	dbErr error
 }
 
-func (s *site) inventory(v *visit) inventory {
-	deadline := v.now.Add(patience)
-	known, err := s.background.gpus.get(deadline)
+// inventory lists the GPUs. It waits for the database and the tracker until maxWait into the request at most.
+func (s *site) inventory(req *pageRequest) inventory {
+	deadline := req.now.Add(maxWait)
+	recorded, err := s.background.gpus.get(deadline)
 	inv := inventory{dbErr: err}
-	if s.Stream(v.ctx) != nil {
-		inv.deaf = "NATS is away, so the readings of the present are stale. Check it with gpuyard status."
-	} else if !caughtUp(s.Tracker, deadline) {
-		inv.deaf = "The console has just started, and is still reading the stream."
+
+	if s.StreamReady(req.ctx) != nil {
+		inv.streamProblem = "NATS is away, so the readings of the present are stale. Check it with gpuyard status."
+	} else if !awaitCaughtUp(s.Tracker, deadline) {
+		inv.streamProblem = "The console has just started, and is still reading the stream."
 	}
-	inv.gpus = merge(s.Tracker.GPUs(time.Now()), known, v.now)
+
+	inv.gpus = mergeGPUs(s.Tracker.GPUs(time.Now()), recorded, req.now)
 	return inv
 }
 
-func caughtUp(t *live.Tracker, deadline time.Time) bool {
+// awaitCaughtUp reports whether the tracker has caught up with the stream by the deadline.
+func awaitCaughtUp(tracker *live.Tracker, deadline time.Time) bool {
+	// With no time left both cases would be ready, and select could choose the timer although the tracker is done.
+	const minWait = 10 * time.Millisecond
+
 	select {
-	case <-t.CaughtUp():
+	case <-tracker.CaughtUp():
 		return true
-	case <-time.After(max(time.Until(deadline), 10*time.Millisecond)):
+	case <-time.After(max(time.Until(deadline), minWait)):
 		return false
 	}
 }
 
-func merge(heard []*live.GPU, known []query.GPUEntry, now time.Time) []*live.GPU {
-	seen, nodeSeen := make(map[string]bool, len(heard)), map[string]time.Time{}
-	for _, g := range heard {
-		seen[g.ID], nodeSeen[g.Node] = true, g.Seen
+// mergeGPUs adds to the tracker's GPUs those that only the database has recorded.
+func mergeGPUs(tracked []*live.GPU, recorded []query.GPUEntry, now time.Time) []*live.GPU {
+	listed := make(map[string]bool, len(tracked))
+	nodeSeen := map[string]time.Time{}
+	for _, gpu := range tracked {
+		listed[gpu.ID] = true
+		nodeSeen[gpu.Node] = gpu.Seen
 	}
-	all := heard
-	for _, k := range known {
-		if !seen[k.GPUID] {
-			seen[k.GPUID], all = true, append(all, unheard(k, nodeSeen[k.Node], now))
+
+	all := tracked
+	for _, entry := range recorded {
+		if !listed[entry.GPUID] {
+			listed[entry.GPUID] = true
+			all = append(all, untrackedGPU(entry, nodeSeen[entry.Node], now))
 		}
 	}
-	if len(all) > len(heard) {
+
+	if len(all) > len(tracked) {
 		slices.SortFunc(all, live.ByPlace)
 	}
 	return all
 }
 
-// unheard describes a GPU that is not on the stream. It is gone if its node has reported without it since, or after a long silence.
-func unheard(k query.GPUEntry, nodeSeen, now time.Time) *live.GPU {
-	g := &live.GPU{
-		ID: k.GPUID, Node: k.Node, Parent: k.ParentGPUID, Model: k.GPUName, Index: k.DeviceIndex,
-		MemoryTotal: show.Float(k.MemoryTotalBytes), Simulated: k.Simulated, State: live.Stale,
+// untrackedGPU describes a GPU that is not on the stream.
+// It is gone if its node has since reported without it, or if it has been silent for long.
+func untrackedGPU(entry query.GPUEntry, nodeSeen, now time.Time) *live.GPU {
+	gpu := &live.GPU{
+		ID:          entry.GPUID,
+		Node:        entry.Node,
+		Parent:      entry.ParentGPUID,
+		Model:       entry.GPUName,
+		Index:       entry.DeviceIndex,
+		MemoryTotal: show.Float(entry.MemoryTotalBytes),
+		Simulated:   entry.Simulated,
 	}
-	if k.LastSeen != nil {
-		g.Seen = *k.LastSeen
+	if entry.LastSeen != nil {
+		gpu.Seen = *entry.LastSeen
 	}
-	if k.Imported {
-		g.State = live.Imported
-	} else if nodeSeen.After(g.Seen) || now.Sub(g.Seen) > live.ForgetAfter {
-		g.State = live.Gone
+
+	switch {
+	case entry.Imported:
+		gpu.State = live.Imported
+	case nodeSeen.After(gpu.Seen) || now.Sub(gpu.Seen) > live.ForgetAfter:
+		gpu.State = live.Gone
+	default:
+		gpu.State = live.Stale
 	}
-	return g
+	return gpu
 }
 
-// warn tells the reader if the present is not being heard.
-func (inv inventory) warn(v *visit) {
-	if inv.deaf != "" {
-		v.page.Add(ui.Notice{Tone: ui.Warn, Text: inv.deaf})
+func (inv inventory) byID() map[string]*live.GPU {
+	index := make(map[string]*live.GPU, len(inv.gpus))
+	for _, gpu := range inv.gpus {
+		index[gpu.ID] = gpu
+	}
+	return index
+}
+
+// warnOfStream tells the reader if the console is not reading the stream.
+func (inv inventory) warnOfStream(req *pageRequest) {
+	if inv.streamProblem != "" {
+		req.page.Add(ui.Notice{Tone: ui.Warn, Text: inv.streamProblem})
 	}
 }
 
-// missing is the failure for something that is not in the inventory, which may only be incomplete.
+// dbFailure is the database's error, unless the read is only still running.
+func (inv inventory) dbFailure() error {
+	if errors.Is(inv.dbErr, errNotYet) {
+		return nil
+	}
+	return inv.dbErr
+}
+
+// missing is the error for a GPU or a node that is not in the inventory.
+// If the database failed, it is that failure, since the inventory is then incomplete.
 func (inv inventory) missing(what string) error {
-	if inv.dbErr != nil && !errors.Is(inv.dbErr, errNotYet) {
-		return inv.dbErr
+	if err := inv.dbFailure(); err != nil {
+		return err
 	}
 	return notFound(what, "It has not reported, and is in no imported log. Search for a part of its name.")
 }

@@ -1,11 +1,6 @@
 package pages
 
 import (
-	"cmp"
-	"net/url"
-	"slices"
-	"strings"
-
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -13,151 +8,196 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-const (
-	maxLabelKeys = 6
-	// lowUse is the utilisation under which an owner's figure is picked out.
-	lowUse = 10
-)
+// lowUsePercent is the utilisation under which an owner's figure is highlighted.
+const lowUsePercent = 10
 
-func (s *site) owners(v *visit) error {
-	if recent, err := s.background.recent.get(v.now); err == nil && !v.choseRange() && recent.span.name != defaultRange {
-		v.params.Set("range", recent.span.name) // the fleet's history is that short
+// ownersPage shows the usage report, with its totals and a chart of the whole fleet.
+func (s *site) ownersPage(req *pageRequest) error {
+	// If the fleet's history is shorter than the default range, the range shrinks to fit it.
+	recent, err := s.background.recent.get(req.now)
+	if err == nil && !req.hasRange() && recent.timeRange.name != defaultRange {
+		req.params.Set("range", recent.timeRange.name)
 	}
-	if err := v.begin("Owners", "Owners", "Used against allocated GPU time. A shared GPU is split among its owners, and unmeasured time is left out."); err != nil {
+
+	const lede = "Used against allocated GPU time. A shared GPU is split among its owners, and unmeasured time is left out."
+	if err := req.begin("Owners", "Owners", lede); err != nil {
 		return err
 	}
-	s.useWholeHours(v)
-	report, options, err := reportRequest(v, "usage")
+	s.useWholeHours(req)
+	report, options, err := readReportOptions(req, "usage")
 	if err != nil {
 		return err
 	}
-	rows, err := s.DB.Usage(v.ctx, options)
+
+	rows, err := s.DB.Usage(req.ctx, options)
 	if err != nil {
 		return err
 	}
-	rows, simulated := chosen(v, rows, func(r query.UsageRow) bool { return r.Simulated })
+	rows, simulated := chooseRows(req, rows, func(row query.UsageRow) bool { return row.Simulated })
 	if len(rows) == 0 {
-		v.page.Add(ui.Empty{Icon: "owners", Title: "No GPU was measured " + v.span.words(), Command: "gpuyard producer", Link: v.allTimeLink(),
-			Text: "Choose a longer range, or run a producer on each GPU machine. It names the pod, container, job or user behind each process."})
+		req.page.Add(ui.Empty{
+			Icon:  "owners",
+			Title: "No GPU was measured " + req.timeRange.phrase(),
+			Text: "Choose a longer range, or run a producer on each GPU machine." +
+				" It names the pod, container, job or user behind each process.",
+			Command: "gpuyard producer",
+			Link:    req.allTimeLink(),
+		})
 		return nil
 	}
-	v.page.Actions = []ui.Link{v.csvLink("usage")}
-	tabs, err := s.groupings(v, report)
-	v.page.Add(usageStats(rows), v.filters("Filter by name", tabs), usageTable(v, rows, options.By))
-	if err != nil || v.pageNumber() > 1 {
-		return err
+
+	req.page.Actions = []ui.Link{req.csvLink("usage")}
+	req.page.Add(usageStats(rows))
+	tabs, err := s.groupingTabs(req, report)
+	filters := req.filters("Filter by name", tabs)
+	table := usageTable(req, rows, options.By)
+
+	// The table is shown even if the database fails on the tabs or on the chart above it.
+	if err == nil && req.pageNumber() == 1 {
+		err = s.addFleetUsageChart(req, simulated)
 	}
-	points, err := readSeries(v.ctx, s.DB, v.span, subject{})
-	if err == nil {
-		plot := newPlotter(v.span, points, simulated, nil)
-		v.page.Blocks = slices.Insert(v.page.Blocks, len(v.page.Blocks)-2, ui.Block(plot.allocation("GPUs used and allocated, whole fleet")))
-	}
+	req.page.Add(filters, table)
 	return err
 }
 
+func (s *site) addFleetUsageChart(req *pageRequest, simulated bool) error {
+	points, err := readSeries(req.ctx, s.DB, req.timeRange, subject{})
+	if err != nil {
+		return err
+	}
+
+	plot := newPlotter(req.timeRange, points, simulated, nil)
+	req.page.Add(plot.allocation("GPUs used and allocated, whole fleet"))
+	return nil
+}
+
 func usageStats(rows []query.UsageRow) ui.Stats {
-	sum := func(value func(query.UsageRow) *float64) (total *float64) {
-		for _, r := range rows {
-			total = live.Add(total, value(r))
-		}
-		return total
+	var measured, allocated, used, energy, cost, unusedCost *float64
+	allPriced := true
+	for _, row := range rows {
+		measured = live.Add(measured, &row.GPUHours)
+		allocated = live.Add(allocated, row.AllocatedGPUHours)
+		used = live.Add(used, row.UsedGPUHours)
+		energy = live.Add(energy, row.EnergyKWh)
+		cost = live.Add(cost, row.Cost)
+		unusedCost = live.Add(unusedCost, row.UnusedCost)
+		allPriced = allPriced && row.Cost != nil
 	}
-	all, allocated := sum(func(r query.UsageRow) *float64 { return &r.GPUHours }), sum(func(r query.UsageRow) *float64 { return r.AllocatedGPUHours })
-	used := sum(func(r query.UsageRow) *float64 { return r.UsedGPUHours })
-	cost := ui.Stat{Label: "Cost", Value: show.Dash, Note: "set prices with gpuyard db price"}
-	if !slices.ContainsFunc(rows, func(r query.UsageRow) bool { return r.Cost == nil }) {
-		cost.Value = show.Or(sum(func(r query.UsageRow) *float64 { return r.Cost }), show.Money)
-		cost.Note = show.Or(sum(func(r query.UsageRow) *float64 { return r.UnusedCost }), show.Money) + " of it did no work"
+
+	// A sum that left out the rows with no price would be too low, so none is shown then.
+	costStat := ui.Stat{Label: "Cost", Value: show.Dash, Note: "set prices with gpuyard db price"}
+	if allPriced {
+		costStat.Value = show.Or(cost, show.Money)
+		costStat.Note = show.Or(unusedCost, show.Money) + " of it did no work"
 	}
+
 	return ui.Stats{
-		{Label: "GPU-hours measured", Value: show.Or(all, show.Number), Note: "across the fleet"},
-		{Label: "Allocated", Value: show.Or(allocated, show.Number), Note: show.Or(percentOf(allocated, all), show.Percent) + " of measured"},
-		{Label: "Used", Value: show.Or(used, show.Number), Note: show.Or(percentOf(used, all), show.Percent) + " of measured"},
-		{Label: "Energy", Value: show.Or(sum(func(r query.UsageRow) *float64 { return r.EnergyKWh }), show.Number), Note: "kWh"},
-		cost,
+		{
+			Label: "GPU-hours measured",
+			Value: show.Or(measured, show.Number),
+			Note:  "across the fleet",
+		},
+		{
+			Label: "Allocated",
+			Value: show.Or(allocated, show.Number),
+			Note:  formatShare(allocated, measured) + " of measured",
+		},
+		{
+			Label: "Used",
+			Value: show.Or(used, show.Number),
+			Note:  formatShare(used, measured) + " of measured",
+		},
+		{
+			Label: "Energy",
+			Value: show.Or(energy, show.Number),
+			Note:  "kWh",
+		},
+		costStat,
 	}
 }
 
-// usageSorts names the columns of the usage table. The bar has no order of its own.
+// usageSorts has the value of the parameter sort for each column of the usage table. The bar cannot be sorted by.
 var usageSorts = []string{"name", "", "used", "allocated", "utilization", "memory", "cost", "unused_cost"}
 
-func usageKey(r query.UsageRow, column int) render.Cell {
-	if column == 0 {
-		return render.Maybe(r.Name, render.Text)
+// usageSortKey returns the value by which a row is sorted in one column of the usage table.
+func usageSortKey(row query.UsageRow, column int) render.Cell {
+	var number *float64
+	switch usageSorts[column] {
+	case "name":
+		return render.Maybe(row.Name, render.Text)
+	case "used":
+		number = row.UsedGPUHours
+	case "allocated":
+		number = row.AllocatedGPUHours
+	case "utilization":
+		number = row.UtilizationPercent
+	case "memory":
+		number = show.Float(row.PeakMemoryBytes)
+	case "cost":
+		number = row.Cost
+	case "unused_cost":
+		number = row.UnusedCost
 	}
-	numbers := []*float64{r.UsedGPUHours, r.AllocatedGPUHours, r.UtilizationPercent, show.Float(r.PeakMemoryBytes), r.Cost, r.UnusedCost}
-	return render.Maybe(numbers[column-2], render.Float)
+	return render.Maybe(number, render.Float)
 }
 
-func usageTable(v *visit, rows []query.UsageRow, by string) ui.Table {
-	var most float64
-	for _, r := range rows {
-		most = max(most, live.Rank(r.AllocatedGPUHours), live.Rank(r.UsedGPUHours))
+// usageTable sorts the rows in place, and shows one page of those that match the search text.
+func usageTable(req *pageRequest, rows []query.UsageRow, by string) ui.Table {
+	// The scale comes from all rows, so that bars compare across pages and filters.
+	var scale float64
+	for _, row := range rows {
+		scale = max(scale, live.Rank(row.AllocatedGPUHours), live.Rank(row.UsedGPUHours))
 	}
-	text := strings.ToLower(v.text())
-	sortRows(v, rows, usageSorts, usageKey)
-	rows, pager := pageOf(v, only(rows, func(r query.UsageRow) bool { return strings.Contains(strings.ToLower(orEmpty(r.Name)), text) }), pageRows)
-	table := ui.Table{Title: "GPU-hours", Legend: usageLegend, Pager: pager, Empty: v.noMatch(),
-		Columns: append([]ui.Column{{Name: groupingName(by)}}, columns("Used against allocated=", "Used>", "Allocated>", "Utilisation>", "Peak memory>", "Cost>", "Unused cost>")...)}
-	v.sortable(table.Columns, usageSorts)
-	for _, r := range rows {
-		bar := usageBar("c1", r.UsedGPUHours, r.AllocatedGPUHours, most)
-		if orEmpty(r.Name) == query.NoOwner {
-			bar = usageBar("c6", r.UsedGPUHours, &r.GPUHours, most)
-		}
-		utilization := figure(r.UtilizationPercent, show.Percent)
-		if r.UtilizationPercent != nil && *r.UtilizationPercent < lowUse && orEmpty(r.Name) != query.NoOwner {
-			utilization.Tone = ui.Warn
-		}
-		table.Rows = append(table.Rows, []ui.Cell{v.groupCell(by, orEmpty(r.Name)), bar,
-			figure(r.UsedGPUHours, show.Number), figure(r.AllocatedGPUHours, show.Number), utilization,
-			figure(r.PeakMemoryBytes, show.Bytes), figure(r.Cost, show.Money), figure(r.UnusedCost, show.Money)})
+
+	sortRows(req, rows, usageSorts, usageSortKey)
+	text := req.searchText()
+	matching := filter(rows, func(row query.UsageRow) bool { return containsFold(orEmpty(row.Name), text) })
+	shown, pager := pageOf(req, matching, pageRows)
+
+	table := ui.Table{
+		Title:  "GPU-hours",
+		Legend: usageLegend,
+		Pager:  pager,
+		Empty:  req.noMatch(),
+		Columns: []ui.Column{
+			textColumn(groupingName(by)),
+			barColumn("Used against allocated"),
+			numberColumn("Used"),
+			numberColumn("Allocated"),
+			numberColumn("Utilisation"),
+			numberColumn("Peak memory"),
+			numberColumn("Cost"),
+			numberColumn("Unused cost"),
+		},
+	}
+	req.makeSortable(table.Columns, usageSorts)
+
+	for _, row := range shown {
+		table.Rows = append(table.Rows, usageCells(req, row, by, scale))
 	}
 	return table
 }
 
-// groupCell links a row of a grouped report to the page that says more about it.
-func (v *visit) groupCell(by, name string) ui.Cell {
-	switch {
-	case name == "" || name == query.NoOwner:
-		return plain(cmp.Or(name, show.Dash))
-	case by == "workload":
-		return v.workloadCell(name)
-	case by == "node":
-		return v.nodeCell(name)
-	case by == "gpu":
-		return v.gpuCell(name)
-	case by == "scope":
-		return ui.Cell{Text: name, URL: v.link("/owners", "q", ":"+name+"/")}
-	case by == "user":
-		return ui.Cell{Text: name, URL: "/?q=" + url.QueryEscape(name)}
-	}
-	return plain(name)
-}
+func usageCells(req *pageRequest, row query.UsageRow, by string, scale float64) []ui.Cell {
+	name := orEmpty(row.Name)
+	bar := usageBar("c1", row.UsedGPUHours, row.AllocatedGPUHours, scale)
+	utilization := numberCell(row.UtilizationPercent, show.Percent)
 
-// groupings returns a tab for each way to group a report, with one for each label that workloads carry.
-func (s *site) groupings(v *visit, report query.Report) (tabs []ui.Link, err error) {
-	present := cmp.Or(v.param("by"), report.By[0])
-	for _, by := range report.By {
-		names := []string{by}
-		if by == "label:KEY" {
-			if names, err = s.DB.ListLabelKeys(v.ctx, maxLabelKeys); err != nil {
-				return tabs, err
-			}
-			for i := range names {
-				names[i] = "label:" + names[i]
-			}
-		}
-		for _, name := range names {
-			tabs = append(tabs, v.tab("by", present, name, groupingName(name)))
-		}
+	if name == query.NoOwner {
+		// Nothing is allocated to this row, so its bar is grey and shows the measured hours.
+		bar = usageBar("c6", row.UsedGPUHours, &row.GPUHours, scale)
+	} else if row.UtilizationPercent != nil && *row.UtilizationPercent < lowUsePercent {
+		utilization.Tone = ui.Warn
 	}
-	return tabs, nil
-}
 
-func groupingName(by string) string {
-	if key, isLabel := strings.CutPrefix(by, "label:"); isLabel {
-		return "Label " + key
+	return []ui.Cell{
+		req.groupCell(by, name),
+		bar,
+		numberCell(row.UsedGPUHours, show.Number),
+		numberCell(row.AllocatedGPUHours, show.Number),
+		utilization,
+		numberCell(row.PeakMemoryBytes, show.Bytes),
+		numberCell(row.Cost, show.Money),
+		numberCell(row.UnusedCost, show.Money),
 	}
-	return heading(by)
 }

@@ -2,12 +2,9 @@ package pages
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
@@ -15,202 +12,164 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-var (
-	reportIcons = map[string]string{
-		"usage": "owners", "idle": "clock", "rightsize": "grants", "health": "pulse", "routing": "routing", "migrations": "move", "coverage": "check", "gaps": "silent",
-	}
-	downloads = map[string]struct {
-		format      render.Format
-		contentType string
-	}{"csv": {render.FormatCSV, "text/csv; charset=utf-8"}, "jsonl": {render.FormatJSON, "application/jsonl"}}
-)
+// reportIcons has the icon of each report, by the report's name.
+var reportIcons = map[string]string{
+	"usage":      "owners",
+	"idle":       "clock",
+	"rightsize":  "grants",
+	"health":     "pulse",
+	"routing":    "routing",
+	"migrations": "move",
+	"coverage":   "check",
+	"gaps":       "silent",
+}
 
-func (s *site) reports(v *visit) error {
-	v.page.Section, v.page.Title, v.page.Lede = "Reports", "Reports", "Each is also a command and a SQL function, and downloads as CSV."
+// fileTypes are the forms in which a report downloads, by their extension.
+var fileTypes = map[string]struct {
+	format      render.Format
+	contentType string
+}{
+	"csv":   {format: render.FormatCSV, contentType: "text/csv; charset=utf-8"},
+	"jsonl": {format: render.FormatJSON, contentType: "application/jsonl"},
+}
+
+// reportsPage lists the reports.
+func (s *site) reportsPage(req *pageRequest) error {
+	req.page.Section = "Reports"
+	req.page.Title = "Reports"
+	req.page.Lede = "Each is also a command and a SQL function, and downloads as CSV."
+
 	var catalog ui.Catalog
-	for _, r := range query.Reports() {
-		catalog = append(catalog, ui.Entry{Title: capital(r.Name), Text: r.Summary + ".", URL: v.link("/reports/" + r.Name),
-			Icon: cmp.Or(reportIcons[r.Name], "reports"), Command: "gpuyard report " + r.Name})
+	for _, report := range query.Reports() {
+		catalog = append(catalog, ui.Entry{
+			Title:   capitalize(report.Name),
+			Text:    report.Summary + ".",
+			URL:     req.link("/reports/" + report.Name),
+			Icon:    cmp.Or(reportIcons[report.Name], "reports"),
+			Command: "gpuyard report " + report.Name,
+		})
 	}
-	v.page.Add(catalog)
+	req.page.Add(catalog)
 	return nil
 }
 
-// reportRequest reads a report's options from a visit whose range is known.
-func reportRequest(v *visit, name string) (query.Report, query.ReportOptions, error) {
-	options := query.ReportOptions{Since: v.span.from, Until: v.span.to, By: v.param("by")}
+// reportPage serves /reports/NAME as a page, and NAME.csv and NAME.jsonl as files with every row.
+func (s *site) reportPage(req *pageRequest) error {
+	name, extension, isFile := strings.Cut(strings.TrimPrefix(req.path, "/reports/"), ".")
+	req.plainErrors = isFile
+	req.placeUnder("Reports", "/reports")
+	if _, known := fileTypes[extension]; isFile && !known {
+		return notFound("format", "A report downloads as .csv or .jsonl.")
+	}
+
+	if err := req.readRange(); err != nil {
+		return err
+	}
+	sumsSamples := name != "routing" && name != "migrations"
+	if sumsSamples && !isFile {
+		s.useWholeHours(req)
+	}
+
+	report, options, err := readReportOptions(req, name)
+	if err != nil {
+		return err
+	}
+	req.page.Title = capitalize(report.Name)
+	req.page.Lede = report.Summary + "."
+
+	table, err := s.DB.Report(req.ctx, name, options)
+	if err != nil {
+		return err
+	}
+	if isFile {
+		req.customResponse = download(report.Name, extension, searchRows(table, req.searchText()))
+		return nil
+	}
+	return s.addReport(req, report, options, table)
+}
+
+// readReportOptions finds a report and reads its options from the address. The range must have been read.
+func readReportOptions(req *pageRequest, name string) (query.Report, query.ReportOptions, error) {
+	options := query.ReportOptions{Since: req.timeRange.from, Until: req.timeRange.to, By: req.param("by")}
 	report, err := query.FindReport(name)
 	if err != nil {
-		return report, options, notFound("report", capital(err.Error())+".")
+		return report, options, notFound("report", capitalize(err.Error())+".")
 	}
 	if err := report.Check(options); err != nil {
-		return report, options, badAddress("%s.", capital(err.Error()))
+		return report, options, badAddress("%s.", capitalize(err.Error()))
 	}
+
 	if len(report.By) > 0 {
 		options.By = cmp.Or(options.By, report.By[0])
 	}
 	return report, options, nil
 }
 
-// report serves /reports/NAME as a page, and NAME.csv and NAME.jsonl as files with every row.
-func (s *site) report(v *visit) error {
-	name, extension, isFile := strings.Cut(strings.TrimPrefix(v.path, "/reports/"), ".")
-	v.plain, v.page.Section, v.page.Crumbs = isFile, "Reports", []ui.Link{{Text: "Reports", URL: v.link("/reports")}}
-	if _, known := downloads[extension]; isFile && !known {
-		return notFound("format", "A report downloads as .csv or .jsonl.")
-	}
-	if err := v.useRange(); err != nil {
-		return err
-	}
-	if !isFile && name != "routing" && name != "migrations" { // the others sum samples
-		s.useWholeHours(v)
-	}
-	report, options, err := reportRequest(v, name)
-	if err != nil {
-		return err
-	}
-	v.page.Title, v.page.Lede = capital(report.Name), report.Summary+"."
-	table, err := s.DB.Report(v.ctx, name, options)
-	if err != nil {
-		return err
-	}
-	if isFile {
-		v.instead = download(report.Name, extension, mentioning(table, v.text()))
-		return nil
-	}
-	return s.reportPage(v, report, options, table)
-}
-
+// download returns a response that sends a report as a file.
 func download(name, extension string, table render.Table) func(http.ResponseWriter) error {
+	fileType := fileTypes[extension]
 	return func(w http.ResponseWriter) error {
-		w.Header().Set("Content-Type", downloads[extension].contentType)
+		w.Header().Set("Content-Type", fileType.contentType)
 		w.Header().Set("Content-Disposition", `attachment; filename="gpuyard-`+name+"."+extension+`"`)
-		return table.Write(w, downloads[extension].format)
+		return table.Write(w, fileType.format)
 	}
 }
 
-func (s *site) reportPage(v *visit, report query.Report, options query.ReportOptions, table render.Table) (err error) {
-	if table = v.chosenRows(table); len(table.Rows) == 0 {
-		v.page.Add(ui.Empty{Icon: reportIcons[report.Name], Title: "Nothing to report " + v.span.words(), Text: report.Empty, Link: v.allTimeLink()})
+// addReport adds a report's filters and one page of its rows. If the database fails on the tabs, the rows still show.
+func (s *site) addReport(req *pageRequest, report query.Report, options query.ReportOptions, table render.Table) error {
+	table = req.chooseReportRows(table)
+	if len(table.Rows) == 0 {
+		req.page.Add(ui.Empty{
+			Icon:  reportIcons[report.Name],
+			Title: "Nothing to report " + req.timeRange.phrase(),
+			Text:  report.Empty,
+			Link:  req.allTimeLink(),
+		})
 		return nil
 	}
-	v.page.Actions = []ui.Link{v.csvLink(report.Name)}
-	filters := v.filters("Filter rows", nil)
+
+	req.page.Actions = []ui.Link{req.csvLink(report.Name)}
+	filters := req.filters("Filter rows", nil)
+	var tabsErr error
 	if len(report.By) > 0 {
-		filters.Tabs, err = s.groupings(v, report)
+		filters.Tabs, tabsErr = s.groupingTabs(req, report)
 	}
+
 	if len(table.Rows) == query.MaxReportRows {
-		v.page.Add(ui.Notice{Tone: ui.Warn, Text: "The report is cut at " + whole(query.MaxReportRows) + " rows. Choose a shorter range, or use gpuyard sql."})
+		text := "The report is cut at " + formatInt(query.MaxReportRows) + " rows. Choose a shorter range, or use gpuyard sql."
+		req.page.Add(ui.Notice{Tone: ui.Warn, Text: text})
 	}
-	table = mentioning(table, v.text())
-	sortRows(v, table.Rows, table.Columns, func(row []render.Cell, column int) render.Cell { return row[column] })
-	title := show.Count(len(table.Rows), "row")
-	rows, pager := pageOf(v, table.Rows, pageRows)
-	drawn := v.reportTable(title, table.Columns, rows, options.By)
-	drawn.Pager = pager
-	v.sortable(drawn.Columns, table.Columns)
-	v.page.Add(filters, drawn)
-	return err
+
+	table = searchRows(table, req.searchText())
+	sortRows(req, table.Rows, table.Columns, func(row []render.Cell, column int) render.Cell { return row[column] })
+	rows, pager := pageOf(req, table.Rows, pageRows)
+
+	shown := req.reportTable(show.Count(len(table.Rows), "row"), table.Columns, rows, options.By)
+	shown.Pager = pager
+	req.makeSortable(shown.Columns, table.Columns)
+	req.page.Add(filters, shown)
+	return tabsErr
 }
 
-// chosenRows keeps the rows of the visit's dataset, and drops the column that then says the same on all.
-func (v *visit) chosenRows(table render.Table) render.Table {
+// chooseReportRows keeps the rows of the page's dataset, and drops the column simulated, which is then the same in all.
+func (req *pageRequest) chooseReportRows(table render.Table) render.Table {
 	last := len(table.Columns) - 1
 	if last < 0 || table.Columns[last] != "simulated" {
 		return table
 	}
-	table.Rows, _ = chosen(v, table.Rows, func(row []render.Cell) bool { return row[last].Value == "true" })
+
+	table.Rows, _ = chooseRows(req, table.Rows, func(row []render.Cell) bool { return row[last].Value == "true" })
 	table.Columns = table.Columns[:last]
 	return table
 }
 
-// mentioning keeps the rows that have the text in a name.
-func mentioning(table render.Table, text string) render.Table {
-	if text = strings.ToLower(text); text != "" {
-		table.Rows = only(table.Rows, func(row []render.Cell) bool {
-			return slices.ContainsFunc(row, func(c render.Cell) bool {
-				return c.Kind != render.KindNumber && strings.Contains(strings.ToLower(c.Value), text)
-			})
-		})
+// searchRows keeps the rows that have the text in a cell other than a number.
+func searchRows(table render.Table, text string) render.Table {
+	if text == "" {
+		return table
 	}
+
+	hasText := func(cell render.Cell) bool { return cell.Kind != render.KindNumber && containsFold(cell.Value, text) }
+	table.Rows = filter(table.Rows, func(row []render.Cell) bool { return slices.ContainsFunc(row, hasText) })
 	return table
-}
-
-func (v *visit) reportTable(title string, names []string, rows [][]render.Cell, by string) ui.Table {
-	table := ui.Table{Title: title, Class: "report", Empty: v.noMatch()}
-	for i, name := range names {
-		column := ui.Column{Name: heading(name)}
-		if _, unit := unitOf(name); unit != nil || slices.ContainsFunc(rows, func(row []render.Cell) bool { return row[i].Kind == render.KindNumber }) {
-			column.Class = "number"
-		}
-		table.Columns = append(table.Columns, column)
-	}
-	for _, row := range rows {
-		cells := make([]ui.Cell, len(names))
-		for i, name := range names {
-			cells[i] = v.reportCell(name, row[i])
-		}
-		if by != "" {
-			cells[0] = v.groupCell(by, row[0].Value)
-		}
-		table.Rows = append(table.Rows, cells)
-	}
-	return table
-}
-
-// unitOf reads the unit from the end of a column's name, and returns the name without it.
-func unitOf(column string) (name string, format func(float64) string) {
-	for suffix, format := range map[string]func(float64) string{"_bytes": show.Bytes, "_seconds": show.Seconds, "_ms": show.Millis, "_percent": show.FinePercent, "_celsius": show.Celsius} {
-		if name, found := strings.CutSuffix(column, suffix); found {
-			return name, format
-		}
-	}
-	if strings.HasSuffix(column, "cost") {
-		return column, show.Money
-	}
-	return column, nil
-}
-
-var spellings = strings.NewReplacer("_", " ", "gpu_ids", "GPUs", "gpu_id", "GPU", "gpu_hours", "GPU-hours", "gpu", "GPU", "user_name", "user", "migration_id", "move",
-	"gib_hours", "GiB-hours", "kwh", "kWh", "ttft", "TTFT", "xids", "XIDs", "utilization", "utilisation")
-
-// heading words a column's name. Its cells show the unit.
-func heading(column string) string {
-	if column == "peak_percent" { // it stands beside peak_bytes
-		return "Peak of asked"
-	}
-	name, _ := unitOf(column)
-	return capital(spellings.Replace(name))
-}
-
-func (v *visit) reportCell(column string, c render.Cell) ui.Cell {
-	var ids []string
-	switch _, unit := unitOf(column); {
-	case c.Kind == render.KindNull:
-		return ui.Cell{Text: show.Dash, Soft: true}
-	case c.Kind == render.KindNumber:
-		number, _ := strconv.ParseFloat(c.Value, 64) // a number cell holds a number
-		if unit == nil {
-			unit = show.Number
-		}
-		return ui.Cell{Text: unit(number), Soft: number == 0}
-	case c.Kind == render.KindJSON && (c.Value == "true" || c.Value == "false"):
-		return yesNo(c.Value == "true")
-	case column == "gpu_ids" && json.Unmarshal([]byte(c.Value), &ids) == nil:
-		return v.gpusCell(ids)
-	case column == "workloads_hit" && json.Unmarshal([]byte(c.Value), &ids) == nil && len(ids) == 1:
-		return v.workloadCell(ids[0])
-	case strings.HasSuffix(column, "gpu_id"):
-		return v.gpuCell(c.Value)
-	case column == "node" || column == "workload":
-		return v.groupCell(column, c.Value)
-	case column == "migration_id":
-		return v.idCell("/migration", c.Value)
-	case column == "outcome":
-		return stateCell(c.Value)
-	}
-	if t, err := time.Parse(time.RFC3339Nano, c.Value); err == nil && c.Shown != "" { // plain text has no shown form
-		return v.timeCell(t)
-	}
-	return plain(c.String())
 }

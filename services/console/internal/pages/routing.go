@@ -13,127 +13,224 @@ import (
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-// busiest is how many models, workers or tenants the routing page lists. The report has them all.
-const busiest = 8
+// maxBusiestWorkers is how many workers the routing page lists. The report has them all.
+const maxBusiestWorkers = 8
 
-func (s *site) routing(v *visit) error {
-	if err := v.begin("Routing", "Routing", "Requests through the router. Open one to see why it went where it did."); err != nil {
+var requestTabs = []stateTab{
+	{value: "", label: "Latest"},
+	{value: "slowest", label: "Slowest"},
+	{value: "queued", label: "Queued"},
+	{value: "failed", label: "Not done"},
+}
+
+// routingPage shows the router's traffic in a range, its busiest workers, and a list of its requests.
+func (s *site) routingPage(req *pageRequest) error {
+	const lede = "Requests through the router. Open one to see why it went where it did."
+	if err := req.begin("Routing", "Routing", lede); err != nil {
 		return err
 	}
-	state, tabs, err := v.stateTabs("", "Latest", "slowest", "Slowest", "queued", "Queued", "failed", "Not done")
+	state, tabs, err := req.stateTabs(requestTabs)
 	if err != nil {
 		return err
 	}
-	traffic, err := s.traffic(v)
+
+	traffic, err := s.readTraffic(req)
 	if err != nil {
 		return err
 	}
-	traffic, simulated := chosen(v, traffic, func(t query.TrafficEntry) bool { return t.Simulated })
+	traffic, simulated := chooseRows(req, traffic, func(entry query.TrafficEntry) bool { return entry.Simulated })
 	if len(traffic) == 0 {
-		v.page.Add(ui.Empty{Icon: "routing", Title: "No request " + v.span.words(), Command: "gpuyard router --worker http://HOST:8000",
-			Text: "Put the router in front of your vLLM or SGLang servers, with NATS to publish to. It records every request with its reasons."})
+		req.page.Add(ui.Empty{
+			Icon:  "routing",
+			Title: "No request " + req.timeRange.phrase(),
+			Text: "Put the router in front of your vLLM or SGLang servers, with NATS to publish to." +
+				" It records every request with its reasons.",
+			Command: "gpuyard router --worker http://HOST:8000",
+		})
 		return nil
 	}
-	v.page.Add(trafficStats(only(traffic, func(t query.TrafficEntry) bool { return t.Time == nil })[0]))
-	if v.pageNumber() == 1 {
-		v.page.Add(trafficCharts(v.span.chart(v.span.coarseStep()), traffic))
-		if err := s.busiestWorkers(v, simulated); err != nil {
+
+	totals := filter(traffic, func(entry query.TrafficEntry) bool { return entry.Time == nil })
+	req.page.Add(trafficStats(totals[0]))
+	if req.pageNumber() == 1 {
+		req.page.Add(trafficCharts(req.timeRange, traffic))
+		if err := s.addBusiestWorkers(req, simulated); err != nil {
 			return err
 		}
 	}
-	l := v.listing(simulated)
-	l.State = state
-	requests, err := s.DB.ListRequests(v.ctx, l)
-	if err == nil {
-		v.page.Add(v.filters("Model, worker, tenant or id", tabs), requestsTable(v, requests))
+
+	listing := req.listing(simulated)
+	listing.State = state
+	requests, err := s.DB.ListRequests(req.ctx, listing)
+	if err != nil {
+		return err
 	}
-	return err
+	req.page.Add(req.filters("Model, worker, tenant or id", tabs), requestsTable(req, requests))
+	return nil
 }
 
-// traffic reads the range's requests. If the default range has them only near its end, it narrows the range to them.
-func (s *site) traffic(v *visit) ([]query.TrafficEntry, error) {
-	traffic, err := s.DB.SumTraffic(v.ctx, v.span.from, v.span.to, v.span.coarseStep())
-	steps := only(traffic, func(t query.TrafficEntry) bool { return t.Time != nil })
-	if err != nil || len(steps) == 0 || v.choseRange() {
+// readTraffic returns, for each dataset, an entry for each step that had requests, and one with no time for the total.
+// If the reader chose no range, and all requests are recent, it narrows the range to them.
+func (s *site) readTraffic(req *pageRequest) ([]query.TrafficEntry, error) {
+	read := func() ([]query.TrafficEntry, error) {
+		return s.DB.SumTraffic(req.ctx, req.timeRange.from, req.timeRange.to, req.timeRange.coarseStep())
+	}
+
+	traffic, err := read()
+	steps := filter(traffic, func(entry query.TrafficEntry) bool { return entry.Time != nil })
+	if err != nil || len(steps) == 0 || req.hasRange() {
 		return traffic, err
 	}
+
 	first := slices.MinFunc(steps, func(a, b query.TrafficEntry) int { return a.Time.Compare(*b.Time) })
-	if v.suggestRange(*first.Time, v.now); !v.choseRange() {
+	req.suggestRange(*first.Time, req.now)
+	if !req.hasRange() {
 		return traffic, nil
 	}
-	if err := v.useRange(); err != nil {
+
+	if err := req.readRange(); err != nil {
 		return nil, err
 	}
-	return s.traffic(v)
+	return read()
 }
 
-func trafficStats(t query.TrafficEntry) ui.Stats {
+func trafficStats(total query.TrafficEntry) ui.Stats {
 	return ui.Stats{
-		{Label: "Requests", Value: whole(t.Requests), Note: whole(t.Failed) + " failed or refused"},
-		{Label: "First token", Value: show.Or(t.TTFTP50MS, show.Millis), Note: "median, of streamed requests"},
-		{Label: "First token, p95", Value: show.Or(t.TTFTP95MS, show.Millis), Note: "1 in 20 takes longer"},
-		{Label: "Queued", Value: show.Or(percentOf(&t.Queued, &t.Requests), show.FinePercent), Note: "p95 wait " + show.Or(t.QueueP95MS, show.Millis)},
-		{Label: "Cache hits", Value: show.Or(t.CacheHitPercent, show.Percent), Note: "of prompt tokens"},
+		{
+			Label: "Requests",
+			Value: formatInt(total.Requests),
+			Note:  formatInt(total.Failed) + " failed or refused",
+		},
+		{
+			Label: "First token",
+			Value: show.Or(total.TTFTP50MS, show.Millis),
+			Note:  "median, of streamed requests",
+		},
+		{
+			Label: "First token, p95",
+			Value: show.Or(total.TTFTP95MS, show.Millis),
+			Note:  "1 in 20 takes longer",
+		},
+		{
+			Label: "Queued",
+			Value: show.Or(percentOf(&total.Queued, &total.Requests), show.FinePercent),
+			Note:  "p95 wait " + show.Or(total.QueueP95MS, show.Millis),
+		},
+		{
+			Label: "Cache hits",
+			Value: show.Or(total.CacheHitPercent, show.Percent),
+			Note:  "of prompt tokens",
+		},
 	}
 }
 
-func trafficCharts(c chart.Chart, traffic []query.TrafficEntry) ui.Grid {
-	c.GapName = "" // a step with no request is no loss of data
+// trafficCharts draws the rate of requests, and their time to the first token.
+func trafficCharts(during timeRange, traffic []query.TrafficEntry) ui.Grid {
+	base := during.emptyChart(during.coarseStep())
+	base.GapName = "" // A step with no request is not a loss of data.
+
 	line := func(name, style string, value func(query.TrafficEntry) *float64) chart.Series {
-		values := c.Blank()
-		for _, t := range traffic {
-			if t.Time != nil {
-				c.Set(values, *t.Time, value(t))
+		values := base.Blank()
+		for _, entry := range traffic {
+			if entry.Time != nil {
+				base.Set(values, *entry.Time, value(entry))
 			}
 		}
 		return chart.Series{Name: name, Style: style, Values: values}
 	}
-	// The last step has had only part of its time, and so has the first, which starts before the range.
-	rate := func(t query.TrafficEntry, n int64) *float64 {
-		if t.Time.Equal(c.From) && len(traffic) > 2 {
+
+	// The first step starts before the range and would read too low, so it is left out unless it is the only one.
+	// The last step is not over yet, so its count is divided by the time that it has had.
+	hasSeveralSteps := len(traffic) > 2 // One entry is the total.
+	perMinute := func(stepStart time.Time, count int64) *float64 {
+		if stepStart.Equal(base.From) && hasSeveralSteps {
 			return nil
 		}
-		return new(float64(n) / max(min(c.Step, c.To.Sub(*t.Time)), time.Second).Minutes())
+		elapsed := max(min(base.Step, base.To.Sub(stepStart)), time.Second)
+		return new(float64(count) / elapsed.Minutes())
 	}
-	rates := []chart.Series{line("All", "c1 area", func(t query.TrafficEntry) *float64 { return rate(t, t.Requests) })}
-	if slices.ContainsFunc(traffic, func(t query.TrafficEntry) bool { return t.Failed > 0 }) {
-		rates = append(rates, line("Failed or refused", "bad", func(t query.TrafficEntry) *float64 { return rate(t, t.Failed) }))
+	allRate := func(entry query.TrafficEntry) *float64 { return perMinute(*entry.Time, entry.Requests) }
+	failedRate := func(entry query.TrafficEntry) *float64 { return perMinute(*entry.Time, entry.Failed) }
+
+	rates := []chart.Series{line("All", "c1 area", allRate)}
+	if slices.ContainsFunc(traffic, func(entry query.TrafficEntry) bool { return entry.Failed > 0 }) {
+		rates = append(rates, line("Failed or refused", "bad", failedRate))
 	}
+
+	median := line("Median", "c2 area", func(entry query.TrafficEntry) *float64 { return entry.TTFTP50MS })
+	p95 := line("p95", "c4", func(entry query.TrafficEntry) *float64 { return entry.TTFTP95MS })
 	return ui.Grid{
-		draw(c, "Requests a minute", chart.Unit{Format: show.Number}, 0, rates...),
-		draw(c, "Time to first token", chart.Unit{Format: show.Millis}, 0,
-			line("Median", "c2 area", func(t query.TrafficEntry) *float64 { return t.TTFTP50MS }),
-			line("p95", "c4", func(t query.TrafficEntry) *float64 { return t.TTFTP95MS })),
+		drawChart(base, "Requests a minute", chart.Unit{Format: show.Number}, 0, rates...),
+		drawChart(base, "Time to first token", chart.Unit{Format: show.Millis}, 0, median, p95),
 	}
 }
 
-func (s *site) busiestWorkers(v *visit, simulated bool) error {
-	report, err := s.DB.Report(v.ctx, "routing", query.ReportOptions{Since: v.span.from, Until: v.span.to, By: "worker"})
+// addBusiestWorkers adds the first rows of the routing report by worker.
+func (s *site) addBusiestWorkers(req *pageRequest, simulated bool) error {
+	options := query.ReportOptions{Since: req.timeRange.from, Until: req.timeRange.to, By: "worker"}
+	report, err := s.DB.Report(req.ctx, "routing", options)
 	if err != nil {
 		return err
 	}
+
+	// The report's last column is simulated.
 	last := len(report.Columns) - 1
-	rows := only(report.Rows, func(row []render.Cell) bool { return (row[last].Value == "true") == simulated })
-	table := v.reportTable("Busiest workers", report.Columns[:last], rows[:min(len(rows), busiest)], "")
-	table.More = ui.Link{Text: "By model or tenant", URL: v.link("/reports/routing")}
-	for i, row := range table.Rows {
+	rows := filter(report.Rows, func(row []render.Cell) bool { return (row[last].Value == "true") == simulated })
+	table := req.reportTable("Busiest workers", report.Columns[:last], firstN(rows, maxBusiestWorkers), "")
+	table.More = ui.Link{Text: "By model or tenant", URL: req.link("/reports/routing")}
+
+	// A worker's name filters the list of requests on this page.
+	for i, cells := range table.Rows {
 		if worker := rows[i][0].Value; worker != "" {
-			row[0].URL = v.with("q", worker)
+			cells[0].URL = req.linkHere("q", worker)
 		}
 	}
-	v.page.Add(table)
+
+	req.page.Add(table)
 	return nil
 }
 
-func requestsTable(v *visit, requests []query.RequestEntry) ui.Table {
-	requests, pager := trim(v, requests)
-	table := ui.Table{Title: "Requests", Pager: pager, Empty: v.noMatch(),
-		Columns: columns("Request", "Status", "Model", "Tenant", "Worker", "Prompt tokens>", "Cached>", "Queue>", "First token>", "Latency>", "Arrived")}
-	for _, r := range requests {
-		id := ui.Cell{Text: live.Clip(cmp.Or(orEmpty(r.RequestID), r.RequestUID), 2*shortID), URL: v.link("/request", "id", r.RequestUID), Mono: true}
-		table.Rows = append(table.Rows, []ui.Cell{id, stateCell(show.Text(r.Status)), words(r.Model), words(r.Tenant), words(r.Worker),
-			figure(r.PromptTokens, show.Number), figure(percentOf(r.CachedTokens, r.PromptTokens), show.Percent),
-			figure(r.QueueWaitMS, show.Millis), figure(r.TTFTMS, show.Millis), figure(r.LatencyMS, show.Millis), v.timeCell(r.Time)})
+func requestsTable(req *pageRequest, requests []query.RequestEntry) ui.Table {
+	requests, pager := trimListing(req, requests)
+	table := ui.Table{
+		Title: "Requests",
+		Pager: pager,
+		Empty: req.noMatch(),
+		Columns: []ui.Column{
+			textColumn("Request"),
+			textColumn("Status"),
+			textColumn("Model"),
+			textColumn("Tenant"),
+			textColumn("Worker"),
+			numberColumn("Prompt tokens"),
+			numberColumn("Cached"),
+			numberColumn("Queue"),
+			numberColumn("First token"),
+			numberColumn("Latency"),
+			textColumn("Arrived"),
+		},
+	}
+
+	for _, entry := range requests {
+		id := ui.Cell{
+			Text: live.Clip(cmp.Or(orEmpty(entry.RequestID), entry.RequestUID), shortRequestIDLength),
+			URL:  req.link("/request", "id", entry.RequestUID),
+			Mono: true,
+		}
+
+		table.Rows = append(table.Rows, []ui.Cell{
+			id,
+			stateCell(show.Text(entry.Status)),
+			optionalCell(entry.Model),
+			optionalCell(entry.Tenant),
+			optionalCell(entry.Worker),
+			numberCell(entry.PromptTokens, show.Number),
+			textCell(formatShare(entry.CachedTokens, entry.PromptTokens)),
+			numberCell(entry.QueueWaitMS, show.Millis),
+			numberCell(entry.TTFTMS, show.Millis),
+			numberCell(entry.LatencyMS, show.Millis),
+			req.timeCell(entry.Time),
+		})
 	}
 	return table
 }

@@ -2,60 +2,78 @@ package pages
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
 )
 
-// maxFound bounds the results of each kind.
-const maxFound = 25
+// maxResults bounds the results of each kind.
+const maxResults = 25
 
-// search lists what a name or an id could mean, and goes straight to the page if it means one thing.
-func (s *site) search(v *visit) error {
-	text := v.text()
-	v.page.Title, v.page.Search = "Search", text
-	table := ui.Table{Title: "Results", Note: "Up to " + whole(maxFound) + " of each kind", Columns: columns("Name", "Kind", "Last seen"),
-		Empty: ui.Empty{Title: "Nothing found", Text: "Type a part of a node, GPU, workload or user, the start of a grant's or a move's id, or a whole request id."}}
+// searchPage lists what a name or an id could mean, and redirects to its page if it means one thing.
+func (s *site) searchPage(req *pageRequest) error {
+	text := req.searchText()
+	req.page.Title = "Search"
+	req.page.Search = text
+
+	table := ui.Table{
+		Title:   "Results",
+		Note:    "Up to " + formatInt(maxResults) + " of each kind",
+		Columns: []ui.Column{textColumn("Name"), textColumn("Kind"), textColumn("Last seen")},
+		Empty: ui.Empty{
+			Title: "Nothing found",
+			Text: "Type a part of a node, GPU, workload or user," +
+				" the start of a grant's or a move's id, or a whole request id.",
+		},
+	}
 	if text == "" {
-		v.page.Add(table.Empty)
+		req.page.Add(table.Empty)
 		return nil
 	}
-	table.Rows = foundGPUs(v, s.inventory(v).gpus, strings.ToLower(text))
-	found, err := s.DB.Find(v.ctx, text, maxFound)
-	for _, f := range found {
-		table.Rows = append(table.Rows, []ui.Cell{v.linkCell(f.Label, "/"+f.Kind, "id", f.ID), plain(v.mark(capital(f.Kind), f.Simulated)), v.timeCell(f.Time)})
+
+	// If the database fails, the nodes and GPUs are still shown.
+	table.Rows = searchGPUs(req, s.inventory(req).gpus, text)
+	results, err := s.DB.Find(req.ctx, text, maxResults)
+	for _, result := range results {
+		table.Rows = append(table.Rows, []ui.Cell{
+			req.linkCell(result.Label, "/"+result.Kind, "id", result.ID),
+			textCell(req.markSimulated(capitalize(result.Kind), result.Simulated)),
+			req.timeCell(result.Time),
+		})
 	}
+
 	if len(table.Rows) == 1 {
-		v.instead = func(w http.ResponseWriter) error {
+		req.customResponse = func(w http.ResponseWriter) error {
 			w.Header().Set("Location", table.Rows[0][0].URL)
 			w.WriteHeader(http.StatusSeeOther)
 			return nil
 		}
 	}
-	v.page.Add(table)
+	req.page.Add(table)
 	return err
 }
 
-// foundGPUs lists the nodes that match, and the GPUs that match in their own right.
-func foundGPUs(v *visit, gpus []*live.GPU, text string) [][]ui.Cell {
-	var nodes, devices [][]ui.Cell
-	for i, g := range gpus {
-		seen := plain(show.Dash)
-		row := func(name ui.Cell, kind string) []ui.Cell {
-			if !g.Seen.IsZero() {
-				seen = v.timeCell(g.Seen)
-			}
-			return []ui.Cell{name, plain(v.mark(kind, g.Simulated)), seen}
+// searchGPUs lists the nodes whose name has the text, and then the GPUs on other nodes whose id has it.
+func searchGPUs(req *pageRequest, gpus []*live.GPU, text string) [][]ui.Cell {
+	row := func(name ui.Cell, kind string, gpu *live.GPU) []ui.Cell {
+		seen := textCell(show.Dash)
+		if !gpu.Seen.IsZero() {
+			seen = req.timeCell(gpu.Seen)
 		}
-		if strings.Contains(strings.ToLower(g.Node), text) {
-			if len(nodes) < maxFound && (i == 0 || gpus[i-1].Node != g.Node) {
-				nodes = append(nodes, row(v.nodeCell(g.Node), "Node"))
+		return []ui.Cell{name, textCell(req.markSimulated(kind, gpu.Simulated)), seen}
+	}
+
+	var nodeRows, gpuRows [][]ui.Cell
+	for i, gpu := range gpus {
+		if containsFold(gpu.Node, text) {
+			isFirstOfNode := i == 0 || gpus[i-1].Node != gpu.Node
+			if isFirstOfNode && len(nodeRows) < maxResults {
+				nodeRows = append(nodeRows, row(req.nodeCell(gpu.Node), "Node", gpu))
 			}
-		} else if len(devices) < maxFound && strings.Contains(strings.ToLower(g.ID), text) {
-			devices = append(devices, row(v.linkCell(place(g), "/gpu", "id", g.ID), "GPU"))
+		} else if len(gpuRows) < maxResults && containsFold(gpu.ID, text) {
+			gpuRows = append(gpuRows, row(req.linkCell(fullName(gpu), "/gpu", "id", gpu.ID), "GPU", gpu))
 		}
 	}
-	return append(nodes, devices...)
+	return append(nodeRows, gpuRows...)
 }

@@ -1,11 +1,12 @@
 // Package pages answers the console's routes. Each page reads its state from its address, asks the live fleet and
-// the database, and hands typed blocks to package ui. Every list is cut to a page before it is drawn.
+// the database, and hands typed blocks to package ui. Every list is cut to one page before it is drawn.
+//
+// Each request builds its own page. Reads that cover the whole fleet are shared between requests, run one at a time
+// in the background, and never hold a page up for long. With more than maxInFlight requests at once, the rest get 503.
 package pages
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
@@ -17,6 +18,7 @@ import (
 )
 
 const (
+	// liveInterval is how often a page that shows the present updates itself.
 	liveInterval = 5 * time.Second
 	pageTimeout  = 25 * time.Second
 	maxInFlight  = 64
@@ -24,112 +26,103 @@ const (
 
 // Sources are what the pages are made from.
 type Sources struct {
-	DB      *query.DB
+	// DB has the history.
+	DB *query.DB
+	// Tracker has the present.
 	Tracker *live.Tracker
-	Stream  func(context.Context) error // says why the stream cannot be heard, if so
-	Lock    *guard.Auth                 // nil if there is no token
-	Log     *slog.Logger
+	// StreamReady returns an error while the stream cannot be read.
+	StreamReady func(context.Context) error
+	// Auth is nil if the console has no token.
+	Auth *guard.Auth
+	Log  *slog.Logger
 }
 
+// site is the state that all requests share.
 type site struct {
 	Sources
-	slots      chan struct{}
+	inFlight   chan struct{} // a semaphore with one element for each page that is being served
 	background background
 }
 
+// pageFunc fills in the page of a request. If it fails, what it has added so far may still be shown.
+type pageFunc func(*pageRequest) error
+
 // Handler serves every route. Reads that pages share run under ctx.
 func Handler(ctx context.Context, sources Sources) http.Handler {
-	s := &site{Sources: sources, slots: make(chan struct{}, maxInFlight), background: newBackground(ctx, sources.DB, sources.Tracker)}
+	s := &site{
+		Sources:    sources,
+		inFlight:   make(chan struct{}, maxInFlight),
+		background: newBackground(ctx, sources.DB, sources.Tracker),
+	}
+
 	routes := http.NewServeMux()
-	for path, page := range map[string]func(*visit) error{
-		"/{$}": s.fleet, "/attention": s.attention, "/gpu": s.gpu, "/node": s.node, "/search": s.search,
-		"/owners": s.owners, "/workload": s.workload, "/routing": s.routing, "/request": s.request,
-		"/grants": s.grants, "/grant": s.grant, "/migrations": s.moves, "/migration": s.move,
-		"/reports": s.reports, "/reports/": s.report, "/": noPage,
+	for path, page := range map[string]pageFunc{
+		"/{$}":        s.fleetPage,
+		"/attention":  s.attentionPage,
+		"/gpu":        s.gpuPage,
+		"/node":       s.nodePage,
+		"/search":     s.searchPage,
+		"/owners":     s.ownersPage,
+		"/workload":   s.workloadPage,
+		"/routing":    s.routingPage,
+		"/request":    s.requestPage,
+		"/grants":     s.grantsPage,
+		"/grant":      s.grantPage,
+		"/migrations": s.movesPage,
+		"/migration":  s.movePage,
+		"/reports":    s.reportsPage,
+		"/reports/":   s.reportPage,
+		"/":           unknownPage,
 	} {
 		routes.Handle("GET "+path, s.serve(page))
 	}
-	open := http.NewServeMux()
-	open.HandleFunc("GET /assets/{name}", ui.ServeAsset)
-	open.Handle("/", s.locked(open, routes))
-	return open
+
+	// The assets need no token, since the sign-in form uses them.
+	public := http.NewServeMux()
+	public.HandleFunc("GET /assets/{name}", ui.ServeAsset)
+	public.Handle("/", s.requireToken(public, routes))
+	return public
 }
 
-// serve draws a page. If it fails part of the way, the reader gets that part, and is told what is missing.
-func (s *site) serve(page func(*visit) error) http.Handler {
+// serve turns a page into a handler that is bounded in number and in time.
+func (s *site) serve(page pageFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case s.slots <- struct{}{}:
-			defer func() { <-s.slots }()
+		case s.inFlight <- struct{}{}:
+			defer func() { <-s.inFlight }()
 		default:
 			w.Header().Set("Retry-After", "5")
 			http.Error(w, "The console is busy with other pages. Try again in a few seconds.", http.StatusServiceUnavailable)
 			return
 		}
+
 		ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 		defer cancel()
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * pageTimeout)) // a reader who stalls gives the slot back
-		v := newVisit(ctx, r, time.Now())
-		v.page.SignedIn, v.readNames = s.Lock != nil, func() map[string]*live.GPU { return byID(s.inventory(v).gpus) }
-		if err := s.answer(w, v, page(v)); err != nil && r.Context().Err() == nil {
+		// Without a deadline, a client that stops reading would stay in flight for ever.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * pageTimeout))
+
+		req := newPageRequest(ctx, r, time.Now())
+		req.page.SignedIn = s.Auth != nil
+		req.readGPUs = func() map[string]*live.GPU { return s.inventory(req).byID() }
+
+		failure := page(req)
+		if err := s.respond(w, req, failure); err != nil && r.Context().Err() == nil {
 			s.Log.Error("a page could not be sent", "path", r.URL.Path, "error", err)
 		}
 	})
 }
 
-func (s *site) answer(w http.ResponseWriter, v *visit, failure error) error {
-	if failure == nil && v.instead != nil {
-		return v.instead(w)
-	} else if failure == nil {
-		return v.page.Write(w, http.StatusOK)
+// respond sends the page, or tells the reader why it failed.
+func (s *site) respond(w http.ResponseWriter, req *pageRequest, failure error) error {
+	if failure != nil {
+		return respondWithProblem(w, req, s.explainFailure(req, failure))
 	}
-	p := s.explainFailure(v, failure)
-	switch {
-	case v.plain:
-		http.Error(w, p.title+". "+p.text, p.status)
-		return nil
-	case len(v.page.Blocks) > 0 && p.status == http.StatusServiceUnavailable:
-		v.page.Add(ui.Notice{Tone: ui.Warn, Text: p.title + ". " + p.text})
-		return v.page.Write(w, http.StatusOK)
-	case p.status != http.StatusServiceUnavailable:
-		v.page.Refresh, v.page.Range, v.page.Actions = 0, nil, nil
+	if req.customResponse != nil {
+		return req.customResponse(w)
 	}
-	if v.page.Title == "" {
-		v.page.Title = http.StatusText(p.status)
-	}
-	v.page.Blocks = []ui.Block{ui.Empty{Icon: "alert", Title: p.title, Text: p.text, Link: ui.Link{Text: "Go to the fleet", URL: "/"}}}
-	return v.page.Write(w, p.status)
+	return req.page.Write(w, http.StatusOK)
 }
 
-// problem is a failure in words for the reader.
-type problem struct {
-	status      int
-	title, text string
-}
-
-func (p *problem) Error() string { return p.title + ": " + p.text }
-
-func badAddress(format string, args ...any) error {
-	return &problem{http.StatusBadRequest, "This address has a mistake", fmt.Sprintf(format, args...)}
-}
-
-func notFound(what, hint string) error {
-	return &problem{http.StatusNotFound, "No such " + what + " is known", hint}
-}
-
-func noPage(*visit) error { return notFound("page", "Check the address, or pick a section.") }
-
-// explainFailure keeps the database's own words, which name hosts and users, to the log.
-func (s *site) explainFailure(v *visit, err error) *problem {
-	if p, worded := errors.AsType[*problem](err); worded {
-		return p
-	}
-	if !errors.Is(err, context.Canceled) {
-		s.Log.Warn("a read from the database failed", "path", v.path, "error", err)
-	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return &problem{http.StatusServiceUnavailable, "The database took too long", "Choose a shorter range, or use gpuyard report or gpuyard sql, which wait longer."}
-	}
-	return &problem{http.StatusServiceUnavailable, "History is not available",
-		"The database did not answer. Check it with gpuyard status; the console's log has the cause."}
+func unknownPage(*pageRequest) error {
+	return notFound("page", "Check the address, or pick a section.")
 }

@@ -2,7 +2,6 @@ package pages
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -13,58 +12,68 @@ import (
 // maxNamedOwners bounds a tile's tooltip.
 const maxNamedOwners = 8
 
-// nodeCards groups GPUs that follow each other by their node.
-func nodeCards(v *visit, gpus []*live.GPU, drained map[string]bool) []ui.Node {
+// nodeCards makes a card for each run of GPUs on the same node, with a tile for each GPU.
+func nodeCards(req *pageRequest, gpus []*live.GPU, drained map[string]bool) []ui.Node {
 	var cards []ui.Node
-	for _, g := range gpus {
-		if len(cards) == 0 || cards[len(cards)-1].Name != g.Node {
-			cards = append(cards, nodeCard(v, g))
+	for _, gpu := range gpus {
+		if len(cards) == 0 || cards[len(cards)-1].Name != gpu.Node {
+			cards = append(cards, newNodeCard(req, gpu))
 		}
 		card := &cards[len(cards)-1]
-		card.Tiles = append(card.Tiles, tile(v, g, drained[g.ID]))
-		if g.Parent == "" && !strings.Contains(card.Note, g.Model) {
-			card.Note = strings.TrimPrefix(card.Note+", "+g.Model, ", ")
+		card.Tiles = append(card.Tiles, gpuTile(req, gpu, drained[gpu.ID]))
+
+		// The card's note lists each model of the node once.
+		if gpu.Parent == "" && !strings.Contains(card.Note, gpu.Model) {
+			card.Note = strings.TrimPrefix(card.Note+", "+gpu.Model, ", ")
 		}
 	}
 	return cards
 }
 
-func nodeCard(v *visit, first *live.GPU) ui.Node {
-	card := ui.Node{Name: first.Node, URL: v.link("/node", "name", first.Node)}
+// newNodeCard begins the card of a node, with the badges that its first GPU calls for.
+func newNodeCard(req *pageRequest, first *live.GPU) ui.Node {
+	card := ui.Node{Name: first.Node, URL: req.link("/node", "name", first.Node)}
 	if first.State == live.Stale {
-		card.Badges = append(card.Badges, ui.Badge{Text: "Silent for " + show.Span(v.now.Sub(first.Seen)), Tone: ui.Warn})
+		silence := show.Span(req.now.Sub(first.Seen))
+		card.Badges = append(card.Badges, ui.Badge{Text: "Silent for " + silence, Tone: ui.Warn})
 	}
-	if first.Simulated && !v.allSimulated() {
+	if first.Simulated && !req.allSimulated() {
 		card.Badges = append(card.Badges, simulatedBadge)
 	}
 	return card
 }
 
-// allSimulated reports whether the page's own badge already marks everything on it.
-func (v *visit) allSimulated() bool {
-	return v.page.Switch == nil && slices.Contains(v.page.Badges, simulatedBadge)
+func gpuTile(req *pageRequest, gpu *live.GPU, drained bool) ui.Tile {
+	owner, owners := describeOwners(gpu)
+	tile := ui.Tile{
+		URL:              req.link("/gpu", "id", gpu.ID),
+		Name:             gpu.Name(),
+		Class:            tileClass(gpu.State),
+		Utilization:      show.Or(gpu.Utilization, show.Percent),
+		UtilizationWidth: ui.Share(live.Rank(gpu.Utilization), 100),
+		Memory:           show.Or(gpu.MemoryUsed, show.Bytes),
+		MemoryWidth:      ui.Share(live.Rank(gpu.MemoryUsed), live.Rank(gpu.MemoryTotal)),
+		Owner:            owner,
+		Owners:           owners,
+		Unowned:          len(gpu.Owners) == 0 || !gpu.State.Reporting(),
+		Footer:           show.Or(gpu.Temperature, show.Celsius) + " · " + show.Or(gpu.Power, show.Watts),
+	}
+	if !gpu.State.Reporting() && !gpu.Seen.IsZero() {
+		tile.Footer = "Seen " + show.Ago(gpu.Seen, req.now)
+	}
+
+	// Busy is the normal state, and has no label. A drain shows only where the state has nothing more to tell.
+	isOrdinary := gpu.State == live.Busy || gpu.State == live.Free || gpu.State == live.Idle
+	if drained && isOrdinary {
+		tile.State = "Drained"
+		tile.Class = "warn"
+	} else if gpu.State != live.Busy {
+		tile.State = capitalize(string(gpu.State))
+	}
+	return tile
 }
 
-func tile(v *visit, g *live.GPU, drained bool) ui.Tile {
-	t := ui.Tile{
-		URL: v.link("/gpu", "id", g.ID), Name: g.Name(), Class: tileClass(g.State),
-		Utilization: show.Or(g.Utilization, show.Percent), UtilizationWidth: ui.Share(live.Rank(g.Utilization), 100),
-		Memory: show.Or(g.MemoryUsed, show.Bytes), MemoryWidth: ui.Share(live.Rank(g.MemoryUsed), live.Rank(g.MemoryTotal)),
-		Footer: show.Or(g.Temperature, show.Celsius) + " · " + show.Or(g.Power, show.Watts),
-	}
-	if !g.State.Reporting() && !g.Seen.IsZero() {
-		t.Footer = "Seen " + show.Ago(g.Seen, v.now)
-	}
-	if drained && (g.State == live.Busy || g.State == live.Free || g.State == live.Idle) {
-		t.State, t.Class = "Drained", "warn"
-	} else if g.State != live.Busy {
-		t.State = capital(string(g.State))
-	}
-	t.Owner, t.Owners = ownerLine(g)
-	t.Unowned = len(g.Owners) == 0 || !g.State.Reporting()
-	return t
-}
-
+// tileClass is the CSS class that colours a tile.
 func tileClass(state live.State) string {
 	switch {
 	case !state.Reporting():
@@ -87,18 +96,23 @@ func gpuTone(state live.State) ui.Tone {
 	return ui.Quiet
 }
 
-func ownerLine(g *live.GPU) (short, full string) {
-	if len(g.Owners) == 0 && (g.State == live.Free || g.State == live.Busy) {
-		return "No owner", ""
-	} else if len(g.Owners) == 0 {
+// describeOwners returns a tile's line about its owners, and the fuller list for its tooltip.
+func describeOwners(gpu *live.GPU) (short, full string) {
+	if len(gpu.Owners) == 0 {
+		if gpu.State == live.Free || gpu.State == live.Busy {
+			return "No owner", ""
+		}
 		return show.Dash, ""
 	}
+
 	var names []string
-	for _, o := range g.Owners[:min(len(g.Owners), maxNamedOwners)] {
-		names = append(names, cmp.Or(o.Workload, "unknown owner"))
+	for _, owner := range firstN(gpu.Owners, maxNamedOwners) {
+		names = append(names, cmp.Or(owner.Workload, "unknown owner"))
 	}
-	if short = show.ShortWorkload(names[0]); len(g.Owners) > 1 {
-		short += " +" + whole(len(g.Owners)-1)
+
+	short = show.ShortWorkload(names[0])
+	if others := len(gpu.Owners) - 1; others > 0 {
+		short += " +" + formatInt(others)
 	}
 	return short, strings.Join(names, "\n")
 }

@@ -16,25 +16,28 @@ import (
 func TestASlowReadIsSharedAndNeverHoldsUpAPage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reads atomic.Int64
-		s := share(t.Context(), time.Second, func(context.Context) (int64, error) {
+		s := newSharedRead(t.Context(), time.Second, func(context.Context) (int64, error) {
 			time.Sleep(5 * time.Second)
 			return reads.Add(1), nil
 		})
-		var visitors sync.WaitGroup
+
+		var requests sync.WaitGroup
 		for range 20 {
-			visitors.Go(func() {
-				_, err := s.get(time.Now().Add(patience))
+			requests.Go(func() {
+				_, err := s.get(time.Now().Add(maxWait))
 				assert.ErrorIs(t, err, errNotYet)
 			})
 		}
-		visitors.Wait()
-		for range 50 { // ten times what the read took
+		requests.Wait()
+
+		// The read rests for ten times as long as it took.
+		for range 50 {
 			time.Sleep(time.Second)
 			_, _ = s.get(time.Now())
 		}
 		assert.EqualValues(t, 1, reads.Load())
 
-		time.Sleep(maxAge)
+		time.Sleep(maxResultAge)
 		_, err := s.get(time.Now())
 		require.ErrorIs(t, err, errNotYet, "an old result is not passed off as new")
 		got, err := s.get(time.Now().Add(time.Minute))
@@ -46,9 +49,10 @@ func TestASlowReadIsSharedAndNeverHoldsUpAPage(t *testing.T) {
 func TestAFailedReadIsSoonTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failure := errors.New("away")
-		s := share(t.Context(), time.Minute, func(context.Context) (string, error) { return "rows", failure })
-		_, err := s.get(time.Now().Add(patience))
+		s := newSharedRead(t.Context(), time.Minute, func(context.Context) (string, error) { return "rows", failure })
+		_, err := s.get(time.Now().Add(maxWait))
 		require.Error(t, err)
+
 		failure = nil
 		time.Sleep(time.Second)
 		s.start()

@@ -1,0 +1,127 @@
+package pages
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/gpuyard/gpuyard/services/console/internal/live"
+	"github.com/gpuyard/gpuyard/services/console/internal/ui"
+)
+
+const (
+	pageTiles = 128
+	// maxModels bounds the options of the filter by model.
+	maxModels = 100
+)
+
+// gpuStateFilters are the fleet page's tabs. The first is the default.
+var gpuStateFilters = []struct {
+	value   string
+	label   string
+	matches func(live.State) bool
+}{
+	{value: "", label: "All", matches: func(s live.State) bool { return s != live.Gone }},
+	{value: "unwell", label: "Unwell", matches: func(s live.State) bool { return s.Broken() || s == live.Throttled }},
+	{value: "stale", label: "Stale", matches: func(s live.State) bool { return s == live.Stale }},
+	{value: "busy", label: "Busy", matches: func(s live.State) bool { return s == live.Busy }},
+	{value: "idle", label: "Idle", matches: func(s live.State) bool { return s == live.Idle }},
+	{value: "free", label: "Free", matches: func(s live.State) bool { return s == live.Free }},
+	{value: "imported", label: "Imported", matches: func(s live.State) bool { return s == live.Imported }},
+	{value: "gone", label: "Gone", matches: func(s live.State) bool { return s == live.Gone }},
+}
+
+// addFleetTiles adds the filters, and one page of the GPUs that pass them.
+func addFleetTiles(req *pageRequest, gpus []*live.GPU, drained map[string]bool) error {
+	words := live.Words(req.searchText())
+	model := req.param("model")
+	matching := filter(gpus, func(gpu *live.GPU) bool {
+		return gpu.Matches(words) && (model == "" || gpu.Model == model)
+	})
+	tabs, shown, err := filterByState(req, matching)
+	if err != nil {
+		return err
+	}
+
+	filters := req.filters("Node, GPU, workload or user", tabs)
+	filters.Legend = []ui.Key{
+		{Name: "Utilisation", Style: "c1"},
+		{Name: "Memory", Style: "c2"},
+	}
+	if models := modelsOf(gpus); len(models) > 1 {
+		filters.Selects = []ui.Select{{
+			Name:    "model",
+			All:     "All models",
+			Value:   model,
+			Options: models,
+		}}
+		filters.Keep = req.hiddenFields("q", "model")
+	}
+	req.page.Add(filters)
+
+	if len(shown) == 0 {
+		req.page.Add(req.noMatch())
+		return nil
+	}
+
+	sortWorstNodesFirst(shown)
+	shown, pager := pageOf(req, shown, pageTiles)
+	req.page.Add(ui.Nodes{Nodes: nodeCards(req, shown, drained), Pager: pager})
+	return nil
+}
+
+// filterByState returns the GPUs under the chosen tab, and the tabs with their counts.
+// A tab with no GPUs is left out, unless it is the default or the chosen one.
+func filterByState(req *pageRequest, gpus []*live.GPU) (tabs []ui.Link, shown []*live.GPU, err error) {
+	var values []string
+	for _, option := range gpuStateFilters {
+		values = append(values, option.value)
+		matching := filter(gpus, func(gpu *live.GPU) bool { return option.matches(gpu.State) })
+
+		tab := req.tab("state", req.param("state"), option.value, option.label)
+		tab.Note = formatInt(len(matching))
+		if tab.Current {
+			shown = matching
+		}
+		if len(matching) > 0 || tab.Current || option.value == "" {
+			tabs = append(tabs, tab)
+		}
+	}
+
+	_, err = req.choice("state", values...)
+	return tabs, shown, err
+}
+
+func modelsOf(gpus []*live.GPU) []string {
+	models := map[string]bool{}
+	for _, gpu := range gpus {
+		if gpu.Model != "" && len(models) < maxModels {
+			models[gpu.Model] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(models))
+}
+
+// sortWorstNodesFirst brings nodes with problems to the first page, and keeps each node's GPUs together.
+func sortWorstNodesFirst(gpus []*live.GPU) {
+	worst := map[string]int{}
+	for _, gpu := range gpus {
+		worst[gpu.Node] = max(worst[gpu.Node], urgency(gpu.State))
+	}
+	slices.SortStableFunc(gpus, func(a, b *live.GPU) int { return cmp.Compare(worst[b.Node], worst[a.Node]) })
+}
+
+// urgency ranks a state. Idle ranks as busy does, since it comes and goes and would keep reordering the nodes.
+func urgency(state live.State) int {
+	switch {
+	case state.Broken():
+		return 4
+	case state == live.Stale:
+		return 3
+	case state == live.Throttled:
+		return 2
+	case state.Reporting():
+		return 1
+	}
+	return 0
+}

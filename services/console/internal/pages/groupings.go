@@ -1,0 +1,67 @@
+package pages
+
+import (
+	"cmp"
+	"net/url"
+	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/services/console/internal/show"
+	"github.com/gpuyard/gpuyard/services/console/internal/ui"
+)
+
+// maxLabelKeys bounds the tabs that group a report by a label.
+const maxLabelKeys = 6
+
+// groupingTabs returns a tab for each way to group a report, with one for each label that workloads carry.
+// After an error it returns the tabs that it has so far.
+func (s *site) groupingTabs(req *pageRequest, report query.Report) ([]ui.Link, error) {
+	present := cmp.Or(req.param("by"), report.By[0])
+	tab := func(by string) ui.Link { return req.tab("by", present, by, groupingName(by)) }
+
+	var tabs []ui.Link
+	for _, by := range report.By {
+		if by != "label:KEY" {
+			tabs = append(tabs, tab(by))
+			continue
+		}
+
+		keys, err := s.DB.ListLabelKeys(req.ctx, maxLabelKeys)
+		if err != nil {
+			return tabs, err
+		}
+		for _, key := range keys {
+			tabs = append(tabs, tab("label:"+key))
+		}
+	}
+	return tabs, nil
+}
+
+func groupingName(by string) string {
+	if key, isLabel := strings.CutPrefix(by, "label:"); isLabel {
+		return "Label " + key
+	}
+	return columnHeading(by)
+}
+
+// groupCell links a row of a grouped report to the page that says more about it.
+func (req *pageRequest) groupCell(by, name string) ui.Cell {
+	if name == "" || name == query.NoOwner {
+		return textCell(cmp.Or(name, show.Dash))
+	}
+
+	switch by {
+	case "workload":
+		return req.workloadCell(name)
+	case "node":
+		return req.nodeCell(name)
+	case "gpu":
+		return req.gpuCell(name)
+	case "scope":
+		// A workload's id has the form kind:scope/name.
+		return ui.Cell{Text: name, URL: req.link("/owners", "q", ":"+name+"/")}
+	case "user":
+		return ui.Cell{Text: name, URL: "/?q=" + url.QueryEscape(name)}
+	}
+	return textCell(name)
+}
