@@ -37,14 +37,23 @@ func findChromium() (string, error) {
 	return "", errors.New("none of chromium, chromium-browser and google-chrome is on the PATH")
 }
 
+// newBrowser starts Chromium for the length of the test.
 func newBrowser(t *testing.T) *browser {
 	path, err := findChromium()
 	testkit.Need(t, "Chromium", err)
-	// The sandbox cannot start as root, and the browser opens only the test's own pages.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.StartTimeout(testkit.Patience))
+
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(path),
+		chromedp.NoSandbox, // The sandbox cannot start as root, and the browser opens only the test's own pages.
+		chromedp.StartTimeout(testkit.Patience),
+	)
 	ctx, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, stopTab := chromedp.NewContext(ctx)
-	t.Cleanup(func() { stopTab(); stopAllocator() })
+	t.Cleanup(func() {
+		stopTab()
+		stopAllocator()
+	})
+
 	b := &browser{t: t, ctx: ctx}
 	messages := chromedp.Console(ctx)
 	go func() {
@@ -52,11 +61,13 @@ func newBrowser(t *testing.T) *browser {
 			if err != nil {
 				return
 			}
-			if message.Source != "recommendation" { // advice to developers, such as a user name for a password form
-				b.mu.Lock()
-				b.messages = append(b.messages, message.String())
-				b.mu.Unlock()
+			if message.Source == "recommendation" {
+				continue // This is advice to developers, such as to give a password form a user name.
 			}
+
+			b.mu.Lock()
+			b.messages = append(b.messages, message.String())
+			b.mu.Unlock()
 		}
 	}()
 	return b
@@ -69,18 +80,21 @@ func (b *browser) logged() []string {
 	return b.messages
 }
 
+// run performs an action with a time limit.
 func run[T any](b *browser, action chromedp.Action[T]) (T, error) {
 	ctx, cancel := context.WithTimeout(b.ctx, testkit.Patience)
 	defer cancel()
 	return chromedp.Run(ctx, action)
 }
 
+// do performs steps that must succeed.
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
 	_, err := run(b, chromedp.Steps(steps...))
 	require.NoError(b.t, err)
 }
 
+// eval returns the value of a JavaScript expression.
 func eval[T any](b *browser, format string, args ...any) T {
 	b.t.Helper()
 	value, err := run(b, chromedp.Evaluate[T](fmt.Sprintf(format, args...)))
@@ -113,19 +127,25 @@ func (b *browser) follow(selector string) {
 	b.do(chromedp.Navigate(eval[string](b, `document.querySelector(%q).href`, selector)))
 }
 
-// look sets the window's size and the system's colour scheme.
-func (b *browser) look(width, height int64, scheme string) {
+// setDisplay sets the window's size and the system's colour scheme.
+func (b *browser) setDisplay(width, height int64, scheme string) {
 	b.t.Helper()
 	b.do(chromedp.EmulateViewport(width, height))
-	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia,
-		emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+
+	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
 	require.NoError(b.t, err)
 }
 
+// screenshot saves a picture of the page, if GPUYARD_TEST_SCREENSHOTS names a folder.
 func (b *browser) screenshot(name string) {
-	if folder := os.Getenv("GPUYARD_TEST_SCREENSHOTS"); folder != "" {
-		image, err := run(b, chromedp.FullScreenshot(100))
-		require.NoError(b.t, err)
-		require.NoError(b.t, os.WriteFile(filepath.Join(folder, name+".png"), image, 0o644))
+	folder := os.Getenv("GPUYARD_TEST_SCREENSHOTS")
+	if folder == "" {
+		return
 	}
+
+	image, err := run(b, chromedp.FullScreenshot(100))
+	require.NoError(b.t, err)
+	require.NoError(b.t, os.WriteFile(filepath.Join(folder, name+".png"), image, 0o644))
 }

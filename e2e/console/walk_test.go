@@ -30,17 +30,33 @@ const (
 
 var source = events.NewSource("test")
 
-// report publishes a simulated tick of a node that has one GPU for each workload.
-func report(t *testing.T, b *bus.Bus, percent events.Percent, workloads ...string) {
-	m := &events.Measurement{Envelope: source.Next(events.TypeMeasurement, time.Now()), Node: "odd"}
-	m.Simulated = true
+// publishTick publishes a simulated tick of the node odd, which has one GPU for each workload.
+func publishTick(t *testing.T, stream *bus.Bus, percent events.Percent, workloads ...string) {
+	tick := &events.Measurement{Envelope: source.Next(events.TypeMeasurement, time.Now()), Node: "odd"}
+	tick.Simulated = true
+
 	for i, workload := range workloads {
-		d := events.Device{Vendor: events.VendorOther, DeviceIdentifier: string(rune('a' + i)), DeviceIndex: new(int64(i)), IntervalMS: new(int64(300_000)), ComputeUtilization: &percent}
-		d.GPUID = m.Node + "/" + d.DeviceIdentifier
-		m.Devices = append(m.Devices, d)
-		m.Processes = append(m.Processes, events.Process{Vendor: d.Vendor, DeviceIdentifier: d.DeviceIdentifier, GPUID: d.GPUID, ProcessID: 7, Workload: &workload, ComputeUtilization: &percent})
+		identifier := string(rune('a' + i))
+		gpuID := tick.Node + "/" + identifier
+		tick.Devices = append(tick.Devices, events.Device{
+			Vendor:             events.VendorOther,
+			DeviceIdentifier:   identifier,
+			GPUID:              gpuID,
+			DeviceIndex:        new(int64(i)),
+			IntervalMS:         new(int64(300_000)),
+			ComputeUtilization: &percent,
+		})
+		tick.Processes = append(tick.Processes, events.Process{
+			Vendor:             events.VendorOther,
+			DeviceIdentifier:   identifier,
+			GPUID:              gpuID,
+			ProcessID:          7,
+			Workload:           &workload,
+			ComputeUtilization: &percent,
+		})
 	}
-	require.NoError(t, b.Publish(t.Context(), m))
+
+	require.NoError(t, stream.Publish(t.Context(), tick))
 }
 
 func TestTheDemoInChromium(t *testing.T) {
@@ -65,9 +81,11 @@ func TestTheDemoInChromium(t *testing.T) {
 // askTheRouter sends one request to the router that `up` announced.
 func askTheRouter(t *testing.T, announcement string) {
 	address := regexp.MustCompile(`http://\S+/v1/chat/completions`).FindString(announcement)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, address, strings.NewReader(`{"model": "demo", "messages": [{"role": "user", "content": "Hello"}]}`))
+	body := strings.NewReader(`{"model": "demo", "messages": [{"role": "user", "content": "Hello"}]}`)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, address, body)
 	require.NoError(t, err)
 	request.Header.Set("X-Request-Id", requestID)
+
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(t, err)
 	defer response.Body.Close()
@@ -77,76 +95,175 @@ func askTheRouter(t *testing.T, announcement string) {
 }
 
 func signIn(b *browser, home string) {
-	b.look(1440, 900, "light")
+	b.setDisplay(1440, 900, "light")
 	b.do(chromedp.Navigate(home + "/reports"))
 	b.screenshot("login")
 	b.do(chromedp.SendKeys(chromedp.ID("token"), token+kb.Enter))
 	b.await(`location.pathname == "/reports" && document.readyState == "complete"`)
 }
 
-// stop is a page: where to start, the links to follow from there, and what must then be on it.
-type stop struct {
-	name, path string
-	follow     []string
-	has        string
-	says       []string
+// pageCheck says how to reach a page, and what must be on it.
+type pageCheck struct {
+	name   string
+	path   string   // where to start
+	follow string   // a selector of the link that leads from there to the page, if that is another
+	has    string   // a selector that must match
+	says   []string // texts that must show, in any letter case
 }
 
-func stops() []stop {
-	const drawn, row = ".plot .stroke", "tbody tr"
-	all := []stop{
-		{"fleet", "/", nil, ".tile", []string{"Simulated", "Needs attention", "GPUs, last 24h"}},
-		{"attention", "/attention", nil, ".attention li", []string{"idle GPU", "XID 79"}},
-		{"gpu", "/attention", []string{`.attention a:has([title*="XID 79"])`}, ".mark.fault", []string{"XID 79", "Temperature"}},
-		{"node", "/", []string{".node h3 a"}, drawn, []string{"Largest owners"}},
-		{"owners", "/owners", nil, ".gauge rect", []string{"Used against allocated", "did no work"}},
-		{"routing", "/routing", nil, drawn, []string{"Busiest workers"}},
-		{"request", "/routing?range=15m&q=" + requestID, []string{`a[href^="/request"]`}, row, []string{"Why it went there", "Chosen"}},
-		{"grants", "/grants", nil, row, []string{"in stages"}},
-		{"grant", "/grants", []string{`td:has(small) a[href^="/grant?"]`}, ".stages rect", []string{"Memory by stage", "Peak"}},
-		{"migrations", "/migrations", nil, row, []string{"Mean gain"}},
-		{"migration", "/migrations?state=done&range=7d", []string{`a[href^="/migration?"]`}, ".mark.move", []string{"It was done"}},
-		{"workload", "/migrations?state=done&range=7d", []string{`td a[href^="/workload"]`}, ".mark.move", []string{"Moved"}},
-		{"search", "/search?q=search", nil, row, []string{"embedder"}},
-		{"reports", "/reports", nil, ".catalog a", nil},
+func pageChecks() []pageCheck {
+	const (
+		chartLine = ".plot .stroke"
+		tableRow  = "tbody tr"
+	)
+
+	checks := []pageCheck{
+		{
+			name: "fleet",
+			path: "/",
+			has:  ".tile",
+			says: []string{"Simulated", "Needs attention", "GPUs, last 24h"},
+		},
+		{
+			name: "attention",
+			path: "/attention",
+			has:  ".attention li",
+			says: []string{"idle GPU", "XID 79"},
+		},
+		{
+			name:   "gpu",
+			path:   "/attention",
+			follow: `.attention a:has([title*="XID 79"])`,
+			has:    ".mark.fault",
+			says:   []string{"XID 79", "Temperature"},
+		},
+		{
+			name:   "node",
+			path:   "/",
+			follow: ".node h3 a",
+			has:    chartLine,
+			says:   []string{"Largest owners"},
+		},
+		{
+			name: "owners",
+			path: "/owners",
+			has:  ".gauge rect",
+			says: []string{"Used against allocated", "did no work"},
+		},
+		{
+			name: "routing",
+			path: "/routing",
+			has:  chartLine,
+			says: []string{"Busiest workers"},
+		},
+		{
+			name:   "request",
+			path:   "/routing?range=15m&q=" + requestID,
+			follow: `a[href^="/request"]`,
+			has:    tableRow,
+			says:   []string{"Why it went there", "Chosen"},
+		},
+		{
+			name: "grants",
+			path: "/grants",
+			has:  tableRow,
+			says: []string{"in stages"},
+		},
+		{
+			name:   "grant",
+			path:   "/grants",
+			follow: `td:has(small) a[href^="/grant?"]`,
+			has:    ".stages rect",
+			says:   []string{"Memory by stage", "Peak"},
+		},
+		{
+			name: "migrations",
+			path: "/migrations",
+			has:  tableRow,
+			says: []string{"Mean gain"},
+		},
+		{
+			name:   "migration",
+			path:   "/migrations?state=done&range=7d",
+			follow: `a[href^="/migration?"]`,
+			has:    ".mark.move",
+			says:   []string{"It was done"},
+		},
+		{
+			name:   "workload",
+			path:   "/migrations?state=done&range=7d",
+			follow: `td a[href^="/workload"]`,
+			has:    ".mark.move",
+			says:   []string{"Moved"},
+		},
+		{
+			name: "search",
+			path: "/search?q=search",
+			has:  tableRow,
+			says: []string{"embedder"},
+		},
+		{
+			name: "reports",
+			path: "/reports",
+			has:  ".catalog a",
+		},
 	}
-	for _, r := range query.Reports() {
-		all = append(all, stop{"report-" + r.Name, "/reports", []string{`a[href="/reports/` + r.Name + `"]`}, row, []string{"CSV"}})
+
+	for _, report := range query.Reports() {
+		checks = append(checks, pageCheck{
+			name:   "report-" + report.Name,
+			path:   "/reports",
+			follow: `a[href="/reports/` + report.Name + `"]`,
+			has:    tableRow,
+			says:   []string{"CSV"},
+		})
 	}
-	return all
+	return checks
 }
 
+// walk opens every kind of page, and checks its content and that it fits a phone.
 func walk(b *browser, home string) {
-	for _, s := range stops() {
-		b.do(chromedp.Navigate(home + s.path))
-		for _, link := range s.follow {
-			b.follow(link)
+	for _, page := range pageChecks() {
+		b.do(chromedp.Navigate(home + page.path))
+		if page.follow != "" {
+			b.follow(page.follow)
 		}
-		b.await(`document.querySelector(%q)`, s.has)
-		for _, text := range s.says {
+
+		b.await(`document.querySelector(%q)`, page.has)
+		for _, text := range page.says {
 			b.await(`document.querySelector("main").textContent.toLowerCase().includes(%q)`, strings.ToLower(text))
 		}
 		b.await(`!document.querySelector(".notice.warn")`)
-		b.look(1440, 900, "dark")
-		b.screenshot(s.name + "-dark")
-		b.look(360, 780, "light")
-		assert.Zero(b.t, eval[int](b, `document.documentElement.scrollWidth - document.documentElement.clientWidth`), "%s is wider than a phone", s.name)
-		b.screenshot(s.name + "-phone")
-		b.look(1440, 900, "light")
-		b.screenshot(s.name)
+
+		b.setDisplay(1440, 900, "dark")
+		b.screenshot(page.name + "-dark")
+
+		b.setDisplay(360, 780, "light")
+		overflow := eval[int](b, `document.documentElement.scrollWidth - document.documentElement.clientWidth`)
+		assert.Zero(b.t, overflow, "%s is wider than a phone", page.name)
+		b.screenshot(page.name + "-phone")
+
+		b.setDisplay(1440, 900, "light")
+		b.screenshot(page.name)
 	}
 }
 
+// useAChart points at a chart to read its values, and then drags across a quarter of it to zoom in.
 func useAChart(b *browser, home string) {
 	b.do(chromedp.Navigate(home + "/owners"))
-	box := eval[[]float64](b, `(box => [box.left, box.top + box.height / 2, box.width])(document.querySelector(".plot").getBoundingClientRect())`)
-	x, y, width := box[0], box[1], box[2]
+	box := eval[[]float64](b, `(box => [box.left, box.top + box.height / 2, box.width])(
+		document.querySelector(".plot").getBoundingClientRect())`)
+	x := box[0]
+	y := box[1]
+	width := box[2]
+
 	b.do(chromedp.MouseEvent(chromedp.MouseMoved, x+width/2, y))
 	b.await(`/Used[0-9.]+Allocated[0-9.]+/.test(document.querySelector(".tip").textContent)`)
 
 	b.do(chromedp.DragAndDropXY(x+width/4, y, x+width/2, y))
 	b.await(`location.search.includes("from=") && document.readyState == "complete"`)
-	hours := eval[float64](b, `(p => (new Date(p.get("to")) - new Date(p.get("from"))) / 36e5)(new URLSearchParams(location.search))`)
+	hours := eval[float64](b, `(p => (new Date(p.get("to")) - new Date(p.get("from"))) / 36e5)(
+		new URLSearchParams(location.search))`)
 	assert.InDelta(b.t, 6, hours, 0.2, "a quarter of a day")
 }
 
@@ -161,20 +278,24 @@ func useTheKeyboard(b *browser, home string) {
 
 	const background = `getComputedStyle(document.body).backgroundColor`
 	light := eval[string](b, background)
-	b.do(chromedp.Focus(chromedp.ID("theme")), chromedp.KeyEvent(kb.Enter), chromedp.KeyEvent("/"), chromedp.KeyEvent("embedder"+kb.Enter))
+	b.do(chromedp.Focus(chromedp.ID("theme")), chromedp.KeyEvent(kb.Enter))
+	b.do(chromedp.KeyEvent("/"), chromedp.KeyEvent("embedder"+kb.Enter))
 	b.await(`location.pathname == "/workload" && document.readyState == "complete"`)
 	assert.NotEqual(b.t, light, eval[string](b, background), "the theme outlasts the page")
 }
 
-// watchNamesStayText has the names arrive by a live update, and then in a page of their own.
+// watchNamesStayText checks that names which look like code are shown as text: first when they arrive by a live
+// update, and then on a page of their own.
 func watchNamesStayText(b *browser, home string, stream *bus.Bus) {
-	report(b.t, stream, 41, "plain")
+	publishTick(b.t, stream, 41, "plain")
 	b.do(chromedp.Navigate(home + "/?q=odd/"))
 	b.awaitText("41%")
 	b.do(chromedp.SendKeys(chromedp.CSS(".filters input[name=q]"), "!"))
-	report(b.t, stream, 97, markup, formula)
+
+	publishTick(b.t, stream, 97, markup, formula)
 	b.await(`document.querySelectorAll(".tile").length == 2 && document.querySelector(".tile b").textContent == "97%%"`)
-	assert.Equal(b.t, []string{markup, formula}, eval[[]string](b, `[...document.querySelectorAll(".tile")].map(tile => tile.title)`))
+	titles := eval[[]string](b, `[...document.querySelectorAll(".tile")].map(tile => tile.title)`)
+	assert.Equal(b.t, []string{markup, formula}, titles)
 	assert.Contains(b.t, eval[string](b, `document.activeElement.value`), "!", "an update keeps focus and typing")
 	assert.Zero(b.t, eval[int](b, `document.querySelectorAll("main script, main img").length`))
 

@@ -17,20 +17,28 @@ import (
 
 func TestTokenGuardsEveryPageAndFile(t *testing.T) {
 	t.Parallel()
-	s := start(t, console.Config{Token: "open sesame", DatabaseURL: noDatabase(t)}, nil, tick("secret-node", time.Now(), slow, busy(1, "")))
-	for _, path := range []string{"/", "/attention", "/node?name=secret-node", "/owners", "/search?q=secret", "/reports/usage.csv", "/nowhere", "/assets"} {
+	config := console.Config{Token: "open sesame", DatabaseURL: noDatabase(t)}
+	s := start(t, config, nil, tick("secret-node", time.Now(), longInterval, busy(1, "")))
+
+	for _, path := range []string{
+		"/", "/attention", "/node?name=secret-node", "/owners",
+		"/search?q=secret", "/reports/usage.csv", "/nowhere", "/assets",
+	} {
 		got := s.get(t, path)
 		assert.Equal(t, http.StatusUnauthorized, got.status, path)
 		assert.NotContains(t, got.body, "secret-node")
 	}
+
 	assert.Equal(t, http.StatusUnauthorized, s.get(t, "/reports", "Authorization", "Bearer close sesame").status)
 	assert.Equal(t, http.StatusOK, s.get(t, "/reports", "Authorization", "Bearer open sesame").status)
 	assert.Equal(t, http.StatusOK, s.get(t, "/assets/base.css").status, "the sign-in form needs its styles")
 	assert.Equal(t, "/login?next=%2Freports", s.get(t, "/reports", "Accept", "text/html").header.Get("Location"))
 
 	post := func(path, form string, headers ...string) answer {
-		return s.ask(t, http.MethodPost, path, form, append(headers, "Content-Type", "application/x-www-form-urlencoded")...)
+		headers = append(headers, "Content-Type", "application/x-www-form-urlencoded")
+		return s.ask(t, http.MethodPost, path, form, headers...)
 	}
+
 	wrong := post("/login", "token=close+sesame")
 	assert.Equal(t, http.StatusUnauthorized, wrong.status)
 	assert.Contains(t, wrong.text(), "the token is wrong")
@@ -49,23 +57,35 @@ func TestTokenGuardsEveryPageAndFile(t *testing.T) {
 func TestHostIsChecked(t *testing.T) {
 	t.Parallel()
 	s := start(t, console.Config{AllowedHosts: []string{"gpus.example.org"}, DatabaseURL: noDatabase(t)}, nil)
+
 	assert.Equal(t, http.StatusOK, s.get(t, "/reports", "Host", "gpus.example.org").status)
 	for _, path := range []string{"/reports", "/login", "/assets/base.css"} {
 		assert.Equal(t, http.StatusForbidden, s.get(t, path, "Host", "other.test").status, path)
 	}
+
 	assert.Contains(t, s.get(t, "/reports").header.Get("Content-Security-Policy"), "script-src 'self';")
 	assert.Equal(t, http.StatusMethodNotAllowed, s.ask(t, http.MethodPost, "/", "").status)
 }
 
 func TestListeningBeyondLoopbackNeedsATokenOrConsent(t *testing.T) {
 	t.Parallel()
-	base := console.Config{Bus: testkit.Bus(t), Log: testkit.Log(t), DatabaseURL: noDatabase(t), Listen: "0.0.0.0:0"}
+	base := console.Config{
+		Bus:         testkit.Bus(t),
+		Log:         testkit.Log(t),
+		DatabaseURL: noDatabase(t),
+		Listen:      "0.0.0.0:0",
+	}
 	require.ErrorContains(t, console.Run(t.Context(), base), "--allow-unauthenticated")
 
-	blank, token, consent := base, base, base
-	blank.Token, token.Token, consent.AllowUnauthenticated = " \n", "open sesame", true
-	require.ErrorContains(t, console.Run(t.Context(), blank), "only spaces")
-	for _, config := range []console.Config{token, consent} {
+	blankToken := base
+	blankToken.Token = " \n"
+	require.ErrorContains(t, console.Run(t.Context(), blankToken), "only spaces")
+
+	withToken := base
+	withToken.Token = "open sesame"
+	withConsent := base
+	withConsent.AllowUnauthenticated = true
+	for _, config := range []console.Config{withToken, withConsent} {
 		config.Ops = ops.New("console")
 		stop := testkit.Go(t, func(ctx context.Context) error { return console.Run(ctx, config) })
 		testkit.Await(t, func() error { return config.Ops.Ready(t.Context()) })

@@ -27,20 +27,25 @@ const DefaultListen = "127.0.0.1:8080"
 
 const (
 	statementTimeout = time.Minute
-	drainTime        = 2 * time.Second
+	// drainTime is how long requests in flight may take to finish at shutdown.
+	drainTime = 2 * time.Second
 )
 
 // Config is what [Run] needs. Bus and DatabaseURL are required.
 type Config struct {
+	// Bus supplies the present state of the fleet. The console only reads events.
 	Bus *bus.Bus
+	// Log defaults to slog.Default.
 	Log *slog.Logger
+	// Ops receives the console's metrics and its readiness check. By default nothing serves them.
 	Ops *ops.Service
 	// DatabaseURL is read through the public views only, so the read-only role will do.
 	DatabaseURL string
-	// Listen is a host and port. Beyond loopback it needs Token or AllowUnauthenticated.
+	// Listen is a host and port, by default DefaultListen. Beyond loopback it needs Token or AllowUnauthenticated.
 	Listen string
 	// Token, if set, must be entered in the sign-in form or sent as a Bearer token.
-	Token                string
+	Token string
+	// AllowUnauthenticated lets the console listen beyond loopback with no Token.
 	AllowUnauthenticated bool
 	// AllowedHosts are the names that the console answers to, besides localhost, IP addresses and the host in Listen.
 	AllowedHosts []string
@@ -58,10 +63,14 @@ func (c Config) Check() error {
 func Run(ctx context.Context, c Config) error {
 	if c.Bus == nil || c.DatabaseURL == "" {
 		return errors.New("the console needs NATS and a database")
-	} else if err := c.Check(); err != nil {
+	}
+	if err := c.Check(); err != nil {
 		return err
 	}
-	c.Log, c.Ops, c.Listen = cmp.Or(c.Log, slog.Default()), cmp.Or(c.Ops, ops.New("console")), cmp.Or(c.Listen, DefaultListen)
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.Ops = cmp.Or(c.Ops, ops.New("console"))
+	c.Listen = cmp.Or(c.Listen, DefaultListen)
+
 	listener, err := ops.Listen(c.Listen, false)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
@@ -70,6 +79,7 @@ func Run(ctx context.Context, c Config) error {
 	if err := ops.GuardListener(listener.Addr(), c.Token, c.AllowUnauthenticated); err != nil {
 		return err
 	}
+
 	db, err := query.Open(ctx, c.DatabaseURL, statementTimeout)
 	if err != nil {
 		return err
@@ -84,26 +94,36 @@ func Run(ctx context.Context, c Config) error {
 	following.Go(func() { tracker.Follow(ctx, c.Bus, "") })
 
 	handler := c.handler(ctx, db, tracker)
-	c.Ops.Check("sources", either(c.Bus.Ready, db.Ready))
+	c.Ops.Check("sources", eitherReady(c.Bus.Ready, db.Ready))
 	c.Log.Info("serving the console", "url", "http://"+listener.Addr().String(), "token", c.Token != "")
 	return ops.Serve(ctx, listener, handler, drainTime)
 }
 
+// handler serves the pages behind the guard, and times every request.
 func (c Config) handler(ctx context.Context, db *query.DB, tracker *live.Tracker) http.Handler {
-	sources := pages.Sources{DB: db, Tracker: tracker, StreamReady: c.Bus.Ready, Log: c.Log}
+	sources := pages.Sources{
+		DB:          db,
+		Tracker:     tracker,
+		StreamReady: c.Bus.Ready,
+		Log:         c.Log,
+	}
 	if c.Token != "" {
 		sources.Auth = guard.NewAuth(c.Token)
 	}
+
 	seconds := prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "gpuyard_console_request_seconds", Help: "Time taken to answer a request, by HTTP status.",
+		Name: "gpuyard_console_request_seconds",
+		Help: "Time taken to answer a request, by HTTP status.",
 	}, []string{"code"})
 	c.Ops.Registry.MustRegister(seconds)
+
 	hosts := append([]string{c.Listen}, c.AllowedHosts...)
 	return promhttp.InstrumentHandlerDuration(seconds, guard.Protect(hosts, pages.Handler(ctx, sources)))
 }
 
-// either passes while one source answers. In an outage of the other, the console is what people look at.
-func either(stream, database func(context.Context) error) func(context.Context) error {
+// eitherReady is a readiness check that passes while at least one source answers. During an outage of the other,
+// people need the console most.
+func eitherReady(stream, database func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		streamErr := stream(ctx)
 		if streamErr == nil {

@@ -1,5 +1,6 @@
 // Package console shows the fleet to people: as web pages ([Run]) and in a terminal ([Top]).
 //
-// What is true now comes from the stream, and history from the public SQL views. The pages go on with either one away,
-// and say what is missing. The console changes nothing and keeps no state, so any number of replicas can run.
+// The present state comes from the stream, and history from the public SQL views. If one of the two is down, the pages
+// show what the other has and say what is missing. The console changes nothing and stores nothing, so any number of
+// replicas can run. It serves a bounded number of pages at once, and answers further requests with 503.
 package console

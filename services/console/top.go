@@ -22,14 +22,15 @@ import (
 
 const (
 	minTopInterval = 100 * time.Millisecond
-	topPatience    = time.Minute
+	// catchUpTimeout is how long Top waits for the stream before it prints the rows once.
+	catchUpTimeout = time.Minute
 )
 
 // TopConfig says what [Top] shows.
 type TopConfig struct {
 	// Bus is required. Top only reads events.
 	Bus *bus.Bus
-	// Node keeps to one machine, and reads no other's events.
+	// Node, if set, limits the view to one machine. Only that machine's events are read.
 	Node string
 	// Filter keeps the rows that hold each of its words in their id, model, state, workload or user.
 	Filter string
@@ -40,7 +41,8 @@ type TopConfig struct {
 	// Interval is the time between frames. The default is a second.
 	Interval time.Duration
 	// Once prints the rows and ends. So does a Format other than a table, or input or output that is no terminal.
-	Once   bool
+	Once bool
+	// Format is how the rows are printed once.
 	Format render.Format
 }
 
@@ -60,32 +62,47 @@ func Top(ctx context.Context, c TopConfig) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
+
 	var following sync.WaitGroup
 	defer following.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	tracker, view := live.NewTracker(), top.View{Filter: c.Filter, Sort: cmp.Or(c.Sort, top.Sorts[0]), Owners: c.Owners}
+	tracker := live.NewTracker()
 	following.Go(func() { tracker.Follow(ctx, c.Bus, c.Node) })
+
+	view := top.View{Filter: c.Filter, Sort: cmp.Or(c.Sort, top.Sorts[0]), Owners: c.Owners}
 	if !c.Live() {
 		return printOnce(ctx, tracker, view, c.Format)
 	}
-	return top.Terminal{In: os.Stdin, Out: os.Stdout, Tracker: tracker, StreamReady: c.Bus.Ready, Interval: cmp.Or(c.Interval, time.Second)}.Run(ctx, view)
+
+	terminal := top.Terminal{
+		In:          os.Stdin,
+		Out:         os.Stdout,
+		Tracker:     tracker,
+		StreamReady: c.Bus.Ready,
+		Interval:    cmp.Or(c.Interval, time.Second),
+	}
+	return terminal.Run(ctx, view)
 }
 
 // Live reports whether Top will take over the terminal. Logs would then spoil its screen.
 func (c TopConfig) Live() bool {
-	return !c.Once && c.Format == render.FormatTable && os.Getenv("TERM") != "dumb" &&
-		term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
+	if c.Once || c.Format != render.FormatTable || os.Getenv("TERM") == "dumb" {
+		return false
+	}
+	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
 }
 
+// printOnce waits until the tracker has caught up with the stream, and prints the rows.
 func printOnce(ctx context.Context, tracker *live.Tracker, view top.View, format render.Format) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(topPatience):
+	case <-time.After(catchUpTimeout):
 		return errors.New("the stream could not be read within a minute: check it with `gpuyard status`")
 	case <-tracker.CaughtUp():
 	}
+
 	gpus := tracker.GPUs(time.Now())
 	if len(gpus) == 0 {
 		slog.Warn("no GPU has reported in the last two minutes: run `gpuyard producer` on a node, or check --node")

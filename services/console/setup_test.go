@@ -33,14 +33,19 @@ type site struct {
 	ops  *ops.Service
 }
 
-// start runs a console over a stream that holds the live events. With no database in config, one is made from both lists.
+// start runs a console over a stream that holds the live events. If config names no database, start makes one that
+// holds the past and the live events.
 func start(t testing.TB, config console.Config, past []events.Event, live ...events.Event) site {
 	s := site{nats: testkit.NATS(t), ops: ops.New("console")}
 	if config.DatabaseURL == "" {
 		config.DatabaseURL = recordertest.Database(t, append(past, live...)...)
 	}
-	config.Bus, config.Log, config.Ops, config.Listen = s.nats.Bus(), testkit.Log(t), s.ops, testkit.FreeAddress(t)
+	config.Bus = s.nats.Bus()
+	config.Log = testkit.Log(t)
+	config.Ops = s.ops
+	config.Listen = testkit.FreeAddress(t)
 	require.NoError(t, config.Bus.Publish(t.Context(), live...))
+
 	testkit.Go(t, func(ctx context.Context) error { return console.Run(ctx, config) })
 	testkit.Await(t, func() error { return s.ops.Ready(t.Context()) })
 	s.url = "http://" + config.Listen
@@ -52,6 +57,7 @@ func noDatabase(t testing.TB) string {
 	return "postgres://reader:hunter2@" + testkit.FreeAddress(t) + "/gpuyard"
 }
 
+// answer is the console's whole response to a request.
 type answer struct {
 	status int
 	header http.Header
@@ -63,16 +69,18 @@ func (s site) ask(t testing.TB, method, path, body string, headers ...string) an
 	request, err := http.NewRequestWithContext(t.Context(), method, s.url+path, strings.NewReader(body))
 	require.NoError(t, err)
 	for i := 0; i < len(headers); i += 2 {
-		if request.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+		request.Header.Set(headers[i], headers[i+1])
+		if headers[i] == "Host" {
 			request.Host = headers[i+1]
 		}
 	}
+
 	response, err := http.DefaultTransport.RoundTrip(request)
 	require.NoError(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
-	return answer{response.StatusCode, response.Header, string(text)}
+	return answer{status: response.StatusCode, header: response.Header, body: string(text)}
 }
 
 func (s site) get(t testing.TB, path string, headers ...string) answer {
@@ -83,7 +91,8 @@ var tags = regexp.MustCompile(`<[^>]*>`)
 
 // text is what a reader sees, with one space between words.
 func (a answer) text() string {
-	return strings.Join(strings.Fields(html.UnescapeString(tags.ReplaceAllString(a.body, " "))), " ")
+	text := html.UnescapeString(tags.ReplaceAllString(a.body, " "))
+	return strings.Join(strings.Fields(text), " ")
 }
 
 // shows waits until a page has all the texts, and returns it.
@@ -101,6 +110,17 @@ func (s site) shows(t testing.TB, path string, texts ...string) (page answer) {
 	return page
 }
 
+// inOrder requires that text has all the parts, one after another.
+func inOrder(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	rest := text
+	for _, part := range parts {
+		var found bool
+		_, rest, found = strings.Cut(rest, part)
+		require.True(t, found, "%q is missing or out of order in: %s", part, text)
+	}
+}
+
 // card is one GPU in a test's tick. With a workload, that owner has all of its use.
 type card struct {
 	percent  *events.Percent
@@ -108,34 +128,56 @@ type card struct {
 	health   events.Health
 }
 
+// busy is a healthy card with a known utilisation.
 func busy(percent events.Percent, workload string) card {
 	return card{percent: &percent, workload: workload, health: events.HealthOK}
 }
 
+// tick is one measurement of a node with 80 GiB cards. A card's workload uses 20 GiB, and also gives its name to the
+// user and the program.
 func tick(node string, at time.Time, interval time.Duration, cards ...card) *events.Measurement {
-	m := &events.Measurement{Envelope: source.Next(events.TypeMeasurement, at), Node: node}
-	for i, c := range cards {
-		d := events.Device{
-			Vendor: events.VendorNVIDIA, DeviceIdentifier: fmt.Sprint("GPU-", i), GPUID: fmt.Sprint(node, "/GPU-", i), DeviceIndex: new(int64(i)),
-			Name: new("Test card"), IntervalMS: new(interval.Milliseconds()), Health: &c.health, ComputeUtilization: c.percent, MemoryTotalBytes: new(int64(80 * gib)),
+	measurement := &events.Measurement{Envelope: source.Next(events.TypeMeasurement, at), Node: node}
+	for i, card := range cards {
+		device := events.Device{
+			Vendor:             events.VendorNVIDIA,
+			DeviceIdentifier:   fmt.Sprint("GPU-", i),
+			GPUID:              fmt.Sprint(node, "/GPU-", i),
+			DeviceIndex:        new(int64(i)),
+			Name:               new("Test card"),
+			IntervalMS:         new(interval.Milliseconds()),
+			Health:             &card.health,
+			ComputeUtilization: card.percent,
+			MemoryTotalBytes:   new(int64(80 * gib)),
 		}
-		if c.workload != "" {
-			d.MemoryUsed, d.Allocations = new(events.Bytes(20*gib)), []events.Allocation{{Workload: c.workload, Source: "slurm"}}
-			m.Processes = append(m.Processes, events.Process{Vendor: d.Vendor, DeviceIdentifier: d.DeviceIdentifier, GPUID: d.GPUID, ProcessID: 42,
-				MemoryUsed: d.MemoryUsed, ComputeUtilization: c.percent, Workload: &c.workload, UserName: &c.workload, Program: &c.workload})
+
+		if card.workload != "" {
+			device.MemoryUsed = new(events.Bytes(20 * gib))
+			device.Allocations = []events.Allocation{{Workload: card.workload, Source: "slurm"}}
+			measurement.Processes = append(measurement.Processes, events.Process{
+				Vendor:             device.Vendor,
+				DeviceIdentifier:   device.DeviceIdentifier,
+				GPUID:              device.GPUID,
+				ProcessID:          42,
+				MemoryUsed:         device.MemoryUsed,
+				ComputeUtilization: card.percent,
+				Workload:           &card.workload,
+				UserName:           &card.workload,
+				Program:            &card.workload,
+			})
 		}
-		m.Devices = append(m.Devices, d)
+
+		measurement.Devices = append(measurement.Devices, device)
 	}
-	return m
+	return measurement
 }
 
-// slow is the interval of the tests' ticks. Three of them outlast any test, so that no reading goes stale in one.
-const slow = 5 * time.Minute
+// longInterval is the interval of the tests' ticks. Three of them outlast any test, so no reading goes stale in one.
+const longInterval = 5 * time.Minute
 
 // history is a node's ticks for some time, with the last at end.
-func history(node string, end time.Time, length time.Duration, cards ...card) (all []events.Event) {
-	for at := end.Add(slow - length); !at.After(end); at = at.Add(slow) {
-		all = append(all, tick(node, at, slow, cards...))
+func history(node string, end time.Time, length time.Duration, cards ...card) (ticks []events.Event) {
+	for at := end.Add(longInterval - length); !at.After(end); at = at.Add(longInterval) {
+		ticks = append(ticks, tick(node, at, longInterval, cards...))
 	}
-	return all
+	return ticks
 }
