@@ -1,4 +1,4 @@
-/* The state file of the stand-in NVML library. ../doc.go describes its lines. */
+/* Reads the state file of the stand-in NVML library. ../doc.go describes its lines. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <signal.h>
@@ -11,174 +11,382 @@
 typedef unsigned long long u64;
 typedef unsigned int u32;
 
-#define ABSENT (~0ULL) /* "none" in the file: the card does not report it */
-#define SUMMED (~1ULL) /* left out of the file: the sum over the card's processes */
+#define ABSENT (~0ULL) /* The file says "none": the card does not report the reading. */
+#define SUMMED (~1ULL) /* The file leaves the reading out: it is the sum over the card's processes. */
+
 enum { MAX_DEVICES = 128, MAX_PROCESSES = 4096, MAX_LIST = 64, MAX_TEXT = 1 << 20 };
+
+/* NVML's return codes. */
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
+
+/* The driver's lists of processes, as bits. */
 enum { COMPUTE = 1, GRAPHICS = 2, MPS = 4 };
 
+/* A card or a MIG slice. A pointer to it serves as NVML's handle. A field that has no comment is the key of that name. */
 typedef struct device {
-  char uuid[96], name[96], pci[32], hang[64], crash[64], fail[64];
-  struct device *parent; /* set on a MIG slice */
-  u64 index, minor, gi, ci, mig, error, fail_code, grow;
-  u64 memory_total, memory_used, memory_reserved, util, memory_util, sm, tensor;
-  u64 power, power_limit, energy, temperature, sm_clock, memory_clock;
-  u64 throttle, ecc, remap_pending, remap_failed;
-  u64 samples[MAX_LIST], xids[MAX_LIST];
-  u32 sample_count, xid_count;
+  struct device *parent; /* the card of a MIG slice, and NULL on a card */
+  u64 index;             /* its place among the cards, or among its card's slices */
+  u64 slice_count;       /* MIG is on if this is not zero */
+
+  char uuid[96];
+  char name[96];
+  char pci[32];
+  u64 minor;
+  u64 gi;
+  u64 ci;
+
+  u64 memory_total;
+  u64 memory_used;
+  u64 memory_reserved;
+  u64 util;
+  u64 memory_util;
+  u64 sm;
+  u64 tensor;
+  u64 samples[MAX_LIST];
+  u32 sample_count; /* how many of samples are set */
+
+  u64 power;
+  u64 power_limit;
+  u64 energy;
+  u64 temperature;
+  u64 sm_clock;
+  u64 memory_clock;
+
+  u64 throttle;
+  u64 ecc;
+  u64 remap_pending;
+  u64 remap_failed;
+  u64 xids[MAX_LIST];
+  u32 xid_count; /* how many of xids are set */
+
+  char hang[64];
+  char crash[64];
+  char fail[64];
+  u64 fail_code;
+  u64 error;
+  u64 grow;
 } device;
 
-/* lists is 0 for a "sample" line, which only the utilisation call returns. */
-typedef struct { device *on; u64 pid, memory, util; int lists, gone; } process;
+/* A "process" or "sample" line. */
+typedef struct {
+  device *gpu;
+  u64 pid;
+  u64 memory;
+  u64 util;
+  int lists; /* the lists that have it; 0 for a "sample" line, which only the utilisation call returns */
+  int gone;  /* set under reap=1 once it has exited */
+} process;
 
+/* What the state file said when it was last read. */
 static struct {
-  char version[80], hang[64];
-  u64 init, reap;
-  device devices[MAX_DEVICES];
+  char version[80];
+  char hang[64];
+  u64 init;
+  u64 reap;
+
+  device devices[MAX_DEVICES]; /* cards and slices, in the order of the file */
+  u32 device_count;
+  u32 gpu_count; /* cards only */
+
   process processes[MAX_PROCESSES];
-  u32 device_count, gpu_count, process_count;
+  u32 process_count;
 } state;
 
-static u64 number(const char *text) {
-  if (!strcmp(text, "none")) return ABSENT;
-  char *unit;
-  u64 n = strtoull(text, &unit, strncmp(text, "0x", 2) ? 10 : 16);
-  const char *units = "KMGT", *at = *unit ? strchr(units, *unit) : NULL;
-  return at ? n << (10 * (at - units + 1)) : n;
+static int equal(const char *a, const char *b) {
+  return strcmp(a, b) == 0;
 }
 
-static u32 numbers(char *text, u64 *out) {
-  u32 n = 0;
-  for (char *item; n < MAX_LIST && (item = strsep(&text, ",")) && *item;) out[n++] = number(item);
-  return n;
+/* child_at returns a card's slice by its index, or a card if parent is NULL. It returns NULL if there is none. */
+static device *child_at(device *parent, u64 index) {
+  for (device *d = state.devices; d < state.devices + state.device_count; d++) {
+    if (d->parent == parent && d->index == index) return d;
+  }
+  return NULL;
 }
 
-/* next_pair cuts one key=value, or key="a value", off the line. */
+/* parse_number reads "none", or a decimal or 0x number that may end in the binary unit K, M, G or T. */
+static u64 parse_number(const char *text) {
+  if (equal(text, "none")) return ABSENT;
+
+  int base = strncmp(text, "0x", 2) == 0 ? 16 : 10;
+  char *suffix;
+  u64 n = strtoull(text, &suffix, base);
+
+  const char *units = "KMGT";
+  const char *unit = *suffix ? strchr(units, *suffix) : NULL;
+  if (!unit) return n;
+  return n << (10 * (unit - units + 1));
+}
+
+/* parse_list reads up to MAX_LIST numbers with commas between them, and returns how many it read. */
+static u32 parse_list(char *text, u64 *out) {
+  u32 count = 0;
+  while (count < MAX_LIST) {
+    char *item = strsep(&text, ",");
+    if (!item || !*item) break;
+    out[count++] = parse_number(item);
+  }
+  return count;
+}
+
+/* next_pair cuts one key=value, or key="a value", off the line. It returns 0 if there is none left. */
 static int next_pair(char **line, char **key, char **value) {
   if (!*line) return 0;
+
   *line += strspn(*line, " \t\r");
   *key = strsep(line, "=");
   if (!*line) return 0;
+
   int quoted = **line == '"';
-  *line += quoted;
+  if (quoted) (*line)++;
   *value = strsep(line, quoted ? "\"" : " \t\r");
   return 1;
 }
 
-#define TEXT(s, field) if (!strcmp(key, #field)) { snprintf((s)->field, sizeof (s)->field, "%s", value); continue; }
-#define NUMBER(s, field) if (!strcmp(key, #field)) { (s)->field = number(value); continue; }
-#define UNKNOWN_KEY fprintf(stderr, "fake NVML: unknown key \"%s\"\n", key)
+/* TEXT_KEY and NUMBER_KEY are for a loop over next_pair. If key is the field's name, they store value in the field and
+ * go on to the next pair. */
+#define TEXT_KEY(target, field)                                     \
+  if (equal(key, #field)) {                                         \
+    snprintf((target)->field, sizeof (target)->field, "%s", value); \
+    continue;                                                       \
+  }
+
+#define NUMBER_KEY(target, field)          \
+  if (equal(key, #field)) {                \
+    (target)->field = parse_number(value); \
+    continue;                              \
+  }
+
+static void report_unknown_key(const char *key) {
+  fprintf(stderr, "fake NVML: unknown key \"%s\"\n", key);
+}
 
 static void parse_driver(char *line) {
-  for (char *key, *value; next_pair(&line, &key, &value);) {
-    TEXT(&state, version) TEXT(&state, hang) NUMBER(&state, init) NUMBER(&state, reap)
-    UNKNOWN_KEY;
+  char *key, *value;
+  while (next_pair(&line, &key, &value)) {
+    TEXT_KEY(&state, version);
+    TEXT_KEY(&state, hang);
+    NUMBER_KEY(&state, init);
+    NUMBER_KEY(&state, reap);
+    report_unknown_key(key);
   }
 }
 
-static void parse_device(char *line, device *parent) {
-  if (state.device_count == MAX_DEVICES) return;
+/* add_device appends an idle H100 to the state, or a slice of parent if that is not NULL. */
+static device *add_device(device *parent) {
   device *d = &state.devices[state.device_count++];
-  *d = (device){.parent = parent, .name = "NVIDIA H100 80GB HBM3", .memory_total = 80ULL << 30,
-                .memory_used = SUMMED, .memory_reserved = 479 << 20, .util = SUMMED, .sm = ABSENT, .tensor = ABSENT,
-                .power = 70, .power_limit = 700, .temperature = 35, .sm_clock = 1980, .memory_clock = 2619, .fail_code = 3};
+  *d = (device){
+      .parent = parent,
+      .name = "NVIDIA H100 80GB HBM3",
+      .memory_total = 80ULL << 30,
+      .memory_used = SUMMED,
+      .memory_reserved = 479 << 20,
+      .util = SUMMED,
+      .sm = ABSENT,
+      .tensor = ABSENT,
+      .power = 70,
+      .power_limit = 700,
+      .temperature = 35,
+      .sm_clock = 1980,
+      .memory_clock = 2619,
+      .fail_code = NOT_SUPPORTED,
+  };
+
   if (parent) {
-    d->index = parent->mig++;
+    d->index = parent->slice_count++;
     d->gi = d->index + 1;
   } else {
-    d->minor = d->index = state.gpu_count++;
+    d->index = state.gpu_count++;
+    d->minor = d->index;
   }
-  snprintf(d->uuid, sizeof d->uuid, "%s-fa4e0000-0000-4000-8000-%012u", parent ? "MIG" : "GPU",
-           parent ? state.device_count : (u32)d->index);
+
+  /* Slices of different cards share an index, so a slice's UUID ends in its place among all devices. */
+  u32 serial = parent ? state.device_count : (u32)d->index;
+  snprintf(d->uuid, sizeof d->uuid, "%s-fa4e0000-0000-4000-8000-%012u", parent ? "MIG" : "GPU", serial);
   snprintf(d->pci, sizeof d->pci, "0000:%02x:00.0", (u32)d->index + 0x10);
-  for (char *key, *value; next_pair(&line, &key, &value);) {
-    TEXT(d, uuid) TEXT(d, name) TEXT(d, pci) TEXT(d, hang) TEXT(d, crash) TEXT(d, fail)
-    NUMBER(d, minor) NUMBER(d, gi) NUMBER(d, ci) NUMBER(d, error) NUMBER(d, fail_code) NUMBER(d, grow)
-    NUMBER(d, memory_total) NUMBER(d, memory_used) NUMBER(d, memory_reserved)
-    NUMBER(d, util) NUMBER(d, memory_util) NUMBER(d, sm) NUMBER(d, tensor)
-    NUMBER(d, power) NUMBER(d, power_limit) NUMBER(d, energy) NUMBER(d, temperature)
-    NUMBER(d, sm_clock) NUMBER(d, memory_clock)
-    NUMBER(d, throttle) NUMBER(d, ecc) NUMBER(d, remap_pending) NUMBER(d, remap_failed)
-    if (!strcmp(key, "samples")) d->sample_count = numbers(value, d->samples);
-    else if (!strcmp(key, "xids")) d->xid_count = numbers(value, d->xids);
-    else UNKNOWN_KEY;
+  return d;
+}
+
+/* parse_device reads a "gpu" line, or a "mig" line if parent is not NULL. */
+static void parse_device(char *line, device *parent) {
+  if (state.device_count == MAX_DEVICES) return;
+  device *d = add_device(parent);
+
+  char *key, *value;
+  while (next_pair(&line, &key, &value)) {
+    TEXT_KEY(d, uuid);
+    TEXT_KEY(d, name);
+    TEXT_KEY(d, pci);
+    NUMBER_KEY(d, minor);
+    NUMBER_KEY(d, gi);
+    NUMBER_KEY(d, ci);
+
+    NUMBER_KEY(d, memory_total);
+    NUMBER_KEY(d, memory_used);
+    NUMBER_KEY(d, memory_reserved);
+    NUMBER_KEY(d, util);
+    NUMBER_KEY(d, memory_util);
+    NUMBER_KEY(d, sm);
+    NUMBER_KEY(d, tensor);
+
+    NUMBER_KEY(d, power);
+    NUMBER_KEY(d, power_limit);
+    NUMBER_KEY(d, energy);
+    NUMBER_KEY(d, temperature);
+    NUMBER_KEY(d, sm_clock);
+    NUMBER_KEY(d, memory_clock);
+
+    NUMBER_KEY(d, throttle);
+    NUMBER_KEY(d, ecc);
+    NUMBER_KEY(d, remap_pending);
+    NUMBER_KEY(d, remap_failed);
+
+    TEXT_KEY(d, hang);
+    TEXT_KEY(d, crash);
+    TEXT_KEY(d, fail);
+    NUMBER_KEY(d, fail_code);
+    NUMBER_KEY(d, error);
+    NUMBER_KEY(d, grow);
+
+    if (equal(key, "samples")) {
+      d->sample_count = parse_list(value, d->samples);
+    } else if (equal(key, "xids")) {
+      d->xid_count = parse_list(value, d->xids);
+    } else {
+      report_unknown_key(key);
+    }
   }
 }
 
-static device *child_at(device *parent, u64 index) {
-  for (device *d = state.devices; d < state.devices + state.device_count; d++)
-    if (d->parent == parent && d->index == index) return d;
-  return NULL;
-}
-
-static device *named(const char *name) {
-  for (device *d = state.devices; d < state.devices + state.device_count; d++)
-    if (!strcmp(d->uuid, name)) return d;
-  return *name >= '0' && *name <= '9' ? child_at(NULL, number(name)) : NULL;
-}
-
-static void parse_process(char *line, int lists) {
-  process p = {.on = state.device_count ? &state.devices[state.device_count - 1] : NULL, .lists = lists};
-  for (char *key, *value; next_pair(&line, &key, &value);) {
-    NUMBER(&p, pid) NUMBER(&p, memory) NUMBER(&p, util)
-    if (!strcmp(key, "gpu")) p.on = named(value);
-    else if (!strcmp(key, "type"))
-      p.lists = (strstr(value, "compute") ? COMPUTE : 0) | (strstr(value, "graphics") ? GRAPHICS : 0) | (strstr(value, "mps") ? MPS : 0);
-    else UNKNOWN_KEY;
+/* find_device returns the device with a UUID, or the card with an index. It returns NULL if there is none. */
+static device *find_device(const char *name) {
+  for (device *d = state.devices; d < state.devices + state.device_count; d++) {
+    if (equal(d->uuid, name)) return d;
   }
-  if (p.on && state.process_count < MAX_PROCESSES) state.processes[state.process_count++] = p;
+
+  int is_index = *name >= '0' && *name <= '9';
+  return is_index ? child_at(NULL, parse_number(name)) : NULL;
 }
 
-static void parse(char *text) {
-  state.init = state.reap = state.device_count = state.gpu_count = state.process_count = state.hang[0] = 0;
+/* parse_type reads a process's type, such as "compute,graphics", into the bits of the lists that it names. */
+static int parse_type(const char *type) {
+  int lists = 0;
+  if (strstr(type, "compute")) lists |= COMPUTE;
+  if (strstr(type, "graphics")) lists |= GRAPHICS;
+  if (strstr(type, "mps")) lists |= MPS;
+  return lists;
+}
+
+/* parse_process reads a "process" or "sample" line. It drops a line whose device does not exist. */
+static void parse_process(char *line, int default_lists) {
+  device *last_device = state.device_count ? &state.devices[state.device_count - 1] : NULL;
+  process p = {.gpu = last_device, .lists = default_lists};
+
+  char *key, *value;
+  while (next_pair(&line, &key, &value)) {
+    NUMBER_KEY(&p, pid);
+    NUMBER_KEY(&p, memory);
+    NUMBER_KEY(&p, util);
+
+    if (equal(key, "gpu")) {
+      p.gpu = find_device(value);
+    } else if (equal(key, "type")) {
+      p.lists = parse_type(value);
+    } else {
+      report_unknown_key(key);
+    }
+  }
+
+  if (p.gpu && state.process_count < MAX_PROCESSES) state.processes[state.process_count++] = p;
+}
+
+/* parse_state replaces the state with what the text says. It cuts the text up as it goes. */
+static void parse_state(char *text) {
   snprintf(state.version, sizeof state.version, "%d.54.03", DRIVER);
-  for (char *line; (line = strsep(&text, "\n"));) {
+  state.hang[0] = '\0';
+  state.init = 0;
+  state.reap = 0;
+  state.device_count = 0;
+  state.gpu_count = 0;
+  state.process_count = 0;
+
+  while (text) {
+    char *line = strsep(&text, "\n");
     line += strspn(line, " \t");
     char *kind = strsep(&line, " \t\r");
-    if (!strcmp(kind, "driver")) parse_driver(line);
-    else if (!strcmp(kind, "gpu")) parse_device(line, NULL);
-    else if (!strcmp(kind, "mig") && state.gpu_count) parse_device(line, child_at(NULL, state.gpu_count - 1));
-    else if (!strcmp(kind, "process")) parse_process(line, COMPUTE);
-    else if (!strcmp(kind, "sample")) parse_process(line, 0);
-    else if (*kind && *kind != '#') fprintf(stderr, "fake NVML: unknown line \"%s\"\n", kind);
+
+    if (equal(kind, "driver")) {
+      parse_driver(line);
+    } else if (equal(kind, "gpu")) {
+      parse_device(line, NULL);
+    } else if (equal(kind, "mig") && state.gpu_count) {
+      parse_device(line, child_at(NULL, state.gpu_count - 1));
+    } else if (equal(kind, "process")) {
+      parse_process(line, COMPUTE);
+    } else if (equal(kind, "sample")) {
+      parse_process(line, 0);
+    } else if (*kind && *kind != '#') {
+      fprintf(stderr, "fake NVML: unknown line \"%s\"\n", kind);
+    }
   }
 }
 
-static size_t read_state(const char *suffix, char *into, size_t room) {
+/* read_state_file reads the file whose name is the state file's plus suffix. It returns the number of bytes read, which
+ * is 0 if the file is missing. */
+static size_t read_state_file(const char *suffix, char *buffer, size_t capacity) {
   char path[4096];
   const char *given = getenv("FAKE_NVML_STATE");
-  Dl_info self;
-  if (given && *given) snprintf(path, sizeof path, "%s%s", given, suffix);
-  else if (dladdr((void *)read_state, &self)) snprintf(path, sizeof path, "%s.state%s", self.dli_fname, suffix);
-  else return 0;
-  FILE *f = fopen(path, "r");
-  if (!f) return 0;
-  size_t n = fread(into, 1, room, f);
-  fclose(f);
-  return n;
-}
-
-static int exited(u64 pid) {
-  char path[64], stat[512] = "";
-  snprintf(path, sizeof path, "/proc/%llu/stat", pid);
-  FILE *f = fopen(path, "r");
-  if (!f) return 1;
-  char *end = fgets(stat, sizeof stat, f) ? strrchr(stat, ')') : NULL;
-  fclose(f);
-  return !end || end[2] == 'Z';
-}
-
-/* reload keeps the last state while the file is empty, as it is midway through a shell's ">". */
-static void reload(void) {
-  static char text[2 * MAX_TEXT + 2], last[sizeof text];
-  size_t n = read_state("", text, MAX_TEXT);
-  if (n == 0) return;
-  text[n++] = '\n';
-  n += read_state(".jobs", text + n, MAX_TEXT);
-  text[n] = 0;
-  if (strcmp(text, last)) {
-    strcpy(last, text);
-    parse(text);
+  Dl_info library;
+  if (given && *given) {
+    snprintf(path, sizeof path, "%s%s", given, suffix);
+  } else if (dladdr((void *)read_state_file, &library)) {
+    snprintf(path, sizeof path, "%s.state%s", library.dli_fname, suffix);
+  } else {
+    return 0;
   }
-  for (process *p = state.processes; state.reap && p < state.processes + state.process_count; p++)
-    p->gone = p->gone || exited(p->pid);
+
+  FILE *file = fopen(path, "r");
+  if (!file) return 0;
+
+  size_t length = fread(buffer, 1, capacity, file);
+  fclose(file);
+  return length;
+}
+
+/* has_exited reports whether a process is gone, or is a zombie. */
+static int has_exited(u64 pid) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%llu/stat", pid);
+  FILE *file = fopen(path, "r");
+  if (!file) return 1;
+
+  /* The line begins "PID (NAME) STATE", and the name can contain parentheses. */
+  char stat[512] = "";
+  char *name_end = fgets(stat, sizeof stat, file) ? strrchr(stat, ')') : NULL;
+  fclose(file);
+  return !name_end || name_end[2] == 'Z';
+}
+
+/* reload reads the state file and the jobs' file again. It keeps the last state while the state file is empty, as it is
+ * midway through a shell's ">". */
+static void reload(void) {
+  static char text[2 * MAX_TEXT + 2]; /* both files, a newline between them, and the final zero */
+  static char last_text[sizeof text];
+
+  size_t length = read_state_file("", text, MAX_TEXT);
+  if (length == 0) return;
+
+  text[length++] = '\n';
+  length += read_state_file(".jobs", text + length, MAX_TEXT);
+  text[length] = '\0';
+
+  if (!equal(text, last_text)) {
+    strcpy(last_text, text);
+    parse_state(text);
+  }
+
+  if (!state.reap) return;
+  for (process *p = state.processes; p < state.processes + state.process_count; p++) {
+    p->gone = p->gone || has_exited(p->pid);
+  }
 }
