@@ -16,6 +16,7 @@ import (
 // pullTimeout ends a pull from a registry that never answers, so that the test is skipped and does not hang.
 const pullTimeout = 3 * time.Minute
 
+// officialImages holds the default for each name that Image takes.
 var officialImages = map[string]string{
 	"BASE":     "debian:bookworm-slim",
 	"POSTGRES": "postgres:15-bookworm",
@@ -43,12 +44,16 @@ func Packages(t testing.TB) (deb, tarball string) {
 	t.Helper()
 	_, err := exec.LookPath("dpkg-deb")
 	Need(t, "dpkg-deb", err)
+
 	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/gpuyard/gpuyard").Output()
 	require.NoError(t, err)
-	build := exec.Command(filepath.Join(strings.TrimSpace(string(root)), "deployments/package/build"), Binary(t), t.TempDir())
+	script := filepath.Join(strings.TrimSpace(string(root)), "deployments/package/build")
+
+	build := exec.Command(script, Binary(t), t.TempDir())
 	build.Stderr = t.Output()
 	paths, err := build.Output()
 	require.NoError(t, err)
+
 	deb, tarball, _ = strings.Cut(strings.TrimSpace(string(paths)), "\n")
 	return deb, tarball
 }

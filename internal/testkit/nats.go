@@ -13,7 +13,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// NATSServer is a test's own JetStream, open to anyone on loopback.
+// NATSServer is a test's own JetStream server. It listens on loopback, and asks for no password.
 type NATSServer struct {
 	URL string
 
@@ -22,35 +22,40 @@ type NATSServer struct {
 	server *stack.NATS
 }
 
-// NATS starts a server that has the streams.
+// NATS starts a server and creates gpuyard's streams on it. The end of the test stops it.
 func NATS(t testing.TB) *NATSServer {
-	n := &NATSServer{t: t, config: stack.NATSConfig{Dir: t.TempDir(), Listen: FreeAddress(t)}}
-	n.Start()
-	t.Cleanup(n.Stop)
-	n.URL = "nats://" + n.config.Listen
-	b, err := bus.Connect(bus.Options{URL: n.URL})
+	config := stack.NATSConfig{Dir: t.TempDir(), Listen: FreeAddress(t)}
+	server := &NATSServer{URL: "nats://" + config.Listen, t: t, config: config}
+	server.Start()
+	t.Cleanup(server.Stop)
+
+	b, err := bus.Connect(bus.Options{URL: server.URL})
 	require.NoError(t, err)
 	defer b.Close()
+
 	require.NoError(t, b.EnsureStreams(t.Context()))
-	return n
+	return server
 }
 
 // Start starts the server again after Stop, on the same port and data.
 func (n *NATSServer) Start() {
+	// The port can stay in use for a moment after Stop. A child process that another test was starting just then
+	// shares the listener until its exec.
 	port := int(netip.MustParseAddrPort(n.config.Listen).Port())
-	Await(n.t, func() error { // another test's child, if it was starting at Stop, has the listener until its exec
+	Await(n.t, func() error {
 		free, err := stack.FreePort(port)
 		if err == nil && free != port {
 			return fmt.Errorf("%s is still in use", n.config.Listen)
 		}
 		return err
 	})
+
 	var err error
 	n.server, err = stack.StartNATS(n.config)
 	require.NoError(n.t, err)
 }
 
-// Stop stops the server.
+// Stop stops the server, and keeps its data.
 func (n *NATSServer) Stop() { n.server.Stop() }
 
 // Bus opens a connection to the server.
@@ -67,7 +72,7 @@ func Connect(t testing.TB, url string) *bus.Bus {
 	return b
 }
 
-// Events delivers every event of one type, from the oldest on. E is such as *events.Fault.
+// Events delivers every event of one type, from the oldest on. E is the type's Go type, such as *events.Fault.
 func Events[E events.Event](t testing.TB, b *bus.Bus, eventType events.Type) <-chan E {
 	received := make(chan E, 1024)
 	Go(t, func(ctx context.Context) error {

@@ -14,20 +14,28 @@ import (
 	"github.com/gpuyard/gpuyard/internal/stack"
 )
 
-// givenPorts holds a UDP socket for each TCP port that was given out, which keeps the number from every other test process.
-var givenPorts sync.Map
+// The ports that tests are given. They lie below the range that the kernel uses for clients and for ":0", so that a
+// port is still free when a stopped server is started on it again.
+const (
+	firstPort = 12000
+	portCount = 20000
+)
 
-// freePort picks below the range from which the kernel gives ports to clients and to ":0", so that the port is
-// still free when a stopped server comes back to it.
+// reservedPorts keeps a UDP socket open for each TCP port that was given out. Every test process opens that socket
+// before it takes a port, so no two of them take the same one.
+var reservedPorts sync.Map
+
+// freePort returns a TCP port on loopback that is reserved for this process until it exits.
 func freePort(t testing.TB) int {
 	for {
-		wanted := 12000 + rand.IntN(20000)
-		marker, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: wanted})
+		wanted := firstPort + rand.IntN(portCount)
+		reservation, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: wanted})
 		if errors.Is(err, syscall.EADDRINUSE) {
 			continue
 		}
 		require.NoError(t, err)
-		givenPorts.Store(wanted, marker)
+		reservedPorts.Store(wanted, reservation)
+
 		got, err := stack.FreePort(wanted)
 		require.NoError(t, err)
 		if got == wanted {

@@ -14,29 +14,37 @@ import (
 	"github.com/gpuyard/gpuyard/internal/stack"
 )
 
+// sharedPostgres is started by the first test that needs it. The lock of shared guards it.
 var sharedPostgres *stack.Postgres
 
 // Postgres starts a server of the test's own, for a test that stops or kills it.
 func Postgres(t testing.TB) *stack.Postgres {
-	p := startPostgres(t, t.TempDir())
-	t.Cleanup(p.Stop)
-	return p
+	server := startPostgres(t, t.TempDir())
+	t.Cleanup(server.Stop)
+	return server
 }
 
+// startPostgres starts a server with its data under dir, or skips the test if PostgreSQL is not installed.
 func startPostgres(t testing.TB, dir string) *stack.Postgres {
 	_, err := stack.FindPostgres(0)
 	Need(t, "PostgreSQL", err)
-	p, err := stack.StartPostgres(context.Background(), stack.PostgresConfig{
-		Dir: filepath.Join(dir, "postgres"), Port: freePort(t), OwnerPassword: rand.Text(), ReaderPassword: rand.Text(), Scratch: true,
+
+	server, err := stack.StartPostgres(context.Background(), stack.PostgresConfig{
+		Dir:            filepath.Join(dir, "postgres"),
+		Port:           freePort(t),
+		OwnerPassword:  rand.Text(),
+		ReaderPassword: rand.Text(),
+		Scratch:        true,
 	})
 	require.NoError(t, err)
-	return p
+	return server
 }
 
-// SharedPostgres is the server that holds the databases of Database.
+// SharedPostgres returns the server on which Database creates databases. A package's tests share it, and Main stops it.
 func SharedPostgres(t testing.TB) *stack.Postgres {
 	shared.Lock()
 	defer shared.Unlock()
+
 	if sharedPostgres == nil {
 		sharedPostgres = startPostgres(t, sharedDir(t))
 		shared.cleanups = append(shared.cleanups, sharedPostgres.Stop)
@@ -44,24 +52,27 @@ func SharedPostgres(t testing.TB) *stack.Postgres {
 	return sharedPostgres
 }
 
-// Database returns the URL of a new, empty database, as an owner with no superuser or CREATEROLE.
+// Database creates an empty database. The URL that it returns signs in as the owner, who is not a superuser and cannot
+// create roles.
 func Database(t testing.TB) string {
-	server, name := SharedPostgres(t), "test_"+strings.ToLower(rand.Text())
+	server := SharedPostgres(t)
+	name := "test_" + strings.ToLower(rand.Text())
 	Exec(t, server.SuperuserURL(), "CREATE DATABASE "+name+" OWNER "+stack.OwnerRole)
 	return server.URL(name)
 }
 
-// Exec runs statements.
+// Exec runs SQL statements on a connection of their own, and requires that they succeed.
 func Exec(t testing.TB, url, sql string, args ...any) {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), url)
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
+
 	_, err = conn.Exec(t.Context(), sql, args...)
 	require.NoError(t, err)
 }
 
-// Value returns the one value of a query.
+// Value runs a query of one column, and returns the value in its first row.
 func Value[T any](t testing.TB, url, sql string, args ...any) T {
 	t.Helper()
 	value, err := queryValue[T](t.Context(), url, sql, args)
@@ -69,7 +80,7 @@ func Value[T any](t testing.TB, url, sql string, args ...any) T {
 	return value
 }
 
-// AwaitValue waits until a query gives the wanted value.
+// AwaitValue waits until a query gives the wanted value. It retries after errors too, so the database may be down.
 func AwaitValue[T comparable](t testing.TB, want T, url, sql string, args ...any) {
 	t.Helper()
 	Await(t, func() error {
@@ -87,6 +98,7 @@ func queryValue[T any](ctx context.Context, url, sql string, args []any) (value 
 		return value, err
 	}
 	defer conn.Close(ctx)
+
 	err = conn.QueryRow(ctx, sql, args...).Scan(&value)
 	return value, err
 }

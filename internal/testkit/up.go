@@ -13,8 +13,11 @@ import (
 // Deployment is a running `gpuyard up`.
 type Deployment struct {
 	*Process
-	NATSURL, DatabaseURL, ConsoleURL string
-	// Env is the argument, for Start, Run or Output, that points a command at it.
+
+	NATSURL     string
+	DatabaseURL string
+	ConsoleURL  string
+	// Env points a command at this deployment. Pass it as the first argument of Start, Run or Output.
 	Env string
 }
 
@@ -22,14 +25,24 @@ type Deployment struct {
 func Up(t testing.TB, dir string, flags ...string) Deployment {
 	_, err := stack.FindPostgres(0)
 	Need(t, "PostgreSQL", err)
-	return AwaitUp(t, Start(t, append([]string{"GPUYARD_SYSFS_ROOT=" + t.TempDir(), "up", "--dir", dir}, flags...)...), dir)
+
+	args := append([]string{"GPUYARD_SYSFS_ROOT=" + t.TempDir(), "up", "--dir", dir}, flags...)
+	return AwaitUp(t, Start(t, args...), dir)
 }
 
-// AwaitUp waits for an `up` that the caller has started.
+// AwaitUp waits until an `up` that the caller has started on dir is ready.
 func AwaitUp(t testing.TB, p *Process, dir string) Deployment {
 	p.AwaitText("gpuyard is ready")
+
 	path := filepath.Join(dir, "env")
 	env, err := envfile.Read(path)
 	require.NoError(t, err)
-	return Deployment{p, env["GPUYARD_NATS_URL"], env["GPUYARD_DATABASE_URL"], env["GPUYARD_CONSOLE_URL"], "GPUYARD_ENV_FILE=" + path}
+
+	return Deployment{
+		Process:     p,
+		NATSURL:     env["GPUYARD_NATS_URL"],
+		DatabaseURL: env["GPUYARD_DATABASE_URL"],
+		ConsoleURL:  env["GPUYARD_CONSOLE_URL"],
+		Env:         "GPUYARD_ENV_FILE=" + path,
+	}
 }

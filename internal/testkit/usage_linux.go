@@ -7,17 +7,29 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// CPUSeconds is the CPU time of a process so far. With children, it counts them too, alive or ended.
+// ticksPerSecond is the unit of the times in /proc/PID/stat.
+const ticksPerSecond = 100
+
+// CPUSeconds returns the CPU time that a process has used so far. With children, it adds the time of the process's
+// children, both the running ones and those that have ended.
 func CPUSeconds(t testing.TB, pid int, children bool) (seconds float64) {
-	const ticksPerSecond = 100
-	all, err := procfs.AllProcs()
+	processes, err := procfs.AllProcs()
 	require.NoError(t, err)
-	for _, process := range all {
+
+	for _, process := range processes {
 		stat, err := process.Stat()
-		if err != nil || stat.PID != pid && (stat.PPID != pid || !children) {
+		if err != nil {
+			continue // It has ended since it was listed.
+		}
+
+		counted := stat.PID == pid || (children && stat.PPID == pid)
+		if !counted {
 			continue
 		}
-		if seconds += stat.CPUTime(); children {
+
+		seconds += stat.CPUTime()
+		if children {
+			// These two hold the time of the children that have ended.
 			seconds += float64(stat.CUTime+stat.CSTime) / ticksPerSecond
 		}
 	}

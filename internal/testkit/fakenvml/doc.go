@@ -1,11 +1,11 @@
-// Package fakenvml builds a stand-in for NVIDIA's libnvidia-ml.so.1 and steers it while it runs, so that tests
-// reach the producer's real loading path without a GPU.
+// Package fakenvml builds a stand-in for NVIDIA's libnvidia-ml.so.1 and changes its answers while it is in use, so
+// that tests reach the producer's real loading path without a GPU.
 //
 //	lib := fakenvml.New(t, fakenvml.GPU{MemoryTotal: 24 << 30})
 //	// gpuyard producer --nvml-library lib.Path
 //	lib.Update(func(s *fakenvml.State) { s.GPUs[0].Error = fakenvml.GPUIsLost })
 //
-// Without Go:
+// To build it without Go:
 //
 //	gcc -shared -fPIC -O1 -o libnvidia-ml.so.1 internal/testkit/fakenvml/csrc/nvml.c -ldl
 //
@@ -26,8 +26,9 @@
 //	gpu      uuid, name, pci, minor; memory_total, memory_reserved; memory_used and util (the processes' sums
 //	         unless given); samples (a list of utilisations); memory_util, sm, tensor; power, power_limit (W);
 //	         energy (J); temperature; sm_clock, memory_clock; throttle (a mask); ecc, remap_pending, remap_failed;
-//	         xids (a list: append to raise one); error (the code that every call returns); grow=1;
-//	         hang, crash, fail (part of a function's name, or "all"); fail_code
+//	         xids (a list: append to raise one); error (the code that every call returns);
+//	         grow=1 (understate the number of utilisation samples, as if processes began between two calls);
+//	         hang, crash, fail (which calls do so: part of a function's name, or "all"); fail_code (what fail returns)
 //	mig      a slice of the gpu above it, with the same keys and gi, ci
 //	process  pid, memory, util; type (compute, graphics, mps, or several); gpu (index or UUID, else the line above)
 //	sample   pid, util: one more utilisation sample, for any PID

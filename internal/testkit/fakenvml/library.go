@@ -19,7 +19,7 @@ import (
 //go:embed csrc
 var sources embed.FS
 
-// Driver is the generation of driver whose functions the library has.
+// Driver is a generation of NVIDIA's driver. It decides which functions the library exports.
 type Driver int
 
 // The drivers that differ in their functions.
@@ -30,12 +30,17 @@ const (
 	DriverCurrent  Driver = 570
 )
 
-// Library is one copy of the library, with a state of its own. It needs no variable, so tests can run in parallel.
+// Library is one copy of the library, with a state of its own. It finds that state beside itself, and not through an
+// environment variable, so tests can run in parallel.
 type Library struct {
-	Dir       string // holds the three files, readable by all: mount it in a container
-	Path      string // the value of --nvml-library
+	// Dir holds the three files below. Anyone can read it, so it can be mounted in a container.
+	Dir string
+	// Path is the library itself, and the value for --nvml-library.
+	Path string
+	// StatePath is the state file, which Update writes.
 	StatePath string
-	JobsPath  string // a job may append "process gpu=UUID pid=$$ memory=2G util=50" here; see State.Reap
+	// JobsPath is where a job may append a line such as "process gpu=UUID pid=$$ memory=2G util=50". See State.Reap.
+	JobsPath string
 
 	t     testing.TB
 	mu    sync.Mutex
@@ -54,60 +59,84 @@ func NewDriver(t testing.TB, driver Driver, state State) *Library {
 	if runtime.GOOS != "linux" {
 		testkit.Need(t, "Linux", errors.New("NVML is read on no other system"))
 	}
-	code, err := compiled(driver)
+
+	code, err := compileOnce(driver)
 	require.NoError(t, err)
+
 	dir := t.TempDir()
 	require.NoError(t, os.Chmod(dir, 0o755))
 	path := filepath.Join(dir, "libnvidia-ml.so.1")
 	require.NoError(t, os.WriteFile(path, code, 0o755))
-	l := &Library{Dir: dir, Path: path, StatePath: path + ".state", JobsPath: path + ".state.jobs", t: t}
-	l.Update(func(s *State) { *s = state })
-	return l
+
+	library := &Library{
+		Dir:       dir,
+		Path:      path,
+		StatePath: path + ".state",
+		JobsPath:  path + ".state.jobs",
+		t:         t,
+	}
+	library.Update(func(s *State) { *s = state })
+	return library
 }
 
-// Update changes the state in one step. The producer sees it at its next poll.
+// Update changes the state, and replaces the state file atomically. The producer sees the change at its next poll.
 func (l *Library) Update(change func(*State)) {
 	l.t.Helper()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+
 	change(&l.state)
-	require.NoError(l.t, os.WriteFile(l.StatePath+".new", []byte(l.state.String()), 0o644))
-	require.NoError(l.t, os.Rename(l.StatePath+".new", l.StatePath))
+	temporary := l.StatePath + ".new"
+	require.NoError(l.t, os.WriteFile(temporary, []byte(l.state.String()), 0o644))
+	require.NoError(l.t, os.Rename(temporary, l.StatePath))
 }
 
-// Flags make a producer read this library and none of the machine's own GPUs, sockets or logs.
+// Flags returns the flags that make a producer read this library, and none of the machine's own GPUs, sockets or logs.
 func (l *Library) Flags() []string {
-	return []string{"--source", "nvml", "--nvml-library", l.Path,
-		"--docker-socket", "none", "--kubelet-socket", "none", "--kernel-log", "none"}
+	return []string{
+		"--source", "nvml",
+		"--nvml-library", l.Path,
+		"--docker-socket", "none",
+		"--kubelet-socket", "none",
+		"--kernel-log", "none",
+	}
 }
 
+// builds caches the compiled library of each driver.
 var builds = struct {
 	sync.Mutex
 	code map[Driver][]byte
 }{code: map[Driver][]byte{}}
 
-func compiled(driver Driver) (code []byte, err error) {
+// compileOnce returns the compiled library of a driver, from the cache if it is there.
+func compileOnce(driver Driver) (code []byte, err error) {
 	builds.Lock()
 	defer builds.Unlock()
+
 	if builds.code[driver] == nil {
 		builds.code[driver], err = compile(driver)
 	}
 	return builds.code[driver], err
 }
 
+// compile runs gcc on the embedded sources, and returns the content of the shared library.
 func compile(driver Driver) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "fakenvml")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
+
 	if err := os.CopyFS(dir, sources); err != nil {
 		return nil, err
 	}
-	gcc := exec.Command("gcc", "-shared", "-fPIC", "-Wall", fmt.Sprintf("-DDRIVER=%d", driver), "-o", "lib.so", "csrc/nvml.c", "-ldl")
+
+	defineDriver := fmt.Sprintf("-DDRIVER=%d", driver)
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-Wall", defineDriver, "-o", "lib.so", "csrc/nvml.c", "-ldl")
 	gcc.Dir = dir
 	if out, err := gcc.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("build the stand-in NVML library, which needs gcc: %w\n%s", err, out)
 	}
+
 	return os.ReadFile(filepath.Join(dir, "lib.so"))
 }

@@ -15,7 +15,7 @@ const (
 	Unknown         = 999
 )
 
-// None is a reading that the card does not report.
+// None stands for a reading that the card does not report.
 const None = math.MaxUint64
 
 // State is what the library answers from.
@@ -26,18 +26,20 @@ type State struct {
 	Keys string // further key=value pairs of the driver line
 }
 
-// GPU is one card, or one MIG slice. The zero value is an idle 80 GiB H100 named UUID(index).
+// GPU is one card, or one MIG slice. The zero value is an idle 80 GiB H100 whose UUID is UUID(index).
 type GPU struct {
-	UUID, Name, PCI string
-	MemoryTotal     uint64
-	MemoryUsed      uint64 // zero: the sum over Processes
-	Utilization     uint64 // zero: the sum over Processes
-	Processes       []Process
-	Slices          []GPU
-	XIDs            []int  // append to raise one
-	Error           int    // the code that every call returns
-	Hang            string // calls whose name holds this never return; "all" for every call
-	Keys            string // further key=value pairs, such as "temperature=91 ecc=2"
+	UUID        string
+	Name        string
+	PCI         string
+	MemoryTotal uint64
+	MemoryUsed  uint64 // if zero, the sum over Processes
+	Utilization uint64 // if zero, the sum over Processes
+	Processes   []Process
+	Slices      []GPU  // its MIG slices
+	XIDs        []int  // append to raise one
+	Error       int    // the code that every call returns
+	Hang        string // calls whose name contains this never return; "all" for every call
+	Keys        string // further key=value pairs, such as "temperature=91 ecc=2"
 }
 
 // Process is one process on a GPU.
@@ -45,40 +47,57 @@ type Process struct {
 	PID         int
 	Memory      uint64
 	Utilization uint64
-	Type        string // compute unless given: "graphics", "mps", "compute,graphics", or "sample" for a bare sample
+	// Type names the driver's lists that have the process: "compute" (the default), "graphics", "mps", or several with
+	// commas between. With "sample" it is in no list, and has only a utilisation sample.
+	Type string
 }
 
-// UUID is the UUID of the card at index, unless it is given one.
+// UUID returns the default UUID of the card at index.
 func UUID(index int) string { return fmt.Sprintf("GPU-fa4e0000-0000-4000-8000-%012d", index) }
 
-// String is the state file's text.
+// String returns the text of the state file.
 func (s State) String() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "driver init=%d %s", s.Init, s.Keys)
+	var text strings.Builder
+	fmt.Fprintf(&text, "driver init=%d %s", s.Init, s.Keys)
 	if s.Reap {
-		b.WriteString(" reap=1")
+		text.WriteString(" reap=1")
 	}
-	b.WriteString("\n")
+	text.WriteString("\n")
+
 	for _, gpu := range s.GPUs {
-		gpu.write(&b, "gpu")
+		gpu.write(&text, "gpu")
 	}
-	return b.String()
+	return text.String()
 }
 
-func (g GPU) write(b *strings.Builder, kind string) {
-	xids := strings.ReplaceAll(strings.Trim(fmt.Sprint(g.XIDs), "[]"), " ", ",")
-	fmt.Fprintln(b, kind+pair("uuid", g.UUID)+pair("name", g.Name)+pair("pci", g.PCI)+
-		pair("memory_total", number(g.MemoryTotal))+pair("memory_used", number(g.MemoryUsed))+
-		pair("util", number(g.Utilization))+pair("xids", xids)+pair("error", number(uint64(g.Error)))+
-		pair("hang", g.Hang), g.Keys)
-	for _, p := range g.Processes {
-		fmt.Fprintln(b, p.line())
+// write adds the GPU's line, which begins with kind, and then the lines of its processes and slices.
+func (g GPU) write(text *strings.Builder, kind string) {
+	var xids []string
+	for _, xid := range g.XIDs {
+		xids = append(xids, strconv.Itoa(xid))
+	}
+
+	line := kind +
+		pair("uuid", g.UUID) +
+		pair("name", g.Name) +
+		pair("pci", g.PCI) +
+		pair("memory_total", number(g.MemoryTotal)) +
+		pair("memory_used", number(g.MemoryUsed)) +
+		pair("util", number(g.Utilization)) +
+		pair("xids", strings.Join(xids, ",")) +
+		pair("error", number(uint64(g.Error))) +
+		pair("hang", g.Hang)
+	fmt.Fprintln(text, line, g.Keys)
+
+	for _, process := range g.Processes {
+		fmt.Fprintln(text, process.line())
 	}
 	for _, slice := range g.Slices {
-		slice.write(b, "mig")
+		slice.write(text, "mig")
 	}
 }
 
+// line returns the process's line in the state file.
 func (p Process) line() string {
 	readings := pair("pid", strconv.Itoa(p.PID)) + pair("memory", number(p.Memory)) + pair("util", number(p.Utilization))
 	if p.Type == "sample" {
@@ -87,6 +106,7 @@ func (p Process) line() string {
 	return "process" + readings + pair("type", p.Type)
 }
 
+// pair formats key=value with a space before it. An empty value gives nothing, so that the library's default applies.
 func pair(key, value string) string {
 	switch {
 	case value == "":
@@ -97,6 +117,7 @@ func pair(key, value string) string {
 	return " " + key + "=" + value
 }
 
+// number formats a value for pair. Zero means that it was not given.
 func number(n uint64) string {
 	switch n {
 	case 0:
