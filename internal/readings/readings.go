@@ -47,12 +47,9 @@ type Form int
 
 // The forms. The fields of events.Device are closed to new readings, so that adding one changes no public Go type.
 const (
-	InMap        Form = iota // an entry of the map Device.Readings
-	FloatField               // a field of the type *float64
-	IntegerField             // a field of the type *int64
-	BytesField               // a field of the type *events.Bytes
-	PercentField             // a field of the type *events.Percent
-	MetricsOnly              // no event carries it, and only the producer's /metrics serves it
+	InMap       Form = iota // an entry of the map Device.Readings
+	OwnField                // a Go field of events.Device, which the quick decoder reads by name
+	MetricsOnly             // no event carries it, and only the producer's /metrics serves it
 )
 
 var byKey = map[string]*Reading{}
@@ -77,6 +74,3 @@ func Find(key string) *Reading { return byKey[key] }
 
 // Allows reports whether a real device can give the value. It refuses NaN.
 func (r *Reading) Allows(value float64) bool { return value >= r.Min && value <= r.Max }
-
-// HasField reports whether events.Device has a Go field for this reading alone.
-func (r *Reading) HasField() bool { return r.Form != InMap && r.Form != MetricsOnly }

@@ -15,7 +15,7 @@ const (
 var (
 	Utilization = Declare(Reading{
 		Key:         "compute_utilization",
-		Form:        PercentField,
+		Form:        OwnField,
 		Unit:        Percent,
 		Max:         100,
 		Description: "Share of the interval in which a kernel ran.",
@@ -24,7 +24,7 @@ var (
 	})
 	MemoryCopy = Declare(Reading{
 		Key:         "memory_copy_percent",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Percent,
 		Max:         100,
 		Description: "Share of time spent reading or writing memory.",
@@ -33,7 +33,7 @@ var (
 	})
 	SMActive = Declare(Reading{
 		Key:         "sm_active_percent",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Percent,
 		Max:         100,
 		Description: "Share of multiprocessors that had work.",
@@ -42,7 +42,7 @@ var (
 	})
 	TensorActive = Declare(Reading{
 		Key:         "tensor_active_percent",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Percent,
 		Max:         100,
 		Description: "Share of time in which tensor cores worked.",
@@ -52,7 +52,7 @@ var (
 
 	MemoryUsed = Declare(Reading{
 		Key:         "memory_used",
-		Form:        BytesField,
+		Form:        OwnField,
 		Unit:        Bytes,
 		Max:         maxBytes,
 		Description: "Memory in use, without the driver's reserve.",
@@ -69,7 +69,7 @@ var (
 	})
 	MemoryTotal = Declare(Reading{
 		Key:         "memory_total_bytes",
-		Form:        IntegerField,
+		Form:        OwnField,
 		Unit:        Bytes,
 		Max:         maxBytes,
 		Description: "Memory capacity.",
@@ -78,7 +78,7 @@ var (
 
 	Power = Declare(Reading{
 		Key:         "power_watts",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Watts,
 		Max:         maxWatts,
 		Description: "Power draw.",
@@ -95,7 +95,7 @@ var (
 	})
 	Energy = Declare(Reading{
 		Key:         "energy_joules",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Joules,
 		Max:         1 << 50,
 		Counter:     true,
@@ -109,7 +109,7 @@ var (
 	})
 	Temperature = Declare(Reading{
 		Key:         "temperature_celsius",
-		Form:        FloatField,
+		Form:        OwnField,
 		Unit:        Celsius,
 		Max:         200,
 		Description: "Temperature of the die.",
@@ -119,7 +119,7 @@ var (
 
 	SMClock = Declare(Reading{
 		Key:         "sm_clock_mhz",
-		Form:        IntegerField,
+		Form:        OwnField,
 		Unit:        Megahertz,
 		Max:         maxMegahertz,
 		Description: "Clock of the multiprocessors.",
@@ -128,7 +128,7 @@ var (
 	})
 	MemoryClock = Declare(Reading{
 		Key:         "memory_clock_mhz",
-		Form:        IntegerField,
+		Form:        OwnField,
 		Unit:        Megahertz,
 		Max:         maxMegahertz,
 		Description: "Clock of the memory.",

@@ -2,13 +2,6 @@ package events
 
 import "github.com/gpuyard/gpuyard/internal/readings"
 
-// The fields of a Device that hold readings come in two runs: NeMo Relay's two quantities, and later the rest.
-var (
-	readingFields  = readings.FieldsOf[Device]()
-	quantityFields = readingFields[:2]
-	numberFields   = readingFields[2:]
-)
-
 // quickMeasurement decodes a measurement without reflection. It knows only the form that Marshal writes: known keys in
 // the order of the fields, and quantities in bytes and percent. It gives up on any other body, valid or not, and leaves
 // that to the general decoder. Where it succeeds, the two agree.
@@ -66,7 +59,8 @@ func (r *quickReader) device(d, previous *Device) {
 	d.Vendor = Vendor(o.text("vendor", string(previous.Vendor)))
 	d.DeviceIdentifier = o.text("device_identifier", "")
 	d.DeviceIndex = o.optionalInt("device_index")
-	o.readingFields(d, quantityFields)
+	d.MemoryUsed = o.bytes("memory_used")
+	d.ComputeUtilization = o.percent("compute_utilization")
 
 	d.GPUID = o.text("gpu_id", "")
 	d.ParentGPUID = o.optionalText("parent_gpu_id", previous.ParentGPUID)
@@ -74,7 +68,17 @@ func (r *quickReader) device(d, previous *Device) {
 	d.PCIAddress = o.optionalText("pci_address", nil)
 	d.IntervalMS = o.optionalInt("interval_ms")
 	d.Health = (*Health)(o.optionalText("health", (*string)(previous.Health)))
-	o.readingFields(d, numberFields)
+
+	// This list does not grow: a new reading goes in the map below.
+	d.MemoryTotalBytes = o.optionalInt("memory_total_bytes")
+	d.MemoryCopyPercent = o.optionalFloat("memory_copy_percent")
+	d.SMActivePercent = o.optionalFloat("sm_active_percent")
+	d.TensorActivePercent = o.optionalFloat("tensor_active_percent")
+	d.PowerWatts = o.optionalFloat("power_watts")
+	d.EnergyJoules = o.optionalFloat("energy_joules")
+	d.TemperatureCelsius = o.optionalFloat("temperature_celsius")
+	d.SMClockMHz = o.optionalInt("sm_clock_mhz")
+	d.MemoryClockMHz = o.optionalInt("memory_clock_mhz")
 
 	d.Allocations = list[Allocation](&o, "allocations")
 	for i := range d.Allocations {
@@ -85,22 +89,6 @@ func (r *quickReader) device(d, previous *Device) {
 		d.Readings = r.readings()
 	}
 	o.end()
-}
-
-// readingFields reads a run of the readings that have fields of their own.
-func (o *quickObject) readingFields(d *Device, fields []readings.Field[Device]) {
-	for _, field := range fields {
-		switch field.Form {
-		case readings.FloatField:
-			*field.Float(d) = o.optionalFloat(field.Key)
-		case readings.IntegerField:
-			*field.Integer(d) = o.optionalInt(field.Key)
-		case readings.BytesField:
-			*field.Integer(d) = (*int64)(o.bytes(field.Key))
-		case readings.PercentField:
-			*field.Float(d) = (*float64)(o.percent(field.Key))
-		}
-	}
 }
 
 // readings reads the map of further readings. Known keys share the table's strings, and cost no allocation.

@@ -15,10 +15,10 @@ var declaredByTest = readings.Declare(readings.Reading{Key: "coolant_celsius", U
 
 func TestEveryRowWithAFieldHasItInDevice(t *testing.T) {
 	var found []*readings.Reading
-	for _, field := range readingFields {
+	for _, field := range readings.FieldsOf[Device]() {
 		found = append(found, field.Reading)
 	}
-	want := slices.DeleteFunc(readings.All(), func(row *readings.Reading) bool { return !row.HasField() })
+	want := slices.DeleteFunc(readings.All(), func(row *readings.Reading) bool { return row.Form != readings.OwnField })
 	require.ElementsMatch(t, want, found)
 }
 
