@@ -1,6 +1,10 @@
 package access
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/gpuyard/gpuyard/libs/events"
+)
 
 // Role is a NATS user, named after the job that it is good for.
 type Role string
@@ -39,7 +43,7 @@ func (r Role) rights() rights {
 	case Producer:
 		return rights{
 			ownAccount: true,
-			publish:    slices.Concat(eventsOf("measurement", "fault"), watchBacklog()),
+			publish:    slices.Concat(eventsOf(events.TypeMeasurement, events.TypeFault), watchBacklog()),
 		}
 
 	case User:
@@ -57,7 +61,7 @@ func (r Role) rights() rights {
 
 	case Router:
 		// It publishes a fault to report what its spool has dropped.
-		return rights{publish: slices.Concat(readStreams(), eventsOf("routing", "fault"))}
+		return rights{publish: slices.Concat(readStreams(), eventsOf(events.TypeRouting, events.TypeFault))}
 
 	case Console:
 		queries := []string{statusSubject, rpcPrefix + "grant.list", rpcPrefix + "move.list", rpcPrefix + "plan.>"}
@@ -68,20 +72,20 @@ func (r Role) rights() rights {
 
 	case Trends:
 		return rights{
-			publish: slices.Concat(consumeStreams(), eventsOf("trend"), ownBucket("GPUYARD_TREND_STATE"), holdLease(r)),
+			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeTrend), ownBucket("GPUYARD_TREND_STATE"), holdLease(r)),
 		}
 
 	case Admission:
 		// A standby lists the grants to find out whether the leader answers.
 		return rights{
-			publish: slices.Concat(consumeStreams(), eventsOf("grant"), ownBucket("GPUYARD_LEDGER"), holdLease(r),
+			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeGrant), ownBucket("GPUYARD_LEDGER"), holdLease(r),
 				[]string{rpcPrefix + "grant.list"}),
 			listen: callsOf("grant", "gpu"),
 		}
 
 	case Planner:
 		return rights{
-			publish: slices.Concat(consumeStreams(), eventsOf("migration"), ownBucket("GPUYARD_MOVES"), holdLease(r),
+			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeMigration), ownBucket("GPUYARD_MOVES"), holdLease(r),
 				callsOf("grant", "gpu")),
 			listen: callsOf("move", "plan"),
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/inbox"
+	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 // This file lists the subjects that each kind of work needs. roles.go gives them to the roles.
@@ -15,10 +16,27 @@ const (
 	statusSubject = rpcPrefix + "status"
 )
 
-var streams = []string{"GPUYARD_MEASUREMENTS", "GPUYARD_TRENDS", "GPUYARD_ROUTING", "GPUYARD_CONTROL"}
+var streams = streamNames()
+
+// streamNames lists the streams that hold events, each once.
+func streamNames() []string {
+	var names []string
+	for _, t := range events.Types() {
+		if !slices.Contains(names, t.Stream()) {
+			names = append(names, t.Stream())
+		}
+	}
+	return names
+}
 
 // eventsOf covers the events of these types, from any node.
-func eventsOf(types ...string) []string { return surround(eventPrefix, types, ".*") }
+func eventsOf(types ...events.Type) []string {
+	subjects := make([]string, len(types))
+	for i, t := range types {
+		subjects[i] = events.Filter(t, "")
+	}
+	return subjects
+}
 
 // callsOf covers every method under these topics.
 func callsOf(topics ...string) []string { return surround(rpcPrefix, topics, ".>") }
