@@ -68,12 +68,47 @@ func awaitTick(t *testing.T, address string, after time.Time) (at time.Time) {
 	return at
 }
 
+// awaitTicksFor waits until the producer has gone on measuring for a span of time, and returns its last tick.
+func awaitTicksFor(t *testing.T, address string, span time.Duration) time.Time {
+	tick := awaitTick(t, address, time.Now())
+	end := tick.Add(span)
+	for tick.Before(end) {
+		tick = awaitTick(t, address, tick)
+	}
+	return tick
+}
+
+// logXID appends an XID of the first card to a kernel log. Its code also serves as its sequence number and uptime.
+func logXID(t *testing.T, path string, code int, text string) {
+	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	require.NoError(t, err)
+	defer log.Close()
+
+	_, err = fmt.Fprintf(log, "3,%[1]d,%[1]d000000,-;NVRM: Xid (PCI:0000:10:00): %[1]d, pid=1, %[2]s\n", code, text)
+	require.NoError(t, err)
+}
+
+// awaitSpooled waits until a file of the spool holds the text.
+func awaitSpooled(t *testing.T, spoolDir, text string) {
+	testkit.Await(t, func() error {
+		paths, _ := filepath.Glob(filepath.Join(spoolDir, "*"))
+		for _, path := range paths {
+			content, _ := os.ReadFile(path)
+			if strings.Contains(string(content), text) {
+				return nil
+			}
+		}
+		return fmt.Errorf("the spool does not hold %q yet", text)
+	})
+}
+
 // OUTAGE=1m makes the outage as long as a real one.
 func TestAnOutageAndAKillLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
 	nats, url, address, outage := testkit.NATS(t), testkit.Database(t), testkit.FreeAddress(t), setting(t, "OUTAGE", 2*time.Second)
 	lib, log := fakenvml.New(t, fakenvml.GPU{}), filepath.Join(t.TempDir(), "kern.log")
-	args := slices.Concat([]string{"producer", "--nats-url", nats.URL, "--interval", "100ms", "--spool-dir", t.TempDir(), "--metrics-listen", address},
+	spoolDir := t.TempDir()
+	args := slices.Concat([]string{"producer", "--nats-url", nats.URL, "--interval", "100ms", "--spool-dir", spoolDir, "--metrics-listen", address},
 		lib.Flags(), []string{"--kernel-log", log})
 	testkit.Output(t, "db", "migrate", "--database-url", url)
 	testkit.Start(t, "recorder", "--nats-url", nats.URL, "--database-url", url)
@@ -81,22 +116,30 @@ func TestAnOutageAndAKillLoseAndRepeatNothing(t *testing.T) {
 	testkit.AwaitValue(t, true, url, "SELECT count(*) > 2 FROM gpuyard.gpu_samples")
 
 	nats.Stop()
-	require.NoError(t, os.WriteFile(log, []byte("3,7,1000000,-;NVRM: Xid (PCI:0000:10:00): 31, pid=1, MMU Fault\n"), 0o644))
-	time.Sleep(outage / 2)
-	spooled := awaitTick(t, address, time.Now())
-	awaitTick(t, address, spooled.Add(300*time.Millisecond))
+	logXID(t, log, 31, "MMU Fault")
+	spooled := awaitTicksFor(t, address, outage/2)
+
+	// Events enter the spool in order, so once a later fault is there, that tick is too.
+	logXID(t, log, 43, "the last before the kill")
+	awaitSpooled(t, spoolDir, "the last before the kill")
 	first.Kill()
+
 	testkit.Start(t, args...)
 	resumed := awaitTick(t, address, time.Now())
-	time.Sleep(outage / 2)
+	awaitTicksFor(t, address, outage/2)
+
+	// A sample and a fault from after the outage show that the spool has been emptied into both streams.
 	nats.Start()
+	logXID(t, log, 45, "the first after the outage")
+	testkit.AwaitValue(t, true, url, "SELECT count(*) > 0 FROM gpuyard.gpu_faults WHERE code = 45")
 	testkit.AwaitValue(t, true, url, "SELECT max(time) > $1 FROM gpuyard.gpu_samples", time.Now())
 
 	// Each sample says how long ago the one before it was. Only the first after the restart may find it elsewhere.
 	const breaks = `SELECT count(*) FROM (SELECT time, interval_ms, lag(time) OVER (ORDER BY time) AS before FROM gpuyard.gpu_samples) s
 		WHERE abs(extract(epoch FROM time - before) * 1000 - interval_ms) > 20 AND NOT (before >= $1 AND time <= $2)`
+	// A sample that was on its way to the recorder when NATS stopped is stored last, once NATS delivers it again.
 	testkit.AwaitValue(t, int64(0), url, breaks, spooled.Add(-time.Millisecond), resumed.Add(time.Millisecond))
-	testkit.AwaitValue(t, int64(1), url, "SELECT count(*) FROM gpuyard.gpu_faults WHERE code = 31")
+	testkit.AwaitValue(t, "31,43,45", url, "SELECT string_agg(code::text, ',' ORDER BY code) FROM gpuyard.gpu_faults")
 	assert.Zero(t, testkit.Value[int64](t, url, "SELECT count(*) - count(DISTINCT time) FROM gpuyard.gpu_samples"))
 	assert.Zero(t, testkit.Value[int64](t, url, "SELECT count(*) FROM gpuyard.gaps"))
 	t.Log(testkit.Value[string](t, url, `SELECT count(*) || ' samples over ' || max(time) - min(time) || '; the longest step is ' || max(step)
@@ -120,8 +163,12 @@ func TestTheChildIsReplacedAndEndsWithItsParent(t *testing.T) {
 		return nil
 	})
 
+	child, err := os.FindProcess(second[0])
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = child.Kill() }) // if the test fails, nothing else ends it
+
 	lib.Update(func(s *fakenvml.State) { s.GPUs[0].Hang = "all" })
-	time.Sleep(200 * time.Millisecond)
+	p.AwaitText("fake NVML: hanging in")
 	p.Kill()
 	testkit.Await(t, func() error {
 		if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", second[0])); err == nil && !strings.Contains(string(status), "zombie") {

@@ -35,7 +35,10 @@ static int matches(const char *pattern, const char *function) {
 static int inject_fault(device *d, const char *function) {
   if (d && d->parent) d = d->parent;
 
-  while (matches(state.hang, function) || (d && matches(d->hang, function))) pause();
+  while (matches(state.hang, function) || (d && matches(d->hang, function))) {
+    fprintf(stderr, "fake NVML: hanging in %s\n", function); /* a test can wait for this line */
+    pause();
+  }
   if (!d) return SUCCESS;
 
   if (matches(d->crash, function)) raise(SIGKILL);
