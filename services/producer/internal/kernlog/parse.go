@@ -11,121 +11,99 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// XID is one line.
+// XID is one line of the log in which the driver reports an error.
 type XID struct {
 	// Key is the same whenever the line is read, and differs from that of any other line.
-	Key       string
-	Time      time.Time
-	PCI, UUID string // the UUID is known if an earlier line gave it
-	Code      int64
-	PID       int // 0 if the line names none
-	Text      string
-	Backlog   bool // it was there before the reader started
+	Key  string
+	Time time.Time
+	PCI  string
+	// UUID is known if an earlier line gave it for this PCI address.
+	UUID string
+	Code int64
+	// PID is 0 if the line names no process.
+	PID int
+	// Text is what follows the code.
+	Text string
+	// Backlog says that the line was there before the reader started.
+	Backlog bool
 }
 
+// driverPrefix begins each message of the driver. What comes before it in a line is called the stamp.
+const driverPrefix = "NVRM: "
+
+// pciPattern captures a PCI address as the driver writes it, without the function.
+const pciPattern = `(?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})`
+
 var (
-	xidLine  = regexp.MustCompile(`NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})[^)]*\): (\d{1,9}), ?(.*)`)
-	uuidLine = regexp.MustCompile(`NVRM: GPU at (?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})\S*: (GPU-[0-9a-fA-F-]{36})`)
+	// xidLine captures the address, the code and the text.
+	xidLine = regexp.MustCompile(`NVRM: Xid \(` + pciPattern + `[^)]*\): (\d{1,9}), ?(.*)`)
+	// uuidLine captures the address and the UUID.
+	uuidLine = regexp.MustCompile(`NVRM: GPU at ` + pciPattern + `\S*: (GPU-[0-9a-fA-F-]{36})`)
 	pidField = regexp.MustCompile(`^pid='?(\d{1,9})`)
-
-	kmsgStamp   = regexp.MustCompile(`^\d+,\d+,(\d{1,15}),[^;]*;`)
-	uptimeStamp = regexp.MustCompile(`\[ *(\d{1,9}\.\d+)\]`)
-	dateStamps  = []struct {
-		pattern *regexp.Regexp
-		layouts []string
-	}{
-		{regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?`),
-			[]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04:05Z07:00"}},
-		{regexp.MustCompile(`[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?(?: \d{4})?`), []string{"Jan _2 15:04:05 2006", time.Stamp}},
-	}
 )
 
+// The bounds of a parser's maps.
 const (
-	maxCards = 256
-	// maxDrift is how far a fresh line's time since boot may be from our clock before the clock is believed instead.
-	maxDrift = 10 * time.Second
+	maxCards         = 256
+	maxLinesPerStamp = 4096
 )
 
-// parser turns lines into XIDs.
+// parser turns lines into XIDs. It must be given the lines in order.
 type parser struct {
 	bootID string
 	boot   time.Time
-	uuids  map[string]string
-	stamp  string
-	copies map[string]int // of each line under that stamp
+	uuids  map[string]string // by PCI address
+	stamp  string            // of the latest XID
+	copies map[string]int    // how often each message has come with that stamp
 }
 
+// parse returns the XID in a line, if there is one.
 func (p *parser) parse(line string, now time.Time, backlog bool) (XID, bool) {
-	at := strings.Index(line, "NVRM: ")
-	if at < 0 {
+	start := strings.Index(line, driverPrefix)
+	if start < 0 {
 		return XID{}, false
 	}
-	stamp, message := strings.TrimSpace(line[:at]), strings.TrimSpace(line[at:])
-	if m := uuidLine.FindStringSubmatch(message); m != nil && len(p.uuids) < maxCards {
-		p.uuids[address(m[1])] = m[2]
+	stamp := strings.TrimSpace(line[:start])
+	message := strings.TrimSpace(line[start:])
+
+	if match := uuidLine.FindStringSubmatch(message); match != nil && len(p.uuids) < maxCards {
+		p.uuids[sysfsAddress(match[1])] = match[2]
 	}
-	m := xidLine.FindStringSubmatch(message)
-	if m == nil {
+
+	match := xidLine.FindStringSubmatch(message)
+	if match == nil {
 		return XID{}, false
 	}
-	x := XID{PCI: address(m[1]), UUID: p.uuids[address(m[1])], Text: proc.Text(m[3]), Backlog: backlog}
-	x.Code, _ = strconv.ParseInt(m[2], 10, 64)
-	if pid := pidField.FindStringSubmatch(m[3]); pid != nil {
-		x.PID, _ = strconv.Atoi(pid[1])
+	pci := sysfsAddress(match[1])
+	text := match[3]
+	xid := XID{
+		PCI:     pci,
+		UUID:    p.uuids[pci],
+		Text:    proc.Text(text),
+		Backlog: backlog,
 	}
-	x.Time, x.Key = p.when(stamp, now, backlog)
-	x.Key += " " + message + " " + strconv.Itoa(p.count(stamp, message))
-	return x, true
+	xid.Code, _ = strconv.ParseInt(match[2], 10, 64)
+	if pid := pidField.FindStringSubmatch(text); pid != nil {
+		xid.PID, _ = strconv.Atoi(pid[1])
+	}
+
+	xid.Time, xid.Key = p.timeOf(stamp, now, backlog)
+	xid.Key += " " + message + " " + strconv.Itoa(p.copyNumber(stamp, message))
+	return xid, true
 }
 
-func address(text string) string { return strings.ToLower(text[len(text)-len("0000:00:00"):]) + ".0" }
+// sysfsAddress writes a PCI address as sysfs does: in lower case, with a domain of four digits and a function.
+func sysfsAddress(text string) string {
+	short := text[len(text)-len("0000:00:00"):]
+	return strings.ToLower(short) + ".0"
+}
 
-// count tells apart equal lines with equal stamps.
-func (p *parser) count(stamp, message string) int {
-	const maxLines = 4096
-	if p.copies == nil || stamp != p.stamp || len(p.copies) == maxLines {
-		p.stamp, p.copies = stamp, map[string]int{}
+// copyNumber numbers the lines that have the same stamp and message, from 1, so that their keys differ.
+func (p *parser) copyNumber(stamp, message string) int {
+	if p.copies == nil || stamp != p.stamp || len(p.copies) == maxLinesPerStamp {
+		p.stamp = stamp
+		p.copies = map[string]int{}
 	}
 	p.copies[message]++
 	return p.copies[message]
-}
-
-// when returns a line's time, and the part of its key that places it in time.
-func (p *parser) when(stamp string, now time.Time, backlog bool) (time.Time, string) {
-	if t, text := parseDate(stamp, now); text != "" {
-		return t, text
-	}
-	var uptime time.Duration
-	if m := kmsgStamp.FindStringSubmatch(stamp); m != nil {
-		uptime, _ = time.ParseDuration(m[1] + "us")
-	} else if m := uptimeStamp.FindStringSubmatch(stamp); m != nil {
-		uptime, _ = time.ParseDuration(m[1] + "s")
-	}
-	t, key := p.boot.Add(uptime), p.bootID+" "+uptime.String()
-	// The kernel's clock drifts and stops in a suspend, and a fresh fault must not look stale.
-	if p.boot.IsZero() || t.After(now) || !backlog && now.Sub(t) > maxDrift {
-		return now, key
-	}
-	return t, key
-}
-
-func parseDate(stamp string, now time.Time) (time.Time, string) {
-	for _, form := range dateStamps {
-		text := form.pattern.FindString(stamp)
-		for _, layout := range form.layouts {
-			t, err := time.ParseInLocation(layout, text, now.Location())
-			if err != nil {
-				continue
-			}
-			if t.Year() == 0 { // syslog's own form has no year
-				if t = t.AddDate(now.Year(), 0, 0); t.After(now.AddDate(0, 0, 1)) {
-					t = t.AddDate(-1, 0, 0)
-				}
-			}
-			if t.Unix() > 0 {
-				return t, text
-			}
-		}
-	}
-	return time.Time{}, ""
 }

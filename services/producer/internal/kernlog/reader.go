@@ -9,6 +9,7 @@ import (
 	"os"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
@@ -17,25 +18,30 @@ import (
 const (
 	maxBytes = 16 << 20
 	maxXIDs  = 4096
-	maxLine  = 8 << 10
 )
+
+// maxLineBytes bounds a line. The rest of a longer one is dropped.
+const maxLineBytes = 8 << 10
 
 // Reader follows one log through rotation. It never blocks, and is not safe for concurrent use.
 type Reader struct {
-	path    string
-	parser  parser
-	fd      int
-	opened  fs.FileInfo // nil while closed
-	offset  int64
-	buffer  []byte
-	partial []byte
-	live    bool // the end has been reached once
+	path     string
+	parser   parser
+	fd       int
+	opened   fs.FileInfo // nil while closed
+	offset   int64       // how far the open file has been read
+	buffer   []byte
+	partial  []byte // the line whose end has not been read yet
+	caughtUp bool   // the end has been reached once, so later lines are no backlog
 }
 
 // New returns a reader of the log at path, which need not exist yet.
 func New(path string, procFS proc.FS) *Reader {
-	return &Reader{path: path, buffer: make([]byte, 2*maxLine),
-		parser: parser{bootID: procFS.BootID(), boot: procFS.BootTime(), uuids: map[string]string{}}}
+	return &Reader{
+		path:   path,
+		buffer: make([]byte, 2*maxLineBytes),
+		parser: parser{bootID: procFS.BootID(), boot: procFS.BootTime(), uuids: map[string]string{}},
+	}
 }
 
 // Poll returns the XIDs since the last call. The first call returns those that the log already holds.
@@ -43,15 +49,18 @@ func (r *Reader) Poll(now time.Time) (found []XID, err error) {
 	if err := r.open(); err != nil {
 		return nil, err
 	}
+
 	for total := 0; total < maxBytes && len(found) < maxXIDs; {
 		n, err := syscall.Read(r.fd, r.buffer)
 		switch {
 		case n > 0:
-			total, r.offset = total+n, r.offset+int64(n)
-			found = append(found, r.lines(r.buffer[:n], now)...)
-		case errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.EINTR): // EPIPE: the ring overran us, and goes on
+			total += n
+			r.offset += int64(n)
+			found = append(found, r.consume(r.buffer[:n], now)...)
+		case errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.EINTR):
+			// EPIPE means that the kernel overwrote records before they were read. The next read gives the oldest left.
 		case err == nil || errors.Is(err, syscall.EAGAIN):
-			return append(found, r.finish(total == 0, now)...), nil
+			return append(found, r.atEnd(total == 0, now)...), nil
 		default:
 			r.Close()
 			return found, fmt.Errorf("read %s: %w", r.path, err)
@@ -60,33 +69,48 @@ func (r *Reader) Poll(now time.Time) (found []XID, err error) {
 	return found, nil
 }
 
-// finish takes a last line that has no end once it has stopped growing, and lets go of a file that was rotated.
-func (r *Reader) finish(quiet bool, now time.Time) (found []XID) {
-	if quiet {
-		found = r.lines([]byte("\n"), now)
+// atEnd is called when there is nothing more to read. If this poll read nothing at all, a last line without a newline
+// has stopped growing, and is taken as complete.
+func (r *Reader) atEnd(readNothing bool, now time.Time) (found []XID) {
+	if readNothing {
+		found = r.consume([]byte("\n"), now)
 	}
-	r.live = r.live || len(r.partial) == 0
-	if current, err := os.Stat(r.path); err == nil && r.opened.Mode().IsRegular() && (!os.SameFile(current, r.opened) || current.Size() < r.offset) {
-		r.Close()
+	if len(r.partial) == 0 {
+		r.caughtUp = true
+	}
+
+	if r.rotated() {
+		r.Close() // the next poll opens the new file
 	}
 	return found
 }
 
-// lines drops NUL bytes, which is all that UTF-16 adds to the driver's ASCII.
-func (r *Reader) lines(chunk []byte, now time.Time) (found []XID) {
+// rotated reports whether the open file has been replaced or truncated.
+func (r *Reader) rotated() bool {
+	current, err := os.Stat(r.path)
+	if err != nil || !r.opened.Mode().IsRegular() {
+		return false
+	}
+	return !os.SameFile(current, r.opened) || current.Size() < r.offset
+}
+
+// consume returns the XIDs in the lines that a chunk completes. It keeps only ASCII, in which the driver writes, and
+// drops NUL bytes, so a log that was saved as UTF-16 reads the same.
+func (r *Reader) consume(chunk []byte, now time.Time) (found []XID) {
 	for _, b := range chunk {
-		if b == 0xA0 { // the end of a no-break space, in a log that was copied from a page
+		if b == 0xA0 { // the last byte of a no-break space, in a log that was copied from a web page
 			b = ' '
 		}
 		if b != '\n' && b != '\r' {
-			if b != 0 && b < 0x80 && len(r.partial) < maxLine {
+			if b != 0 && b < utf8.RuneSelf && len(r.partial) < maxLineBytes {
 				r.partial = append(r.partial, b)
 			}
 			continue
 		}
-		if bytes.Contains(r.partial, []byte("NVRM: ")) {
-			if x, ok := r.parser.parse(string(r.partial), now, !r.live); ok {
-				found = append(found, x)
+
+		if bytes.Contains(r.partial, []byte(driverPrefix)) {
+			if xid, ok := r.parser.parse(string(r.partial), now, !r.caughtUp); ok {
+				found = append(found, xid)
 			}
 		}
 		r.partial = r.partial[:0]
@@ -94,19 +118,27 @@ func (r *Reader) lines(chunk []byte, now time.Time) (found []XID) {
 	return found
 }
 
-// open uses a bare descriptor: an os.File would wait for /dev/kmsg to have more.
+// open opens the log unless it is open. It uses a bare descriptor, because an os.File would block on /dev/kmsg.
 func (r *Reader) open() error {
 	if r.opened != nil {
 		return nil
 	}
+
 	info, err := os.Stat(r.path)
 	if err != nil {
 		return err
 	}
-	if r.fd, err = syscall.Open(r.path, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0); err != nil {
+	r.fd, err = syscall.Open(r.path, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
 		return &fs.PathError{Op: "open", Path: r.path, Err: err}
 	}
-	r.opened, r.offset, r.partial, r.parser.copies = info, 0, r.partial[:0], nil
+
+	r.opened = info
+	r.offset = 0
+	r.partial = r.partial[:0]
+	r.parser.copies = nil
+
+	// Only the end of a large file is read.
 	if info.Mode().IsRegular() && info.Size() > maxBytes {
 		r.offset, _ = syscall.Seek(r.fd, -maxBytes, io.SeekEnd)
 	}
