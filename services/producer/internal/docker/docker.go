@@ -10,13 +10,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"path"
-	"slices"
-	"strconv"
 	"strings"
 )
 
-const maxResponse = 16 << 20
+// maxResponseBytes bounds one answer of the engine.
+const maxResponseBytes = 16 << 20
+
+var errNotFound = errors.New("the container engine answered 404 Not Found")
 
 // Container is one running container.
 type Container struct {
@@ -35,28 +35,34 @@ type Port struct {
 	Type       string
 }
 
-// Detail is what only an inspection tells. It does not change while the container runs.
+// Detail holds what the list of containers lacks, and only an inspection gives.
+// It does not change while the container runs.
 type Detail struct {
+	// PID is the container's first process, as the host numbers it.
 	PID int
 	// GPUs holds "all", indexes, UUIDs, CDI names and device files.
-	GPUs       []string
-	Grant, Job string // from the environment
+	GPUs []string
+	// Grant is GPUYARD_GRANT_ID in the container's environment.
+	Grant string
+	// Job is GPUYARD_JOB_ID there.
+	Job string
 }
 
-// Name is the container's own name, and not that of a link to it.
+// Name returns the container's own name. Names also lists the links to it, in the form /other/alias.
 func (c Container) Name() string {
 	for _, name := range c.Names {
-		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {
+		name = strings.TrimPrefix(name, "/")
+		if !strings.Contains(name, "/") {
 			return name
 		}
 	}
 	return ""
 }
 
-// Client is not safe for concurrent use.
+// Client talks to one container engine. It is not safe for concurrent use.
 type Client struct {
 	http    *http.Client
-	details map[string]Detail
+	details map[string]Detail // by id, so that each container is inspected once
 }
 
 // New returns a client of the socket, which need not exist yet.
@@ -64,7 +70,8 @@ func New(socket string) *Client {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(socket, "unix://"))
 	}
-	return &Client{http: &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
+	return &Client{http: &http.Client{Transport: transport}}
 }
 
 // Containers returns the running containers by id.
@@ -73,34 +80,46 @@ func (c *Client) Containers(ctx context.Context) (map[string]Container, error) {
 	if err := c.get(ctx, "/containers/json", &list); err != nil {
 		return nil, err
 	}
-	found, details := make(map[string]Container, len(list)), make(map[string]Detail, len(list))
+
+	found := make(map[string]Container, len(list))
+	details := make(map[string]Detail, len(list))
 	for _, container := range list {
 		detail, err := c.detail(ctx, container.ID)
-		if errors.Is(err, errGone) {
-			continue
-		} else if err != nil {
+		if errors.Is(err, errNotFound) {
+			continue // it has been removed since it was listed
+		}
+		if err != nil {
 			return nil, err
 		}
+
 		container.Detail = detail
-		found[container.ID], details[container.ID] = container, detail
+		found[container.ID] = container
+		details[container.ID] = detail
 	}
+
 	c.details = details
 	return found, nil
 }
 
+// detail inspects a container, unless the last call of Containers saw it.
 func (c *Client) detail(ctx context.Context, id string) (Detail, error) {
 	if detail, known := c.details[id]; known {
 		return detail, nil
 	}
-	var i inspection
-	if err := c.get(ctx, "/containers/"+url.PathEscape(id)+"/json", &i); err != nil {
+
+	var inspected inspection
+	if err := c.get(ctx, "/containers/"+url.PathEscape(id)+"/json", &inspected); err != nil {
 		return Detail{}, err
 	}
-	return Detail{PID: i.State.Pid, GPUs: i.gpus(), Grant: i.variable("GPUYARD_GRANT_ID"), Job: i.variable("GPUYARD_JOB_ID")}, nil
+	return Detail{
+		PID:   inspected.State.Pid,
+		GPUs:  inspected.gpus(),
+		Grant: inspected.variable("GPUYARD_GRANT_ID"),
+		Job:   inspected.variable("GPUYARD_JOB_ID"),
+	}, nil
 }
 
-var errGone = errors.New("the container engine answered 404 Not Found")
-
+// get decodes the JSON that the engine answers at a route.
 func (c *Client) get(ctx context.Context, route string, into any) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker"+route, nil)
 	if err != nil {
@@ -111,75 +130,16 @@ func (c *Client) get(ctx context.Context, route string, into any) error {
 		return errors.Unwrap(err) // the URL is made up, and would only mislead
 	}
 	defer response.Body.Close()
+
 	if response.StatusCode == http.StatusNotFound {
-		return errGone
-	} else if response.StatusCode != http.StatusOK {
+		return errNotFound
+	}
+	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the container engine answered %s", response.Status)
 	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(into); err != nil {
+
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxResponseBytes)).Decode(into); err != nil {
 		return fmt.Errorf("read the container engine's answer, of at most 16 MiB: %w", err)
 	}
 	return nil
-}
-
-type inspection struct {
-	Path       string
-	Args       []string
-	State      struct{ Pid int }
-	Config     struct{ Env []string }
-	HostConfig struct {
-		Runtime        string
-		Devices        []struct{ PathOnHost string }
-		DeviceRequests []deviceRequest
-	}
-}
-
-type deviceRequest struct {
-	Driver       string
-	Count        int
-	DeviceIDs    []string
-	Capabilities [][]string
-}
-
-func (i inspection) variable(name string) string {
-	for _, entry := range i.Config.Env {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
-}
-
-func (i inspection) gpus() (names []string) {
-	if path.Base(i.Path) == "gpuyard" && len(i.Args) > 0 && slices.Contains([]string{"producer", "up", "doctor"}, i.Args[0]) {
-		return nil // it sees every card, and uses none
-	}
-	for _, request := range i.HostConfig.DeviceRequests {
-		names = append(names, request.gpus()...)
-	}
-	// CUDA images set the variable to "all", so it counts only under the runtime that obeys it.
-	if visible := i.variable("NVIDIA_VISIBLE_DEVICES"); len(names) == 0 && i.HostConfig.Runtime == "nvidia" && visible != "" {
-		names = strings.Split(visible, ",")
-	}
-	for _, device := range i.HostConfig.Devices {
-		names = append(names, device.PathOnHost)
-	}
-	return names
-}
-
-func (r deviceRequest) gpus() (names []string) {
-	const maxCount = 64
-	capabilities := slices.Concat(r.Capabilities...)
-	switch {
-	case slices.Contains(capabilities, "utility") && !slices.ContainsFunc(capabilities, func(c string) bool { return c != "utility" && c != "gpu" }):
-		return nil // a monitor, which cannot compute
-	case r.Driver != "cdi" && r.Driver != "nvidia" && !slices.Contains(capabilities, "gpu"):
-		return nil
-	case r.Count < 0:
-		return []string{"all"}
-	}
-	for index := range min(r.Count, maxCount) {
-		names = append(names, strconv.Itoa(index))
-	}
-	return append(names, r.DeviceIDs...)
 }

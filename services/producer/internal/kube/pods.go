@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -17,30 +18,41 @@ import (
 
 // Pod is what the API server knows of a pod.
 type Pod struct {
-	Namespace, Name string
-	Controller      string // such as Deployment/chat
-	Labels          map[string]string
-	Containers      map[string]string // names by id
+	Namespace  string
+	Name       string
+	Controller string // such as Deployment/chat
+	Labels     map[string]string
+	Containers map[string]string // names by id
 }
 
 // API lists the pods of one node.
 type API struct {
-	URL     string
-	Account string // the folder of a service account's token and ca.crt
-	Node    string
+	// URL is the API server's address.
+	URL string
+	// Account is the folder of a service account's token and ca.crt.
+	Account string
+	// Node is the node's name in the cluster.
+	Node string
 }
 
 // InCluster returns the API server of the pod that this process runs in, or nil.
 func InCluster(node string) *API {
-	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	host := os.Getenv("KUBERNETES_SERVICE_HOST")
+	port := os.Getenv("KUBERNETES_SERVICE_PORT")
 	if host == "" || port == "" {
 		return nil
 	}
-	return &API{URL: "https://" + net.JoinHostPort(host, port), Account: "/var/run/secrets/kubernetes.io/serviceaccount", Node: node}
+
+	return &API{
+		URL:     "https://" + net.JoinHostPort(host, port),
+		Account: "/var/run/secrets/kubernetes.io/serviceaccount",
+		Node:    node,
+	}
 }
 
-// Pods returns the node's pods by UID. It reads from the server's cache, and the token anew, since that rotates.
+// Pods returns the node's pods by UID.
 func (a *API) Pods(ctx context.Context) (map[string]Pod, error) {
+	// Resource version 0 lets the server answer from its cache.
 	query := url.Values{"fieldSelector": {"spec.nodeName=" + a.Node}, "resourceVersion": {"0"}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.URL+"/api/v1/pods?"+query.Encode(), nil)
 	if err != nil {
@@ -50,17 +62,21 @@ func (a *API) Pods(ctx context.Context) (map[string]Pod, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
+
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the API server answered %s", response.Status)
 	}
-	return parsePods(io.LimitReader(response.Body, maxResponse))
+	return parsePods(io.LimitReader(response.Body, maxResponseBytes))
 }
 
+// authorize adds the account's token to a request, and returns a transport that trusts the cluster's authority. It
+// reads the files at each call, because the token rotates.
 func (a *API) authorize(request *http.Request) (*http.Transport, error) {
 	token, err := os.ReadFile(a.Account + "/token")
 	if err != nil {
@@ -70,27 +86,38 @@ func (a *API) authorize(request *http.Request) (*http.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority)
 	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 	return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}, nil
 }
 
+// podJSON holds the fields of the API's Pod that are read.
 type podJSON struct {
 	Metadata struct {
-		UID, Name, Namespace string
-		Labels               map[string]string
-		Annotations          struct {
-			Static string `json:"kubernetes.io/config.hash"`
+		UID         string
+		Name        string
+		Namespace   string
+		Labels      map[string]string
+		Annotations struct {
+			StaticUID string `json:"kubernetes.io/config.hash"`
 		}
 		OwnerReferences []struct {
-			Kind, Name string
+			Kind       string
+			Name       string
 			Controller bool
 		}
 	}
 	Status struct {
-		ContainerStatuses, InitContainerStatuses []struct{ Name, ContainerID string }
+		ContainerStatuses     []containerStatus
+		InitContainerStatuses []containerStatus
 	}
+}
+
+type containerStatus struct {
+	Name        string
+	ContainerID string // in the form RUNTIME://ID
 }
 
 func parsePods(r io.Reader) (map[string]Pod, error) {
@@ -98,28 +125,36 @@ func parsePods(r io.Reader) (map[string]Pod, error) {
 	if err := json.NewDecoder(r).Decode(&list); err != nil {
 		return nil, fmt.Errorf("read the list of pods, of at most 16 MiB: %w", err)
 	}
+
 	pods := make(map[string]Pod, len(list.Items))
 	for _, item := range list.Items {
-		pod := Pod{item.Metadata.Namespace, item.Metadata.Name, item.controller(), item.Metadata.Labels, map[string]string{}}
+		pod := Pod{
+			Namespace:  item.Metadata.Namespace,
+			Name:       item.Metadata.Name,
+			Controller: item.controller(),
+			Labels:     item.Metadata.Labels,
+			Containers: map[string]string{},
+		}
 		for _, status := range slices.Concat(item.Status.ContainerStatuses, item.Status.InitContainerStatuses) {
 			_, id, _ := strings.Cut(status.ContainerID, "://")
 			pod.Containers[id] = status.Name
 		}
-		uid := item.Metadata.UID
-		if static := item.Metadata.Annotations.Static; static != "" {
-			uid = static // a static pod's cgroup has this, and not its mirror's UID
-		}
+
+		// The API server lists a static pod through a mirror pod, whose own UID is not the one in the cgroup.
+		uid := cmp.Or(item.Metadata.Annotations.StaticUID, item.Metadata.UID)
 		pods[uid] = pod
 	}
 	return pods, nil
 }
 
-// controller looks through a ReplicaSet to the Deployment whose name it extends.
+// controller returns the pod's controller as KIND/NAME, or "". A ReplicaSet whose name ends in the pod's template
+// hash stands for the Deployment that made it.
 func (p podJSON) controller() string {
 	for _, owner := range p.Metadata.OwnerReferences {
 		if !owner.Controller {
 			continue
 		}
+
 		hash := p.Metadata.Labels["pod-template-hash"]
 		if name, found := strings.CutSuffix(owner.Name, "-"+hash); found && owner.Kind == "ReplicaSet" {
 			return "Deployment/" + name

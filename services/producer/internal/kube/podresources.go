@@ -1,0 +1,126 @@
+package kube
+
+import (
+	"bytes"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The field numbers of ListPodResourcesResponse and the messages in it, with a group for each message.
+const (
+	responsePods = 1
+
+	podName       = 1
+	podNamespace  = 2
+	podContainers = 3
+
+	containerName    = 1
+	containerDevices = 2
+	containerClaims  = 5
+
+	devicesResource = 1
+	devicesIDs      = 2
+
+	claimResources = 4
+
+	resourceCDI    = 1
+	resourceDriver = 2
+	resourceDevice = 4
+
+	cdiName = 1
+)
+
+// message holds a protobuf message's strings and submessages by field number.
+type message map[protowire.Number][][]byte
+
+func (m message) text(field protowire.Number) string {
+	return string(bytes.Join(m[field], nil))
+}
+
+// parser decodes nested messages, and remembers whether any of them was malformed.
+type parser struct {
+	err error
+}
+
+// decode decodes each value of a repeated field as a message. It skips numeric fields, of which none is needed.
+func (p *parser) decode(values [][]byte) (messages []message) {
+	for _, rest := range values {
+		decoded := message{}
+		for len(rest) > 0 {
+			field, wireType, size := protowire.ConsumeField(rest)
+			if size < 0 {
+				p.err = errMalformed
+				return nil
+			}
+
+			if wireType == protowire.BytesType {
+				_, _, tagSize := protowire.ConsumeTag(rest)
+				value, _ := protowire.ConsumeBytes(rest[tagSize:])
+				decoded[field] = append(decoded[field], value)
+			}
+			rest = rest[size:]
+		}
+		messages = append(messages, decoded)
+	}
+	return messages
+}
+
+// parseAssignments returns the containers in a ListPodResourcesResponse that hold GPUs.
+func parseAssignments(body []byte) (found []Assignment, err error) {
+	var p parser
+	for _, response := range p.decode([][]byte{body}) {
+		for _, pod := range p.decode(response[responsePods]) {
+			for _, container := range p.decode(pod[podContainers]) {
+				devices := append(p.pluginDevices(container), p.claimedDevices(container)...)
+				if len(devices) == 0 {
+					continue
+				}
+
+				found = append(found, Assignment{
+					Namespace: pod.text(podNamespace),
+					Pod:       pod.text(podName),
+					Container: container.text(containerName),
+					Devices:   devices,
+				})
+			}
+		}
+	}
+	return found, p.err
+}
+
+// pluginDevices returns the GPUs that device plugins gave to a container.
+func (p *parser) pluginDevices(container message) (ids []string) {
+	for _, devices := range p.decode(container[containerDevices]) {
+		if isGPU(devices.text(devicesResource)) {
+			for _, id := range devices[devicesIDs] {
+				ids = append(ids, string(id))
+			}
+		}
+	}
+	return ids
+}
+
+// claimedDevices returns the GPUs that Dynamic Resource Allocation gave to a container.
+func (p *parser) claimedDevices(container message) (ids []string) {
+	for _, claim := range p.decode(container[containerClaims]) {
+		for _, resource := range p.decode(claim[claimResources]) {
+			if isGPU(resource.text(resourceDriver)) {
+				ids = append(ids, resource.text(resourceDevice))
+			}
+			for _, cdi := range p.decode(resource[resourceCDI]) {
+				if isGPU(cdi.text(cdiName)) {
+					ids = append(ids, cdi.text(cdiName))
+				}
+			}
+		}
+	}
+	return ids
+}
+
+// isGPU tells GPUs from the network cards and other devices that plugins offer, whose ids can look alike.
+func isGPU(resource string) bool {
+	return strings.Contains(resource, "gpu") ||
+		strings.HasPrefix(resource, "nvidia.com/mig") ||
+		strings.HasPrefix(resource, "amd.com/")
+}
