@@ -3,7 +3,6 @@ package health
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -13,13 +12,14 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
 )
 
-type meaning struct {
+// xidMeaning says what an XID is, and whether the hardware or the application is to blame.
+type xidMeaning struct {
 	class events.FaultClass
 	text  string
 }
 
-// meanings holds the XIDs that are known. Any other is information.
-var meanings = map[int64]meaning{
+// xidMeanings holds the known XIDs by code. Any other has the class "info".
+var xidMeanings = map[int64]xidMeaning{
 	13:  {events.ClassApplication, "graphics engine exception"},
 	31:  {events.ClassApplication, "GPU memory page fault"},
 	43:  {events.ClassApplication, "the GPU stopped a faulting program"},
@@ -38,62 +38,73 @@ var meanings = map[int64]meaning{
 	140: {events.ClassHardware, "unrecovered ECC error"},
 }
 
-// maxRemembered bounds each part of an xidLog.
-const maxRemembered = 8192
+// oldXID is the age past which an XID does not make its card faulty, since the card may have been reset in between.
+const oldXID = 30 * time.Minute
 
-// xidLog is what keeps each XID to one report.
-type xidLog struct {
-	// Lines holds the kernel's lines by event id. One that is not Sent is reported again, as the same event.
-	Lines map[string]*line
-	// Halves holds XIDs that one of the two sources has told of, until the other does too.
-	Halves []half
-}
+// XIDs returns a fault for each new XID among those that the kernel log and NVML have given since the last call. Two
+// reports are taken for one XID if their card and code agree and they come within the window.
+//
+// The faults of the last call must have been spooled by now. Call it before Observe.
+func (t *Tracker) XIDs(
+	node string, now time.Time, window time.Duration, cards []card.Card, lines []kernlog.XID, fromNVML []card.XID,
+) (faults []Fault) {
+	if t.Log.Lines == nil {
+		t.Log.Lines = map[string]*loggedXID{}
+	}
+	marked := t.Log.markSent()
+	t.Log.prune(now)
+	if marked || len(lines)+len(fromNVML) > 0 {
+		t.Changed = true
+	}
 
-type line struct {
-	TimeUnixUS int64
-	Sent       bool `json:",omitempty"`
-	fresh      bool // handed over in this run
-}
-
-type half struct {
-	Card     string
-	Code     int64
-	FromNVML bool
-	Until    time.Time
-}
-
-// XIDs merges what the kernel log and NVML have told since the last call, whose faults must have been spooled by now.
-// The two are taken for one XID if card and code agree within the window. Call it before Observe.
-func (t *Tracker) XIDs(node string, now time.Time, window time.Duration, cards []card.Card, lines []kernlog.XID, fromNVML []card.XID) (faults []Fault) {
-	t.Changed = t.Log.settle(now) || t.Changed || len(lines)+len(fromNVML) > 0
-	for _, x := range lines {
-		f := xidFault(identify(cards, card.Identity{UUID: x.UUID, PCI: x.PCI}), x.Code, x.Text)
-		f.ID, f.Time, f.PID = events.ContentID("xid", node, x.Key), x.Time, x.PID
-		if t.Log.admit(&f, x.Backlog, now, window) {
-			faults = append(faults, f)
+	for _, xid := range lines {
+		fault := xidFault(identify(cards, card.Identity{UUID: xid.UUID, PCI: xid.PCI}), xid.Code, xid.Text)
+		fault.ID = events.ContentID("xid", node, xid.Key)
+		fault.Time = xid.Time
+		fault.PID = xid.PID
+		if t.Log.addLine(&fault, xid.Backlog, now, window) {
+			faults = append(faults, fault)
 		}
 	}
-	for i, x := range fromNVML {
-		f := xidFault(identify(cards, card.Identity{PCI: x.PCI, Index: x.Index}), x.Code, "")
-		f.ID, f.Time = events.ContentID("xid", node, f.Card, fmt.Sprint(x.Code, now.UnixMicro(), i)), now
-		if h := (half{f.Card, x.Code, true, now.Add(window)}); !t.Log.complete(h) {
-			t.Log.Halves, faults = append(t.Log.Halves, h), append(faults, f)
+
+	for i, xid := range fromNVML {
+		fault := xidFault(identify(cards, card.Identity{PCI: xid.PCI, Index: xid.Index}), xid.Code, "")
+		fault.ID = events.ContentID("xid", node, fault.Card, fmt.Sprint(xid.Code, now.UnixMicro(), i))
+		fault.Time = now
+		if t.Log.addFromNVML(fault, now, window) {
+			faults = append(faults, fault)
 		}
 	}
-	for _, f := range faults {
-		t.mark(f, now, cards)
+
+	for _, fault := range faults {
+		t.applyXID(fault, now, cards)
 	}
 	return faults
 }
 
+// xidFault describes an XID. The text is the rest of the kernel's line, if there was one.
 func xidFault(identifier string, code int64, text string) Fault {
-	m := cmp.Or(meanings[code], meaning{events.ClassInfo, fmt.Sprintf("XID %d", code)})
-	if text != "" {
-		m.text += ": " + text
+	meaning, known := xidMeanings[code]
+	if !known {
+		meaning = xidMeaning{class: events.ClassInfo, text: fmt.Sprintf("XID %d", code)}
 	}
-	return Fault{Card: identifier, Kind: events.FaultXID, Class: m.class, Code: &code, Detail: m.text}
+
+	detail := meaning.text
+	if text != "" {
+		detail += ": " + text
+	}
+
+	return Fault{
+		Card:   identifier,
+		Kind:   events.FaultXID,
+		Class:  meaning.class,
+		Code:   &code,
+		Detail: detail,
+	}
 }
 
+// identify returns the identifier of the NVIDIA card that an XID names, by its PCI address or else by its index. If no
+// card matches, it makes one from what the XID says.
 func identify(cards []card.Card, id card.Identity) string {
 	for _, c := range cards {
 		if c.Vendor == card.NVIDIA && c.PCI == id.PCI && (id.PCI != "" || c.Index == id.Index) {
@@ -103,62 +114,24 @@ func identify(cards []card.Card, id card.Identity) string {
 	return id.Identifier()
 }
 
-func (t *Tracker) mark(f Fault, now time.Time, cards []card.Card) {
-	i := slices.IndexFunc(cards, func(c card.Card) bool { return c.Identifier() == f.Card })
+// applyXID records an XID on its card. After a recent hardware XID the card is faulty until it is reset.
+func (t *Tracker) applyXID(fault Fault, now time.Time, cards []card.Card) {
+	i := slices.IndexFunc(cards, func(c card.Card) bool { return c.Identifier() == fault.Card })
 	if i < 0 {
 		return
 	}
-	m := cmp.Or(t.Cards[f.Card], &memory{Identity: cards[i].Identity})
-	t.Cards[f.Card], m.LastXID = m, f.Code
-	if f.Class == events.ClassHardware && now.Sub(f.Time) < oldXID && !f.Time.Before(t.Booted) {
-		m.NeedsReset, m.Joules = true, *cmp.Or(cards[i].Readings.Get(readings.Energy), &m.Joules)
-	}
-}
+	tracked := cmp.Or(t.Cards[fault.Card], &trackedCard{Identity: cards[i].Identity})
+	t.Cards[fault.Card] = tracked
+	tracked.LastXID = fault.Code
 
-// admit reports whether a line is still to be told, and gives it the time that it was first given.
-func (l *xidLog) admit(f *Fault, backlog bool, now time.Time, window time.Duration) bool {
-	if known := l.Lines[f.ID]; known != nil {
-		tell := !known.Sent && !known.fresh
-		f.Time, known.fresh = time.UnixMicro(known.TimeUnixUS), true
-		return tell
+	recent := now.Sub(fault.Time) < oldXID && !fault.Time.Before(t.Booted)
+	if fault.Class != events.ClassHardware || !recent {
+		return
 	}
-	h := half{f.Card, *f.Code, false, now.Add(window)}
-	old := backlog && now.Sub(f.Time) > window
-	told := !old && l.complete(h)
-	if !told && !backlog { // NVML has no history, so it will not tell of the backlog
-		l.Halves = append(l.Halves, h)
-	}
-	l.Lines[f.ID] = &line{TimeUnixUS: f.Time.UnixMicro(), Sent: told, fresh: true}
-	return !told
-}
+	tracked.NeedsReset = true
 
-// complete uses up the other source's half of an XID, if there is one.
-func (l *xidLog) complete(h half) bool {
-	i := slices.IndexFunc(l.Halves, func(other half) bool {
-		return other.Card == h.Card && other.Code == h.Code && other.FromNVML != h.FromNVML
-	})
-	if i >= 0 {
-		l.Halves = slices.Delete(l.Halves, i, i+1)
+	// Only a restart of the energy counter after this reading counts as the reset.
+	if joules := cards[i].Readings.Get(readings.Energy); joules != nil {
+		tracked.Joules = *joules
 	}
-	return i >= 0
-}
-
-// settle marks the last call's lines as sent, and forgets the oldest. It reports whether a line changed.
-func (l *xidLog) settle(now time.Time) (changed bool) {
-	if l.Lines == nil {
-		l.Lines = map[string]*line{}
-	}
-	for _, known := range l.Lines {
-		if known.fresh && !known.Sent {
-			known.Sent, changed = true, true
-		}
-	}
-	l.Halves = slices.DeleteFunc(l.Halves[max(0, len(l.Halves)-maxRemembered):], func(h half) bool { return now.After(h.Until) })
-	if len(l.Lines) > maxRemembered {
-		ids := slices.SortedFunc(maps.Keys(l.Lines), func(a, b string) int { return cmp.Compare(l.Lines[a].TimeUnixUS, l.Lines[b].TimeUnixUS) })
-		for _, id := range ids[:len(ids)-maxRemembered] {
-			delete(l.Lines, id)
-		}
-	}
-	return changed
 }

@@ -3,6 +3,7 @@ package health
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,47 +14,87 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
 )
 
-// Each XID reaches the kernel log, NVML or both, up to a tick apart. The producer restarts at random, and then reads
-// the whole log again, with times that its clock may have shifted.
+const (
+	testPCI   = "0000:10:00.0"
+	testTicks = 12
+)
+
+// tickTime is when a tick of the test happens.
+func tickTime(tick int) time.Time {
+	return time.Unix(1e9, 0).Add(time.Duration(tick) * time.Second)
+}
+
+// arrivals holds what the two sources give at one tick.
+type arrivals struct {
+	lines    []kernlog.XID
+	fromNVML []card.XID
+}
+
+// drawArrivals spreads XIDs over the ticks. Each reaches the kernel log, NVML or both, up to a tick apart.
+func drawArrivals(t *rapid.T, count int) []arrivals {
+	// The bits of an XID's code say which sources give it. If two XIDs with one code each came from a different
+	// source, nothing could tell them from a single XID.
+	const (
+		inKernelLog = 1
+		inNVML      = 2
+	)
+
+	byTick := make([]arrivals, testTicks+1)
+	for i := range count {
+		code := rapid.Int64Range(1, 3).Draw(t, "code")
+		raised := rapid.IntRange(0, testTicks-1).Draw(t, "tick")
+
+		if code&inKernelLog != 0 {
+			tick := raised + rapid.IntRange(0, 1).Draw(t, "log delay")
+			byTick[tick].lines = append(byTick[tick].lines, kernlog.XID{
+				Key:  fmt.Sprint(i),
+				PCI:  testPCI,
+				Code: code,
+				Time: tickTime(tick),
+			})
+		}
+		if code&inNVML != 0 {
+			tick := raised + rapid.IntRange(0, 1).Draw(t, "NVML delay")
+			byTick[tick].fromNVML = append(byTick[tick].fromNVML, card.XID{PCI: testPCI, Code: code})
+		}
+	}
+	return byTick
+}
+
+// The producer restarts at random, and then reads the whole log again, with times that its clock may have shifted.
 func TestEachXIDIsOneEvent(t *testing.T) {
-	const pci, ticks = "0000:10:00.0", 12
-	cards := []card.Card{{Identity: card.Identity{Vendor: card.NVIDIA, UUID: "GPU-a", PCI: pci}}}
+	cards := []card.Card{{Identity: card.Identity{Vendor: card.NVIDIA, UUID: "GPU-a", PCI: testPCI}}}
+
 	rapid.Check(t, func(t *rapid.T) {
-		var lines [ticks + 1][]kernlog.XID
-		var fromNVML [ticks + 1][]card.XID
-		count, start := rapid.IntRange(0, 20).Draw(t, "count"), time.Unix(1e9, 0)
-		for i := range count {
-			// The code says which sources tell of it: halves of two XIDs with one code cannot be told from one XID.
-			code, at := rapid.Int64Range(1, 3).Draw(t, "code"), rapid.IntRange(0, ticks-1).Draw(t, "tick")
-			if code&1 != 0 {
-				at := at + rapid.IntRange(0, 1).Draw(t, "log delay")
-				lines[at] = append(lines[at], kernlog.XID{Key: fmt.Sprint(i), PCI: pci, Code: code, Time: start.Add(time.Duration(at) * time.Second)})
-			}
-			if code&2 != 0 {
-				at := at + rapid.IntRange(0, 1).Draw(t, "NVML delay")
-				fromNVML[at] = append(fromNVML[at], card.XID{PCI: pci, Code: code})
-			}
-		}
-		tracker, reported := &Tracker{}, map[string]bool{}
-		tracker.Resume("boot", start)
-		var log []kernlog.XID
-		for tick := range ticks + 1 {
-			read := lines[tick]
+		count := rapid.IntRange(0, 20).Draw(t, "count")
+		tracker := &Tracker{}
+		tracker.Resume("boot", tickTime(0))
+
+		reported := map[string]bool{}
+		var backlog []kernlog.XID
+		for tick, arrived := range drawArrivals(t, count) {
+			lines := arrived.lines
 			if rapid.Bool().Draw(t, "restart") {
-				tracker, read = restarted(t, tracker), append(log[:len(log):len(log)], read...)
+				tracker = restarted(t, tracker)
+				lines = slices.Concat(backlog, lines)
 			}
-			for _, f := range tracker.XIDs("n1", start.Add(time.Duration(tick)*time.Second), time.Minute, cards, read, fromNVML[tick]) {
-				reported[fmt.Sprint(f.ID, f.Time.UnixMicro())] = true
+
+			for _, fault := range tracker.XIDs("n1", tickTime(tick), time.Minute, cards, lines, arrived.fromNVML) {
+				reported[fmt.Sprint(fault.ID, fault.Time.UnixMicro())] = true
 			}
-			for _, x := range lines[tick] {
-				x.Backlog, x.Time = true, x.Time.Add(-time.Second)
-				log = append(log, x)
+
+			for _, xid := range arrived.lines {
+				xid.Backlog = true
+				xid.Time = xid.Time.Add(-time.Second)
+				backlog = append(backlog, xid)
 			}
 		}
+
 		require.Len(t, reported, count)
 	})
 }
 
+// restarted returns the tracker as a producer would load it.
 func restarted(t *rapid.T, old *Tracker) *Tracker {
 	saved, err := json.Marshal(old)
 	require.NoError(t, err)
