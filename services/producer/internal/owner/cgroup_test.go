@@ -14,11 +14,21 @@ const (
 	someUUID = "3f2a1b9c-0d1e-4f50-8a7b-6c5d4e3f2a1b"
 )
 
-var spelled = strings.NewReplacer("OUTER", strings.Repeat("f", 64), "U_ID", strings.ReplaceAll(someUUID, "-", "_"), "UID", someUUID, "ID", someID)
+// placeholders expands the short words that stand for long ids in these tests.
+var placeholders = strings.NewReplacer(
+	"OUTER", strings.Repeat("f", 64),
+	"U_ID", strings.ReplaceAll(someUUID, "-", "_"),
+	"UID", someUUID,
+	"ID", someID,
+)
 
-var cgroupForms = func() map[string]place {
-	docker, podman, pod := place{kind: kindDocker, id: someID}, place{kind: kindPodman, id: someID}, place{kind: kindPod, id: someID, pod: someUUID}
-	return map[string]place{
+// cgroupForms returns the paths that runtimes make, with what each says.
+func cgroupForms() map[string]cgroup {
+	docker := cgroup{kind: kindDocker, id: someID}
+	podman := cgroup{kind: kindPodman, id: someID}
+	pod := cgroup{kind: kindPod, id: someID, pod: someUUID}
+
+	return map[string]cgroup{
 		"/docker/ID":                    docker,
 		"/system.slice/docker-ID.scope": docker,
 		"/docker/OUTER/docker/ID":       docker,
@@ -41,7 +51,8 @@ var cgroupForms = func() map[string]place {
 		"/system.slice/containerd.service/kubepods-burstable-podU_ID.slice:cri-containerd:ID":               pod,
 		"/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-podU_ID.slice/cri-containerd-ID.scope":      pod,
 		"/docker/OUTER/kubelet.slice/kubelet-kubepods-besteffort-podU_ID.slice/cri-containerd-ID.scope":     pod,
-		"/kubepods/pod0123456789abcdef0123456789abcdef/ID":                                                  {kind: kindPod, id: someID, pod: someID[:32]},
+
+		"/kubepods/pod0123456789abcdef0123456789abcdef/ID": {kind: kindPod, id: someID, pod: someID[:32]},
 
 		"/slurm/uid_1000/job_41/step_0/task_0":                             {kind: kindSlurm, id: "41", uid: "1000"},
 		"/slurm_gpu07/uid_1000/job_41/step_batch":                          {kind: kindSlurm, id: "41", uid: "1000"},
@@ -61,28 +72,41 @@ var cgroupForms = func() map[string]place {
 		"/system.slice/ssh.service":                                           {},
 		"/":                                                                   {},
 	}
-}()
+}
 
 func TestEachCgroupFormInBothVersions(t *testing.T) {
-	for form, want := range cgroupForms {
-		path := spelled.Replace(form)
-		assert.Equal(t, want, parseCgroup("0::"+path+"\n"), "v2: %s", form)
-		assert.Equal(t, want, parseCgroup("12:rdma:/\n4:cpu,cpuacct:"+path+"\n1:name=systemd:/system.slice/containerd.service\n0::/\n"), "v1: %s", form)
+	for form, want := range cgroupForms() {
+		path := placeholders.Replace(form)
+		version1 := "12:rdma:/\n4:cpu,cpuacct:" + path + "\n1:name=systemd:/system.slice/containerd.service\n0::/\n"
+		version2 := "0::" + path + "\n"
+
+		assert.Equal(t, want, parseCgroup(version1), "v1: %s", form)
+		assert.Equal(t, want, parseCgroup(version2), "v2: %s", form)
 	}
 }
 
 func TestTheOrderOfControllersDoesNotMatter(t *testing.T) {
-	lines := []string{"9:pids:/system.slice/mesos-agent.service", "8:memory:/mesos/UID", "7:freezer:/mesos/UID/mesos/UID", "6:rdma:/"}
+	lines := []string{
+		"9:pids:/system.slice/mesos-agent.service",
+		"8:memory:/mesos/UID",
+		"7:freezer:/mesos/UID/mesos/UID",
+		"6:rdma:/",
+	}
+
 	rapid.Check(t, func(t *rapid.T) {
-		text := spelled.Replace(strings.Join(rapid.Permutation(lines).Draw(t, "lines"), "\n"))
-		require.Equal(t, place{kind: kindMesos, id: someUUID + "." + someUUID}, parseCgroup(text))
+		text := placeholders.Replace(strings.Join(rapid.Permutation(lines).Draw(t, "lines"), "\n"))
+		require.Equal(t, cgroup{kind: kindMesos, id: someUUID + "." + someUUID}, parseCgroup(text))
 	})
 }
 
-func TestAnyCgroupGivesAUsablePlace(t *testing.T) {
-	parts := rapid.SampledFrom([]string{"/", ":", "\n", "-", "..", "docker", "libpod", "pod", someUUID, someID, ".slice", ".scope", ".service", "slurmstepd", "job_", "step_", "mesos", `\x`})
+func TestAnyCgroupGivesAKindWithAnID(t *testing.T) {
+	parts := rapid.SampledFrom([]string{
+		"/", ":", "\n", "-", "..", "docker", "libpod", "pod", someUUID, someID,
+		".slice", ".scope", ".service", "slurmstepd", "job_", "step_", "mesos", `\x`,
+	})
+
 	rapid.Check(t, func(t *rapid.T) {
-		p := parseCgroup(strings.Join(rapid.SliceOf(parts).Draw(t, "parts"), ""))
-		require.Equal(t, p.kind == kindProcess, p.id == "" && p.pod == "")
+		group := parseCgroup(strings.Join(rapid.SliceOf(parts).Draw(t, "parts"), ""))
+		require.Equal(t, group.kind == kindProcess, group.id == "" && group.pod == "")
 	})
 }

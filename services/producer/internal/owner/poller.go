@@ -7,19 +7,21 @@ import (
 	"time"
 )
 
+// fetchTimeout bounds one request to a source.
 const fetchTimeout = 10 * time.Second
 
 var errNoAnswer = errors.New("no answer yet")
 
-// poller keeps the last answer of something that may be slow, and asks again in the background.
+// poller keeps the last answer of a source that may be slow, and asks again in the background. At most one request
+// runs at a time.
 type poller[T any] struct {
 	fetch  func(context.Context) (T, error) // nil if this is turned off
 	period time.Duration
 
-	value   T // stays through a failure
-	err     error
-	due     time.Time
-	running chan answer[T]
+	value   T              // the last good answer, which stays through a failure
+	err     error          // of the last request
+	due     time.Time      // zero before the first request
+	running chan answer[T] // nil while no request runs
 }
 
 type answer[T any] struct {
@@ -27,23 +29,38 @@ type answer[T any] struct {
 	err   error
 }
 
-// start asks if it is time, or if there is reason to and the last try worked. It returns a wait for the answer.
+// shouldStart reports whether to send a request. An urgent one goes before it is due, unless the source is failing.
+func (p *poller[T]) shouldStart(now time.Time, urgent bool) bool {
+	if p.fetch == nil || p.running != nil {
+		return false
+	}
+	return !now.Before(p.due) || (urgent && p.err == nil)
+}
+
+// start sends a request if one is needed, and returns a function that takes in the answer. That function waits only
+// for a request that this call sent, so a source that hangs delays one tick and not the following ones.
 func (p *poller[T]) start(ctx context.Context, now time.Time, urgent bool) (wait func(deadline time.Time)) {
-	if p.fetch == nil || p.running != nil || now.Before(p.due) && (!urgent || p.err != nil) {
+	if !p.shouldStart(now, urgent) {
 		return func(time.Time) { p.collect() }
 	}
+
 	if p.due.IsZero() {
 		p.err = errNoAnswer
 	}
-	result, done := make(chan answer[T], 1), make(chan struct{})
-	p.running, p.due = result, now.Add(p.period)
+	result := make(chan answer[T], 1)
+	done := make(chan struct{})
+	p.running = result
+	p.due = now.Add(p.period)
+
 	go func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 		defer cancel()
+
 		value, err := p.fetch(ctx)
-		result <- answer[T]{value, err}
+		result <- answer[T]{value: value, err: err}
 	}()
+
 	return func(deadline time.Time) {
 		select {
 		case <-done:
@@ -53,11 +70,14 @@ func (p *poller[T]) start(ctx context.Context, now time.Time, urgent bool) (wait
 	}
 }
 
+// collect takes in the answer of the running request, if it has come.
 func (p *poller[T]) collect() {
 	select {
-	case a := <-p.running:
-		if p.running, p.err = nil, a.err; a.err == nil {
-			p.value = a.value
+	case result := <-p.running:
+		p.running = nil
+		p.err = result.err
+		if result.err == nil {
+			p.value = result.value
 		}
 	default:
 	}
@@ -70,11 +90,10 @@ type Status struct {
 	Err  error // why it fails
 }
 
+// status takes a socket or a file that does not exist to mean that the source is not on this node.
 func (p *poller[T]) status(name string) Status {
 	if p.fetch == nil || errors.Is(p.err, fs.ErrNotExist) {
 		return Status{Name: name, Off: true}
 	}
 	return Status{Name: name, Err: p.err}
 }
-
-func (s Status) works() bool { return !s.Off && s.Err == nil }

@@ -1,7 +1,7 @@
-// Package owner says whose each GPU process is, who was given each card, and where workloads listen.
+// Package owner says who owns each GPU process, who was given each card, and where workloads listen.
 //
 // It reads cgroups from /proc, and asks Docker, the kubelet and the API server for names. Those are asked in the
-// background: a tick waits a second at most, and a process that could not be named is tried again.
+// background: a tick waits for them no longer than Config.Wait, and a process that could not be named is tried again.
 package owner
 
 import (
@@ -16,24 +16,54 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// Config says where to look. An empty socket is not asked.
+// Config says where to look.
 type Config struct {
-	Node                        string
-	Proc                        proc.FS
-	DockerSocket, KubeletSocket string
-	API                         *kube.API
-	Labels                      []string      // of pods and containers, to keep
-	Refresh                     time.Duration // for allocations, listeners and unnamed processes
-	Wait                        time.Duration // for answers, in one tick
+	// Node is this machine's name.
+	Node string
+	// Proc is the host's /proc.
+	Proc proc.FS
+	// DockerSocket is the socket of Docker or Podman. If it is empty, neither is asked.
+	DockerSocket string
+	// KubeletSocket is the socket of the kubelet's pod-resources API. If it is empty, the kubelet is not asked.
+	KubeletSocket string
+	// API is the Kubernetes API server, or nil.
+	API *kube.API
+	// Labels names the labels of pods and containers that are kept.
+	Labels []string
+	// Refresh is how often allocations, listeners and unnamed processes are looked at again.
+	Refresh time.Duration
+	// Wait is how long one tick waits for answers.
+	Wait time.Duration
 }
 
 // Owner is a workload. An empty field is unknown.
 type Owner struct {
-	Workload, Scope, User, Controller, Grant string
-	Labels                                   map[string]string
-	Namespace, Pod, Container                string // of a pod
+	// Workload has the form KIND:SCOPE/NAME.
+	Workload string
+	// Scope is what the workload belongs to, such as a user, a namespace or a Slurm account.
+	Scope string
+	User  string
+	// Controller is what made a pod, such as Deployment/chat.
+	Controller string
+	// Grant is the id of the grant that the workload runs under.
+	Grant  string
+	Labels map[string]string
 
-	guessed bool // a name was missing, and a later look may find it
+	// These three are set for a container in a pod.
+	Namespace string
+	Pod       string
+	Container string
+
+	guessed bool // a name was missing, and a later attempt may find it
+}
+
+// newOwner builds a workload's name. The scope may hold no slash, since the first slash ends it.
+func newOwner(k kind, scope, name, user string) Owner {
+	scope = strings.ReplaceAll(proc.Text(scope), "/", "_")
+	if scope == "" {
+		scope = "unknown"
+	}
+	return Owner{Workload: k.String() + ":" + scope + "/" + name, Scope: scope, User: proc.Text(user)}
 }
 
 // Process is a GPU process.
@@ -41,54 +71,78 @@ type Process struct {
 	Owner
 	Program string
 
-	stat     proc.Stat
-	watch    *proc.Watch
-	place    place
-	card     card.Identity
-	due      time.Time // for naming it again; zero while it is new
-	listedAs string    // its container's name when it was named
-	sockets  socketSet
+	stat          proc.Stat
+	watch         *proc.Watch
+	cgroup        cgroup
+	card          card.Identity // the first card that it was seen on
+	renameAt      time.Time     // when to name it again; zero until it has been named once
+	containerName string        // as of when it was last named
+	sockets       socketSet
+}
+
+// isNew reports whether the process has yet to be named for the first time.
+func (p *Process) isNew() bool {
+	return p.renameAt.IsZero()
 }
 
 // View is the node at one tick.
 type View struct {
-	Processes   map[int]*Process            // without those that /proc does not show
-	Allocations map[string][]Allocation     // by card identifier; a card is missing if its allocations are unknown
-	Listens     map[string][]netip.AddrPort // by workload
-	Addresses   []netip.Addr
+	// Processes holds the GPU processes by PID, without those that /proc does not show.
+	Processes map[int]*Process
+	// Allocations is keyed by card identifier. A card is missing if its allocations are unknown.
+	Allocations map[string][]Allocation
+	// Listens is keyed by workload.
+	Listens map[string][]netip.AddrPort
+	// Addresses are the node's own.
+	Addresses []netip.Addr
 }
 
-// Resolver is not safe for concurrent use.
+// Resolver follows a node's GPU processes from tick to tick. It is not safe for concurrent use.
 type Resolver struct {
 	Config
-	boot  string
-	users users
+	bootID string
+	users  users
 
-	containers  poller[map[string]docker.Container]
+	containers  poller[map[string]docker.Container] // by id
 	assignments poller[[]kube.Assignment]
-	pods        poller[map[string]kube.Pod]
-	jobs        poller[map[string]slurmJob]
+	pods        poller[map[string]kube.Pod] // by UID
+	jobs        poller[map[string]slurmJob] // by their ids in cgroups
 
 	processes map[int]*Process
 	launchers map[string]launcher // by grant
 	network   network
 }
 
+// podRefreshFactor makes the API server, which every node shares, be asked less often than the node's own sources.
+const podRefreshFactor = 6
+
 // New returns a resolver that has asked nothing yet.
 func New(c Config) *Resolver {
-	r := &Resolver{Config: c, boot: c.Proc.BootID(), users: users{proc: c.Proc}}
-	r.containers.period, r.assignments.period, r.jobs.period, r.pods.period = c.Refresh, c.Refresh, c.Refresh, 6*c.Refresh
-	r.jobs.fetch = (&slurmScan{proc: c.Proc}).jobs
+	r := &Resolver{Config: c, bootID: c.Proc.BootID(), users: users{proc: c.Proc}}
+	r.containers.period = c.Refresh
+	r.assignments.period = c.Refresh
+	r.jobs.period = c.Refresh
+	r.pods.period = podRefreshFactor * c.Refresh
+
+	slurm := &slurmScanner{proc: c.Proc}
+	r.jobs.fetch = slurm.jobs
 	if c.DockerSocket != "" {
 		r.containers.fetch = docker.New(c.DockerSocket).Containers
 	}
 	if c.KubeletSocket != "" {
-		r.assignments.fetch = func(ctx context.Context) ([]kube.Assignment, error) { return kube.Assignments(ctx, c.KubeletSocket) }
+		r.assignments.fetch = func(ctx context.Context) ([]kube.Assignment, error) {
+			return kube.Assignments(ctx, c.KubeletSocket)
+		}
 	}
 	if c.API != nil {
 		r.pods.fetch = c.API.Pods
 	}
 	return r
+}
+
+// Close releases the files that are held open to watch processes.
+func (r *Resolver) Close() {
+	r.track(nil)
 }
 
 // The names of the sources. The first three are also the sources of allocations.
@@ -101,102 +155,129 @@ const (
 
 // Sources reports on each source as of the last Resolve.
 func (r *Resolver) Sources() []Status {
-	return []Status{r.containers.status(SourceDocker), r.assignments.status(SourceKubelet), r.jobs.status(SourceSlurm), r.pods.status(SourceAPI)}
+	return []Status{
+		r.containers.status(SourceDocker),
+		r.assignments.status(SourceKubelet),
+		r.jobs.status(SourceSlurm),
+		r.pods.status(SourceAPI),
+	}
 }
 
-// Resolve names the processes of the cards, which include their slices.
+// Resolve names the processes of the cards. MIG slices must be listed as cards of their own.
 func (r *Resolver) Resolve(ctx context.Context, now time.Time, cards []card.Card) View {
 	arrived := r.track(cards)
-	r.ask(ctx, now, arrived)
+	r.poll(ctx, now, arrived)
+
 	for _, p := range r.processes {
-		if !now.Before(p.due) || p.listedAs != r.containers.value[p.place.id].Name() {
+		containerRenamed := p.containerName != r.containers.value[p.cgroup.id].Name()
+		if !now.Before(p.renameAt) || containerRenamed {
 			r.name(p, now)
 		}
 	}
 	r.network.update(r, now, len(arrived) > 0)
-	return View{Processes: r.processes, Allocations: r.allocations(cards), Listens: r.network.listens, Addresses: r.network.addresses}
+
+	return View{
+		Processes:   r.processes,
+		Allocations: r.allocations(cards),
+		Listens:     r.network.listens,
+		Addresses:   r.network.addresses,
+	}
 }
 
 // track brings the set of processes up to date, and returns the kinds of those that are new.
 func (r *Resolver) track(cards []card.Card) map[kind]bool {
-	current, arrived := make(map[int]*Process, len(r.processes)), map[kind]bool{}
+	current := make(map[int]*Process, len(r.processes))
 	for _, c := range cards {
 		for _, use := range c.Processes {
-			if current[use.PID] == nil {
-				if p := r.follow(use.PID, c.Identity); p != nil {
-					current[use.PID] = p
-				}
+			if current[use.PID] != nil {
+				continue
+			}
+			if p := r.processOf(use.PID, c.Identity); p != nil {
+				current[use.PID] = p
 			}
 		}
 	}
+
 	for pid, p := range r.processes {
 		if current[pid] != p {
 			p.watch.Close()
 		}
 	}
+	r.processes = current
+
+	arrived := map[kind]bool{}
 	for _, p := range current {
-		if p.due.IsZero() {
-			arrived[p.place.kind] = true
+		if p.isNew() {
+			arrived[p.cgroup.kind] = true
 		}
 	}
-	r.processes = current
 	return arrived
 }
 
-// follow returns the process that has a PID now. One whose start time differs is new; so is one that has run another
-// program. One that has just ended keeps its name while the driver still lists it.
-func (r *Resolver) follow(pid int, on card.Identity) *Process {
-	p := r.processes[pid]
-	if p != nil && p.watch.Unchanged() {
-		return p
+// processOf returns the process that has a PID, or nil if /proc has never shown it. A process counts as a new one if
+// its start time or its program has changed.
+func (r *Resolver) processOf(pid int, gpu card.Identity) *Process {
+	known := r.processes[pid]
+	if known != nil && known.watch.Unchanged() {
+		return known
 	}
+
 	stat, alive := r.Proc.Stat(pid)
-	if !alive || p != nil && p.stat.Start == stat.Start && p.stat.Command == stat.Command {
-		return p
+	if !alive {
+		return known // one that has just ended keeps its name while the driver still lists it
 	}
-	return &Process{stat: stat, watch: r.Proc.Watch(stat), place: r.place(pid), card: on}
+	if known != nil && known.stat.Start == stat.Start && known.stat.Command == stat.Command {
+		return known
+	}
+
+	return &Process{
+		stat:   stat,
+		watch:  r.Proc.Watch(stat),
+		cgroup: r.cgroupOf(pid),
+		card:   gpu,
+	}
 }
 
-// Close lets go of the processes.
-func (r *Resolver) Close() { r.track(nil) }
+func (r *Resolver) cgroupOf(pid int) cgroup {
+	return parseCgroup(string(r.Proc.Read(pid, "cgroup")))
+}
 
-func (r *Resolver) place(pid int) place { return parseCgroup(string(r.Proc.Read(pid, "cgroup"))) }
-
-func (r *Resolver) ask(ctx context.Context, now time.Time, arrived map[kind]bool) {
+// poll asks the sources that are due, and those that may know a process that has just arrived. They are asked
+// together, and share one deadline.
+func (r *Resolver) poll(ctx context.Context, now time.Time, arrived map[kind]bool) {
 	deadline := time.Now().Add(r.Wait)
-	for _, wait := range []func(time.Time){
+	waits := []func(time.Time){
 		r.containers.start(ctx, now, arrived[kindDocker] || arrived[kindPodman] || arrived[kindPod]),
 		r.assignments.start(ctx, now, arrived[kindPod]),
 		r.pods.start(ctx, now, arrived[kindPod]),
 		r.jobs.start(ctx, now, arrived[kindSlurm]),
-	} {
+	}
+
+	for _, wait := range waits {
 		wait(deadline)
 	}
 }
 
-// name names a process. A pod's labels can change, so pods are named again from time to time.
+// name finds a process's program and owner, and decides when to do so again.
 func (r *Resolver) name(p *Process, now time.Time) {
-	if _, alive := r.Proc.Stat(p.stat.PID); !alive && !p.due.IsZero() {
+	if _, alive := r.Proc.Stat(p.stat.PID); !alive && !p.isNew() {
 		return
 	}
-	p.Program, p.listedAs = r.program(p.stat), r.containers.value[p.place.id].Name()
-	if o := r.ownerOf(p); !o.guessed || p.guessed || p.due.IsZero() {
-		p.Owner = o
+	p.Program = r.program(p.stat)
+	p.containerName = r.containers.value[p.cgroup.id].Name()
+
+	// A guess never replaces an owner that was known for certain.
+	owner := r.ownerOf(p)
+	if !owner.guessed || p.guessed || p.isNew() {
+		p.Owner = owner
 	}
+
 	switch {
 	case p.guessed:
-		p.due = now.Add(r.Refresh)
-	case p.place.kind == kindPod:
-		p.due = now.Add(r.pods.period)
+		p.renameAt = now.Add(r.Refresh)
+	case p.cgroup.kind == kindPod:
+		p.renameAt = now.Add(r.pods.period) // a pod's labels can change
 	default:
-		p.due = now.AddDate(100, 0, 0)
+		p.renameAt = now.AddDate(100, 0, 0) // never
 	}
-}
-
-func newOwner(k kind, scope, name, user string) Owner {
-	scope = strings.ReplaceAll(proc.Text(scope), "/", "_")
-	if scope == "" {
-		scope = "unknown"
-	}
-	return Owner{Workload: k.String() + ":" + scope + "/" + name, Scope: scope, User: proc.Text(user)}
 }

@@ -14,79 +14,113 @@ import (
 
 // slurmJob is what the processes of one job say of it.
 type slurmJob struct {
-	id, account string // id is empty while no process shows the job's environment
-	uid         int
-	gpus        []string
+	id      string // empty while no process shows the job's environment
+	account string
+	uid     int
+	gpus    []string
 }
 
-// slurmScan finds jobs among all processes, since a job that runs nothing on its GPUs still holds them.
-type slurmScan struct {
-	proc    proc.FS
-	seen    map[int]*slurmProcess
-	present bool
+// merge combines what two processes say. It prefers any user to root, because Slurm's own step daemon runs in the job
+// as root.
+func (j slurmJob) merge(other slurmJob) slurmJob {
+	gpus := slices.Concat(j.gpus, other.gpus)
+	slices.Sort(gpus)
+
+	return slurmJob{
+		id:      cmp.Or(j.id, other.id),
+		account: cmp.Or(j.account, other.account),
+		uid:     cmp.Or(j.uid, other.uid),
+		gpus:    slices.Compact(gpus),
+	}
 }
 
-type slurmProcess struct {
-	looks int
-	key   string // the job's name in the cgroup
+// slurmScanner finds jobs among all processes, since a job that runs nothing on its GPUs still holds them.
+type slurmScanner struct {
+	proc      proc.FS
+	processes map[int]*scannedProcess // as of the last scan
+	present   bool                    // some process has been seen in a cgroup of Slurm's
+}
+
+// scannedProcess is what has been read of one process.
+type scannedProcess struct {
+	scans int    // how many scans have seen it
+	key   string // its job's id in the cgroup, or "" if it is in no job
 	job   slurmJob
 }
 
-// jobs returns the jobs by their names in cgroups.
-func (s *slurmScan) jobs(context.Context) (map[string]slurmJob, error) {
-	seen, jobs := make(map[int]*slurmProcess, len(s.seen)), map[string]slurmJob{}
+// readsPerProcess is how many scans read a process. The first may come before it has joined its cgroup, or has run
+// its program.
+const readsPerProcess = 2
+
+// jobs returns the jobs by their ids in cgroups. It returns fs.ErrNotExist on a node that shows no sign of Slurm.
+func (s *slurmScanner) jobs(context.Context) (map[string]slurmJob, error) {
+	processes := make(map[int]*scannedProcess, len(s.processes))
+	jobs := map[string]slurmJob{}
 	for _, pid := range s.proc.PIDs() {
-		p := cmp.Or(s.seen[pid], &slurmProcess{})
-		// The first look may come before the process has joined its cgroup, or run its program.
-		if p.looks++; p.looks <= 2 {
-			s.look(pid, p)
+		p := cmp.Or(s.processes[pid], &scannedProcess{})
+		processes[pid] = p
+
+		p.scans++
+		if p.scans <= readsPerProcess {
+			s.read(pid, p)
 		}
-		if seen[pid] = p; p.key != "" {
+		if p.key != "" {
 			jobs[p.key] = jobs[p.key].merge(p.job)
 		}
 	}
-	if s.seen = seen; !s.present {
+	s.processes = processes
+
+	if !s.present {
 		return nil, fs.ErrNotExist
 	}
 	return jobs, nil
 }
 
-func (s *slurmScan) look(pid int, p *slurmProcess) {
-	cgroup := s.proc.Read(pid, "cgroup")
-	if !bytes.Contains(cgroup, []byte("/slurm")) && !bytes.Contains(cgroup, []byte("slurmstepd")) {
+// read fills in the job of a process, if it is in one.
+func (s *slurmScanner) read(pid int, p *scannedProcess) {
+	// Most processes are not Slurm's, and this test is much cheaper than parsing.
+	text := s.proc.Read(pid, "cgroup")
+	if !bytes.Contains(text, []byte("/slurm")) && !bytes.Contains(text, []byte("slurmstepd")) {
 		return
 	}
 	s.present = true
-	at := parseCgroup(string(cgroup))
-	if at.kind != kindSlurm {
+
+	group := parseCgroup(string(text))
+	if group.kind != kindSlurm {
 		return
 	}
+
+	// Only version 1 of cgroups has the user in the path.
+	uid, err := strconv.Atoi(group.uid)
+	if err != nil {
+		uid, _ = s.proc.UID(pid)
+	}
+
 	env := s.proc.Environment(pid, "SLURM_JOB_ID", "SLURM_JOB_ACCOUNT", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
-	p.key, p.job = at.id, slurmJob{id: env["SLURM_JOB_ID"], account: env["SLURM_JOB_ACCOUNT"]}
-	p.job.gpus = strings.FieldsFunc(env["SLURM_JOB_GPUS"]+","+env["SLURM_STEP_GPUS"], func(r rune) bool { return r == ',' })
-	var err error
-	if p.job.uid, err = strconv.Atoi(at.uid); err != nil {
-		p.job.uid, _ = s.proc.UID(pid)
+	gpus := env["SLURM_JOB_GPUS"] + "," + env["SLURM_STEP_GPUS"]
+	p.key = group.id
+	p.job = slurmJob{
+		id:      env["SLURM_JOB_ID"],
+		account: env["SLURM_JOB_ACCOUNT"],
+		uid:     uid,
+		gpus:    strings.FieldsFunc(gpus, func(r rune) bool { return r == ',' }),
 	}
 }
 
-// merge prefers any user to root, as whom Slurm's own step daemon runs in the job.
-func (j slurmJob) merge(other slurmJob) slurmJob {
-	gpus := slices.Compact(slices.Sorted(slices.Values(slices.Concat(j.gpus, other.gpus))))
-	return slurmJob{cmp.Or(j.id, other.id), cmp.Or(j.account, other.account), cmp.Or(j.uid, other.uid), gpus}
-}
-
-// slurmOwner trusts the cgroup for the job's number, and the environment only where the cgroup has an opaque id.
+// slurmOwner names the job that has this id in its cgroup. The user is needed only until a scan has found the job.
 func (r *Resolver) slurmOwner(key, user string) Owner {
 	job, known := r.jobs.value[key]
 	if known {
 		user = r.users.name(job.uid)
 	}
+
+	// A job can change its environment, so that gives the job's number only where the cgroup has an opaque id.
 	id := proc.Text(key)
 	if _, err := strconv.Atoi(key); err != nil {
 		id = cmp.Or(job.id, id)
 	}
-	o := newOwner(kindSlurm, cmp.Or(job.account, user), id, user)
-	o.guessed = job.id == ""
-	return o
+
+	owner := newOwner(kindSlurm, cmp.Or(job.account, user), id, user)
+	owner.guessed = job.id == ""
+	return owner
 }
