@@ -1,4 +1,9 @@
-// Package ops is what every service shows its operator: /healthz, /readyz and /metrics.
+// Package ops is what every service shows its operator: /healthz, /readyz and /metrics over HTTP, and its status over
+// NATS. It also has what the project's HTTP servers share: listening, comparing tokens and draining.
+//
+// A service owns one [Service], and adds its checks and metrics to it. The checks run whenever readiness is asked for,
+// one after another in the order of their names, under one deadline. Requests for /metrics beyond a few at a time are
+// answered with 503.
 package ops
 
 import (
@@ -16,22 +21,31 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-const checkTimeout = 2 * time.Second
+const (
+	// checkTimeout is the deadline for all the readiness checks of one service together.
+	checkTimeout = 2 * time.Second
+	// maxScrapes is how many requests for /metrics are served at a time.
+	maxScrapes = 8
+)
 
 // Service holds one service's readiness checks and metrics. It is safe for concurrent use.
 type Service struct {
-	// Name is the service's, such as recorder.
+	// Name is the service's name, such as recorder.
 	Name string
-	// Registry takes its metrics, whose names begin with gpuyard_.
+	// Registry holds the service's metrics, whose names begin with gpuyard_.
 	Registry *prometheus.Registry
 
 	mu     sync.Mutex
 	checks map[string]func(context.Context) error
 }
 
-// New returns a service that is not ready until it has a check, and every check passes.
+// New returns a service with no checks. It becomes ready once it has at least one, and all of them pass.
 func New(name string) *Service {
-	return &Service{Name: name, Registry: prometheus.NewRegistry(), checks: map[string]func(context.Context) error{}}
+	return &Service{
+		Name:     name,
+		Registry: prometheus.NewRegistry(),
+		checks:   map[string]func(context.Context) error{},
+	}
 }
 
 // Check adds a condition of readiness, or replaces the one of that name.
@@ -48,14 +62,17 @@ func (s *Service) Set(name string, problem error) {
 
 // Ready returns why the service is not ready, or nil.
 func (s *Service) Ready(ctx context.Context) error {
+	// A check can be slow, so the checks run on a copy, without the lock.
 	s.mu.Lock()
 	checks := maps.Clone(s.checks)
 	s.mu.Unlock()
 	if len(checks) == 0 {
 		return errors.New("starting")
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
+
 	var problems []error
 	for _, name := range slices.Sorted(maps.Keys(checks)) {
 		if err := checks[name](ctx); err != nil {
@@ -76,17 +93,15 @@ func Ready(ctx context.Context, services ...*Service) error {
 	return errors.Join(problems...)
 }
 
-// Handler serves the three routes for the services of one process.
+// Handler serves /healthz, /readyz and /metrics for the services of one process.
 func Handler(services ...*Service) http.Handler {
-	process := prometheus.NewRegistry()
-	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	all := prometheus.Gatherers{process}
-	for _, s := range services {
-		all = append(all, s.Registry)
-	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.Handle("GET /metrics", metricsHandler(services))
+
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "ok")
+	})
+
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if err := Ready(r.Context(), services...); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -95,4 +110,21 @@ func Handler(services ...*Service) http.Handler {
 		fmt.Fprintln(w, "ready")
 	})
 	return mux
+}
+
+// metricsHandler serves the services' metrics, and those of the process and the Go runtime. If one collector fails, the
+// others are still served.
+func metricsHandler(services []*Service) http.Handler {
+	process := prometheus.NewRegistry()
+	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	gatherers := prometheus.Gatherers{process}
+	for _, s := range services {
+		gatherers = append(gatherers, s.Registry)
+	}
+
+	return promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: maxScrapes,
+	})
 }

@@ -8,7 +8,12 @@ import (
 	"github.com/gpuyard/gpuyard/internal/bus"
 )
 
-const statusMethod = "status"
+const (
+	// statusMethod is the last part of the subject on which every replica answers.
+	statusMethod = "status"
+	// statusWait is how long Statuses waits for one more answer.
+	statusWait = time.Second
+)
 
 // Status is one replica's answer to gpuyard.rpc.v1.status.
 type Status struct {
@@ -16,16 +21,24 @@ type Status struct {
 	Host          string `json:"host"`
 	Version       string `json:"version"`
 	StartedUnixUS int64  `json:"started_unix_us"`
-	// Problem is why it is not ready, and null if it is.
+	// Problem is why the replica is not ready. It is null if the replica is ready.
 	Problem *string `json:"problem"`
 }
 
-// Announce answers for a service until stop is called.
+// Announce answers requests for a service's status until stop is called.
 func Announce(ctx context.Context, b *bus.Bus, s *Service, version string) (stop func(), err error) {
-	host, _ := os.Hostname() // a label only
+	host, _ := os.Hostname() // It is only a label, so it may be empty.
 	started := time.Now()
+
 	return bus.Announce(ctx, b, statusMethod, func(ctx context.Context, _ struct{}) (Status, error) {
-		status := Status{Service: s.Name, Host: host, Version: version, StartedUnixUS: started.UnixMicro()}
+		status := Status{
+			Service:       s.Name,
+			Host:          host,
+			Version:       version,
+			StartedUnixUS: started.UnixMicro(),
+		}
+
+		// A slow check must give up while the caller is still waiting for the answer.
 		ctx, cancel := context.WithTimeout(ctx, statusWait/2)
 		defer cancel()
 		if err := s.Ready(ctx); err != nil {
@@ -35,10 +48,7 @@ func Announce(ctx context.Context, b *bus.Bus, s *Service, version string) (stop
 	})
 }
 
-// statusWait is how long Statuses waits for one more answer.
-const statusWait = time.Second
-
-// Statuses asks every running replica.
+// Statuses returns the status of every replica that answers.
 func Statuses(ctx context.Context, b *bus.Bus) ([]Status, error) {
 	return bus.Gather[Status](ctx, b, statusMethod, statusWait)
 }
