@@ -21,16 +21,19 @@ import (
 )
 
 const (
-	loadNodes   = 10
-	loadGPUs    = 4
-	loadPeriod  = 200 * time.Millisecond
-	gpuBytes    = 24 << 30
-	contestants = 6
-	// contested is the one GPU that all of them ask for.
-	contested = "load-1/index-0"
+	// The load simulates the nodes load-0 to load-9, each with loadGPUs GPUs of gpuBytes.
+	loadNodes = 10
+	loadGPUs  = 4
+	gpuBytes  = 24 << 30
+	// loadPeriod is how often each part of the load acts.
+	loadPeriod = 200 * time.Millisecond
+
+	// competingUsers is how many users keep asking for memory on sharedGPU.
+	competingUsers = 6
+	sharedGPU      = "load-1/index-0"
 )
 
-// tick identifies one of the load's events in SQL.
+// tick identifies one of the load's measurements in SQL.
 type tick struct {
 	Node   string
 	UnixUS int64
@@ -39,148 +42,215 @@ type tick struct {
 // load is the work that goes on through every fault, and what its clients saw of it.
 type load struct {
 	*machine
-	producer, admin *bus.Bus
-	user, operator  *client.Client
-	source          *events.Source
-	skew            atomic.Int64 // of load-0's clock, in nanoseconds
 
-	mu           sync.Mutex
-	acknowledged map[tick]time.Time // when each was first sent
-	held, peak   int64              // bytes of the contested GPU
-	grantIDs     []string
-	jobs         map[string]bool // whether `run` said that it ran
-	served       int
-	unserved     []error
+	// These connect to NATS, each in the role of its name. The operator uses the admin's connection.
+	producer *bus.Bus
+	admin    *bus.Bus
+	user     *client.Client
+	operator *client.Client
+
+	source *events.Source
+	skew   atomic.Int64 // how far the clock of load-0 is ahead, in nanoseconds
+
+	// mu guards the fields below while the load runs.
+	mu             sync.Mutex
+	acknowledged   map[tick]time.Time // the measurements that NATS took, and when each was first sent
+	heldBytes      int64              // how much of sharedGPU the competing users hold
+	peakBytes      int64              // the most that they have held
+	grantIDs       []string           // the grants that they got
+	jobSucceeded   map[string]bool    // for each job, whether `gpuyard run` succeeded
+	servedRequests int
+	failedRequests []error
 }
 
+// newLoad connects the load's clients. It does not start them.
 func (m *machine) newLoad(t *testing.T) *load {
 	admin := m.connect(t, access.Admin)
 	return &load{
-		machine: m, producer: m.connect(t, access.Producer), admin: admin, source: events.NewSource("chaos"),
-		user: client.Over(m.connect(t, access.User), testkit.Log(t)), operator: client.Over(admin, testkit.Log(t)),
-		acknowledged: map[tick]time.Time{}, jobs: map[string]bool{},
+		machine:      m,
+		producer:     m.connect(t, access.Producer),
+		admin:        admin,
+		user:         client.Over(m.connect(t, access.User), testkit.Log(t)),
+		operator:     client.Over(admin, testkit.Log(t)),
+		source:       events.NewSource("chaos"),
+		acknowledged: map[tick]time.Time{},
+		jobSucceeded: map[string]bool{},
 	}
 }
 
-func (l *load) note(change func()) {
+// locked runs a change to what the clients saw, under the lock.
+func (l *load) locked(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change()
 }
 
-// repeat runs each step over and over, until stop is called. stop lets the steps that have begun finish.
-func repeat(t *testing.T, pause time.Duration, steps ...func(context.Context)) (stop func()) {
-	going, cancel := context.WithCancel(t.Context())
+// repeat runs each step once a period, in a goroutine of its own, until stop is called. stop lets the steps that have
+// begun finish.
+func repeat(t *testing.T, period time.Duration, steps ...func(context.Context)) (stop func()) {
+	repeating, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	for _, step := range steps {
-		running.Go(func() { retry.Every(going, pause, func() { step(t.Context()) }) })
+		running.Go(func() {
+			retry.Every(repeating, period, func() { step(t.Context()) })
+		})
 	}
 	t.Cleanup(running.Wait)
-	return func() { cancel(); running.Wait() }
+
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
+// clients returns the steps of everyone who uses the stack, for repeat.
 func (l *load) clients() []func(context.Context) {
-	steps := []func(context.Context){l.request, l.runJob, l.moveJob}
-	for i := range contestants {
+	steps := []func(context.Context){l.sendRequest, l.runJob, l.moveJob}
+	for i := range competingUsers {
+		user := fmt.Sprint("user-", i)
 		random := rand.New(rand.NewPCG(*seed, uint64(i)))
-		steps = append(steps, func(ctx context.Context) { l.contest(ctx, fmt.Sprint("user-", i), random) })
+		steps = append(steps, func(ctx context.Context) { l.holdSharedGPU(ctx, user, random) })
 	}
 	return steps
 }
 
+// measurement returns a simulated measurement of a node whose GPUs are healthy, half busy and empty.
 func (l *load) measurement(node string, at time.Time) events.Event {
 	m := &events.Measurement{Envelope: l.source.Next(events.TypeMeasurement, at), Node: node}
 	m.Simulated = true
-	for i := range int64(loadGPUs) {
-		name := fmt.Sprint("index-", i)
+
+	for index := range int64(loadGPUs) {
+		identifier := fmt.Sprint("index-", index)
 		m.Devices = append(m.Devices, events.Device{
-			Vendor: events.VendorNVIDIA, DeviceIdentifier: name, DeviceIndex: &i, GPUID: node + "/" + name, Name: new("load"),
-			MemoryUsed: new(events.Bytes(0)), MemoryTotalBytes: new(int64(gpuBytes)), ComputeUtilization: new(events.Percent(50)),
-			Health: new(events.HealthOK), IntervalMS: new(int64(1000)),
+			Vendor:             events.VendorNVIDIA,
+			DeviceIdentifier:   identifier,
+			DeviceIndex:        &index,
+			GPUID:              node + "/" + identifier,
+			Name:               new("load"),
+			MemoryUsed:         new(events.Bytes(0)),
+			MemoryTotalBytes:   new(int64(gpuBytes)),
+			ComputeUtilization: new(events.Percent(50)),
+			Health:             new(events.HealthOK),
+			IntervalMS:         new(int64(1000)),
 		})
 	}
 	return m
 }
 
-// measure publishes a tick of every node. The node "ahead" has never had the right time.
-func (l *load) measure(ctx context.Context) {
+// publishMeasurements publishes one measurement of every node. The clock of load-0 is off by skew. That of one further
+// node, "ahead", is always an hour ahead.
+func (l *load) publishMeasurements(ctx context.Context) {
 	now := time.Now()
-	batch := []events.Event{l.measurement("load-0", now.Add(time.Duration(l.skew.Load()))), l.measurement("ahead", now.Add(time.Hour))}
+	batch := []events.Event{
+		l.measurement("load-0", now.Add(time.Duration(l.skew.Load()))),
+		l.measurement("ahead", now.Add(time.Hour)),
+	}
 	for node := 1; node < loadNodes; node++ {
 		batch = append(batch, l.measurement(fmt.Sprint("load-", node), now))
 	}
+
 	l.publish(ctx, batch)
 }
 
-// publish sends the whole batch again after any error, as a spool does.
+// publish sends measurements, and notes them as acknowledged. After any error it sends all of them again, as a spool does.
 func (l *load) publish(ctx context.Context, batch []events.Event) {
 	sent := time.Now()
-	if retry.Until(ctx, func() error { return l.producer.Publish(ctx, batch...) }, nil) != nil {
+	send := func() error { return l.producer.Publish(ctx, batch...) }
+	if err := retry.Until(ctx, send, nil); err != nil {
 		return
 	}
-	l.note(func() {
-		for _, e := range batch {
-			l.acknowledged[tick{e.(*events.Measurement).Node, e.Head().TimeUnixUS}] = sent
+
+	l.locked(func() {
+		for _, event := range batch {
+			key := tick{Node: event.(*events.Measurement).Node, UnixUS: event.Head().TimeUnixUS}
+			l.acknowledged[key] = sent
 		}
 	})
 }
 
-// contest holds part of the contested GPU for a moment. Together the contestants ask for twice what it has.
-func (l *load) contest(ctx context.Context, user string, random *rand.Rand) {
-	size, hold := (4+random.Int64N(9))<<30, time.Duration(200+random.IntN(1500))*time.Millisecond
-	lease, err := within(ctx, 30*time.Second, func(ctx context.Context) (*client.Lease, error) {
-		request := grants.Request{UserName: user, GPUIDs: []string{contested}, Bytes: size, Wait: true, AllowSimulated: true, LeaseMS: 60_000}
-		return l.user.Acquire(ctx, request, nil)
-	})
+// holdSharedGPU waits for 4 to 12 GiB of sharedGPU, and holds that briefly. On average the competing users together ask
+// for twice what the GPU has.
+func (l *load) holdSharedGPU(ctx context.Context, user string, random *rand.Rand) {
+	size := (4 + random.Int64N(9)) << 30
+	holdFor := time.Duration(200+random.IntN(1500)) * time.Millisecond
+	request := grants.Request{
+		UserName:       user,
+		GPUIDs:         []string{sharedGPU},
+		Bytes:          size,
+		Wait:           true,
+		AllowSimulated: true,
+		LeaseMS:        60_000,
+	}
+
+	waitCtx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	lease, err := l.user.Acquire(waitCtx, request, nil)
+	cancel()
 	if err != nil {
 		return
 	}
-	l.note(func() {
-		l.held += size
-		l.peak, l.grantIDs = max(l.peak, l.held), append(l.grantIDs, lease.Grant().GrantID)
+
+	l.locked(func() {
+		l.heldBytes += size
+		l.peakBytes = max(l.peakBytes, l.heldBytes)
+		l.grantIDs = append(l.grantIDs, lease.Grant().GrantID)
 	})
-	retry.Sleep(ctx, hold)
-	l.note(func() { l.held -= size })
-	_ = lease.Release(ctx) // it tries until ctx ends; the ledger is checked afterwards
+	retry.Sleep(ctx, holdFor)
+
+	l.locked(func() { l.heldBytes -= size })
+	_ = lease.Release(ctx) // It retries until ctx ends, and checkGrants finds a grant that was not released.
 }
 
-// request tries the second router only if the first gives no answer at all, as a load balancer would.
-func (l *load) request(ctx context.Context) {
+// sendRequest asks for a completion. It tries the second router only if the first gives no answer at all, as a load
+// balancer would.
+func (l *load) sendRequest(ctx context.Context) {
 	status, body, err := l.complete(ctx, "ROUTER", "chaos")
 	if err != nil {
 		status, body, err = l.complete(ctx, "ROUTER_2", "chaos")
 	}
-	l.note(func() {
+
+	l.locked(func() {
 		if err == nil && status == http.StatusOK {
-			l.served++
+			l.servedRequests++
 		} else if ctx.Err() == nil {
-			l.unserved = append(l.unserved, fmt.Errorf("%s: status %d, %s: %w", time.Now().Format(time.TimeOnly), status, body, err))
+			failure := fmt.Errorf("%s: status %d, %s: %w", time.Now().Format(time.TimeOnly), status, body, err)
+			l.failedRequests = append(l.failedRequests, failure)
 		}
 	})
 }
 
+// runJob runs a job of two seconds on the machine, under a name of its own.
 func (l *load) runJob(context.Context) {
 	name := "job-" + events.NewID()
 	err := l.shell("ada", "gpuyard run --memory 2GiB --wait 20s -- job "+name+" 2 >>/tmp/jobs.log 2>&1").Run()
-	l.note(func() { l.jobs[name] = err == nil })
+	l.locked(func() { l.jobSucceeded[name] = err == nil })
 }
 
-// moveJob drains the GPU of the movable job, until the job has left it.
+// moveJob makes the movable job move, by draining its GPU until it has left.
 func (l *load) moveJob(ctx context.Context) {
-	from := l.moverGPU()
+	from := l.movableJobGPU()
 	if from == "" {
 		return
 	}
+
 	drain := grants.DrainRequest{GPU: machineName + "/" + from, UserName: "chaos"}
 	if _, err := l.operator.Drain(ctx, drain); err == nil {
-		for begun := time.Now(); l.moverGPU() == from && time.Since(begun) < 20*time.Second && retry.Sleep(ctx, time.Second); {
-			continue
-		}
+		l.awaitMove(ctx, from)
 	}
-	_, _ = l.operator.Undrain(ctx, drain) // it tries until ctx ends
+	_, _ = l.operator.Undrain(ctx, drain) // It retries until ctx ends.
 }
 
-func (l *load) moverGPU() string {
-	line, _ := l.shell("ada", "grep '^mover ' /tmp/starts | tail -n 1").Output() // nothing, until it has started
+// awaitMove waits until the movable job has left a GPU. It gives up after a while, since a fault may prevent the move.
+func (l *load) awaitMove(ctx context.Context, from string) {
+	deadline := time.Now().Add(20 * time.Second)
+	for l.movableJobGPU() == from && time.Now().Before(deadline) {
+		if !retry.Sleep(ctx, time.Second) {
+			return
+		}
+	}
+}
+
+// movableJobGPU returns the GPU on which the movable job last started, or "" if it has not started yet.
+func (l *load) movableJobGPU() string {
+	line, _ := l.shell("ada", "grep '^mover ' /tmp/starts | tail -n 1").Output()
 	return strings.TrimPrefix(strings.TrimSpace(string(line)), "mover ")
 }
