@@ -18,89 +18,123 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
+// BenchmarkFleetSustained runs 10,000 GPUs for ten minutes, and compares the last third of that time with the middle
+// third. GPUYARD_BENCH_GPUS and GPUYARD_BENCH_SECONDS change the size and the time.
+func BenchmarkFleetSustained(b *testing.B) {
+	gpus := setting(b, "GPUYARD_BENCH_GPUS", 10_000)
+	span := time.Duration(setting(b, "GPUYARD_BENCH_SECONDS", 600)) * time.Second
+
+	p := startPipeline(b)
+	stopLoad := p.startLoad(gpus)
+	snapshots := p.watch(span)
+	planned := p.metric("planner", "gpuyard_planner_gpus")
+	sent := stopLoad()
+
+	testkit.AwaitValue(b, sent, p.databaseURL, "SELECT count(*) FROM gpuyard.gpu_samples")
+	b.Logf("%d GPUs (%.0f of them planned for), %d device rows sent and stored", gpus, planned, sent)
+
+	third := len(snapshots) / 3
+	middle := snapshots[third : 2*third]
+	last := snapshots[2*third:]
+
+	recorderLag := func(s snapshot) float64 { return s.recorderLag }
+	trendsLag := func(s snapshot) float64 { return s.trendsLag }
+	rollupLag := func(s snapshot) float64 { return s.rollupLag }
+	b.Logf("lag in seconds, middle third then last: recorder %.2f %.2f, trends %.2f %.2f; the worst reading %.2f",
+		mean(middle, recorderLag), mean(last, recorderLag), mean(middle, trendsLag), mean(last, trendsLag), peakLag(snapshots))
+	b.Logf("the rollups' lag in seconds, middle third then last: %.0f %.0f", mean(middle, rollupLag), mean(last, rollupLag))
+
+	for _, name := range slices.Sorted(maps.Keys(p.pids)) {
+		memory := func(s snapshot) float64 { return s.mebibytes[name] }
+		b.Logf("%-10s %.3f cores; %.0f then %.0f MiB", name, cores(snapshots, name), mean(middle, memory), mean(last, memory))
+	}
+
+	b.ReportMetric(mean(last, snapshot.worstLag)/mean(middle, snapshot.worstLag), "lag-last/middle")
+	b.ReportMetric(mean(last, snapshot.servicesMebibytes)/mean(middle, snapshot.servicesMebibytes), "memory-last/middle")
+
+	gpuDays := float64(sent) * interval.Hours() / 24
+	p.reportDisk(gpuDays)
+}
+
+// reportDisk reports the space that the database and the stream take. In the database it counts the partitioned tables,
+// which are those that grow with each tick or window. That includes their indexes and the ids of the stored events.
+func (p *pipeline) reportDisk(gpuDays float64) {
+	databaseBytes := testkit.Value[float64](p.b, p.databaseURL, `SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
+		WHERE relnamespace = 'gpuyard_store'::regnamespace AND relkind = 'r' AND relispartition`)
+	stream, err := p.bus.State(p.b.Context(), bus.Measurements)
+	require.NoError(p.b, err)
+
+	p.b.ReportMetric(databaseBytes/gpuDays/mebibyte, "database-MiB/GPU-day")
+	p.b.ReportMetric(float64(stream.Bytes)/float64(stream.Messages)/gpusPerNode, "stream-bytes/GPU-tick")
+	p.b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkFleetLargest grows the fleet until the pipeline falls behind. GPUYARD_BENCH_GPUS sets the first size, and
+// GPUYARD_BENCH_STEP how much it grows each time.
+func BenchmarkFleetLargest(b *testing.B) {
+	const maxGPUs = 400_000
+	step := setting(b, "GPUYARD_BENCH_STEP", 20_000)
+
+	for gpus := setting(b, "GPUYARD_BENCH_GPUS", 20_000); gpus <= maxGPUs; gpus += step {
+		held := false
+		b.Run(fmt.Sprint(gpus, "-GPUs"), func(b *testing.B) { held = holds(b, gpus) })
+		if !held {
+			return
+		}
+	}
+}
+
+// holds runs a fleet for two windows of trends, and reports whether the pipeline kept up. That means that the lag never
+// reached three intervals, at which a node counts as stale, and that in the last quarter it averaged under one.
+func holds(b *testing.B, gpus int) bool {
+	p := startPipeline(b)
+	stopLoad := p.startLoad(gpus)
+	snapshots := p.watch(130 * time.Second)
+	stopLoad()
+
+	lastQuarter := snapshots[len(snapshots)*3/4:]
+	finalLag := mean(lastQuarter, snapshot.worstLag)
+	peak := peakLag(snapshots)
+	held := finalLag < interval.Seconds() && peak < 3*interval.Seconds()
+	b.Logf("held: %t; lag %.2f s at the end, %.2f s at worst", held, finalLag, peak)
+
+	last := snapshots[len(snapshots)-1]
+	for _, name := range slices.Sorted(maps.Keys(p.pids)) {
+		b.Logf("%-10s %.3f cores; %.0f MiB", name, cores(snapshots, name), last.mebibytes[name])
+	}
+
+	b.ReportMetric(0, "ns/op")
+	return held
+}
+
+// setting returns the number in an environment variable, or fallback if that is not set.
 func setting(b *testing.B, name string, fallback int) int {
 	value, err := strconv.Atoi(cmp.Or(os.Getenv(name), strconv.Itoa(fallback)))
 	require.NoError(b, err, name)
 	return value
 }
 
-func mean(readings []reading, of func(reading) float64) (sum float64) {
-	for _, r := range readings {
-		sum += of(r)
+// mean averages one value of the snapshots.
+func mean(snapshots []snapshot, value func(snapshot) float64) float64 {
+	var sum float64
+	for _, s := range snapshots {
+		sum += value(s)
 	}
-	return sum / float64(len(readings))
+	return sum / float64(len(snapshots))
 }
 
-func worstLag(r reading) float64 { return max(r.recorderLag, r.trendsLag) }
-
-// BenchmarkFleetSustained holds 10,000 GPUs for ten minutes, and compares the last third of that with the middle one.
-// GPUYARD_BENCH_GPUS and GPUYARD_BENCH_SECONDS change the two.
-func BenchmarkFleetSustained(b *testing.B) {
-	gpus, r := setting(b, "GPUYARD_BENCH_GPUS", 10_000), newRig(b)
-	stop := r.load(gpus)
-	readings := r.watch(time.Duration(setting(b, "GPUYARD_BENCH_SECONDS", 600)) * time.Second)
-	planned, sent := r.metric("planner", "gpuyard_planner_gpus"), stop()
-	testkit.AwaitValue(b, sent, r.database, "SELECT count(*) FROM gpuyard.gpu_samples")
-
-	third := len(readings) / 3
-	middle, last := readings[third:2*third], readings[2*third:]
-	b.Logf("%d GPUs (%.0f of them planned for), %d device rows sent and stored", gpus, planned, sent)
-	b.Logf("lag in seconds, middle third then last: recorder %.2f %.2f, trends %.2f %.2f; the worst reading %.2f",
-		mean(middle, func(r reading) float64 { return r.recorderLag }), mean(last, func(r reading) float64 { return r.recorderLag }),
-		mean(middle, func(r reading) float64 { return r.trendsLag }), mean(last, func(r reading) float64 { return r.trendsLag }),
-		worstLag(slices.MaxFunc(readings, func(x, y reading) int { return cmp.Compare(worstLag(x), worstLag(y)) })))
-	rollupLag := func(r reading) float64 { return r.rollupLag }
-	b.Logf("the rollups' lag in seconds, middle third then last: %.0f %.0f", mean(middle, rollupLag), mean(last, rollupLag))
-	for _, name := range slices.Sorted(maps.Keys(r.pids)) {
-		memory := func(r reading) float64 { return r.mebibytes[name] }
-		b.Logf("%-10s %.3f cores; %.0f then %.0f MiB", name, cores(readings, name), mean(middle, memory), mean(last, memory))
+// peakLag returns the worst lag in any of the snapshots.
+func peakLag(snapshots []snapshot) float64 {
+	peak := snapshots[0].worstLag()
+	for _, s := range snapshots {
+		peak = max(peak, s.worstLag())
 	}
-	all := func(r reading) (sum float64) {
-		for _, name := range services {
-			sum += r.mebibytes[name]
-		}
-		return sum
-	}
-	b.ReportMetric(mean(last, worstLag)/mean(middle, worstLag), "lag-last/middle")
-	b.ReportMetric(mean(last, all)/mean(middle, all), "memory-last/middle")
-	r.reportDisk(float64(sent) * interval.Hours() / 24)
+	return peak
 }
 
-func cores(readings []reading, name string) float64 {
-	first, last := readings[0], readings[len(readings)-1]
-	return (last.cpuSeconds[name] - first.cpuSeconds[name]) / last.at.Sub(first.at).Seconds()
-}
-
-// reportDisk counts the tables that grow with each tick or window, with their indexes and ledgers.
-func (r *rig) reportDisk(gpuDays float64) {
-	stored := testkit.Value[float64](r.b, r.database, `SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
-		WHERE relnamespace = 'gpuyard_store'::regnamespace AND relkind = 'r' AND relispartition`)
-	state, err := r.bus.State(r.b.Context(), bus.Measurements)
-	require.NoError(r.b, err)
-	r.b.ReportMetric(stored/gpuDays/(1<<20), "database-MiB/GPU-day")
-	r.b.ReportMetric(float64(state.Bytes)/float64(state.Messages)/gpusPerNode, "stream-bytes/GPU-tick")
-	r.b.ReportMetric(0, "ns/op")
-}
-
-// BenchmarkFleetLargest grows the fleet until the pipeline falls behind. A size holds if, over two windows of trends,
-// the lag never passes three intervals, when a node would count as stale, and averages under one in the last quarter.
-func BenchmarkFleetLargest(b *testing.B) {
-	step := setting(b, "GPUYARD_BENCH_STEP", 20_000)
-	for gpus, held := setting(b, "GPUYARD_BENCH_GPUS", 20_000), true; held && gpus <= 400_000; gpus += step {
-		held = false
-		b.Run(fmt.Sprint(gpus, "-GPUs"), func(b *testing.B) {
-			r := newRig(b)
-			stop := r.load(gpus)
-			readings := r.watch(130 * time.Second)
-			stop()
-			ending := mean(readings[len(readings)*3/4:], worstLag)
-			worst := worstLag(slices.MaxFunc(readings, func(x, y reading) int { return cmp.Compare(worstLag(x), worstLag(y)) }))
-			held = ending < interval.Seconds() && worst < 3*interval.Seconds()
-			b.Logf("held: %t; lag %.2f s at the end, %.2f s at worst", held, ending, worst)
-			for _, name := range slices.Sorted(maps.Keys(r.pids)) {
-				b.Logf("%-10s %.3f cores; %.0f MiB", name, cores(readings, name), readings[len(readings)-1].mebibytes[name])
-			}
-			b.ReportMetric(0, "ns/op")
-		})
-	}
+// cores returns how many cores a process used on average, from the first snapshot to the last.
+func cores(snapshots []snapshot, process string) float64 {
+	first := snapshots[0]
+	last := snapshots[len(snapshots)-1]
+	return (last.cpuSeconds[process] - first.cpuSeconds[process]) / last.at.Sub(first.at).Seconds()
 }
