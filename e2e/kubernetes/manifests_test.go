@@ -25,48 +25,65 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-// decode refuses unknown kinds, unknown fields and wrong types.
+// decode reads one manifest. It refuses unknown kinds, unknown fields and wrong types.
 func decode(t *testing.T, text []byte) (runtime.Object, error) {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(apps.AddToScheme, core.AddToScheme, policy.AddToScheme)
 	require.NoError(t, builder.AddToScheme(scheme))
-	object, _, err := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer().Decode(text, nil, nil)
+
+	decoder := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDeserializer()
+	object, _, err := decoder.Decode(text, nil, nil)
 	return object, err
 }
 
-// rendered is what a kustomization yields: each workload's pod and each service, by name.
-type rendered struct {
+// manifests is what a kustomization yields: each workload's pod and each service, by name.
+type manifests struct {
 	pods     map[string]core.PodTemplateSpec
 	services map[string]core.ServiceSpec
 }
 
-func render(t *testing.T, name string) rendered {
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), "../../deployments/kubernetes/"+name)
+// render runs kustomize on a folder of deployments/kubernetes. It also checks what must hold for every workload, such
+// as that its selector matches its own pods.
+func render(t *testing.T, folder string) manifests {
+	kustomizer := krusty.MakeKustomizer(krusty.MakeDefaultOptions())
+	resources, err := kustomizer.Run(filesys.MakeFsOnDisk(), "../../deployments/kubernetes/"+folder)
 	require.NoError(t, err)
-	r := rendered{map[string]core.PodTemplateSpec{}, map[string]core.ServiceSpec{}}
+
+	rendered := manifests{
+		pods:     map[string]core.PodTemplateSpec{},
+		services: map[string]core.ServiceSpec{},
+	}
 	for _, resource := range resources.Resources() {
 		object, err := decode(t, []byte(resource.MustYaml()))
 		require.NoError(t, err, resource.CurId())
-		switch o := object.(type) {
+
+		switch object := object.(type) {
 		case *apps.Deployment:
-			r.pods[o.Name] = o.Spec.Template
-			assert.Equal(t, o.Spec.Selector.MatchLabels, o.Spec.Template.Labels)
-			assert.EqualValues(t, 2, *o.Spec.Replicas)
-			assert.True(t, *o.Spec.Template.Spec.SecurityContext.RunAsNonRoot)
+			pod := object.Spec.Template
+			rendered.pods[object.Name] = pod
+			assert.Equal(t, object.Spec.Selector.MatchLabels, pod.Labels)
+			assert.EqualValues(t, 2, *object.Spec.Replicas)
+			assert.True(t, *pod.Spec.SecurityContext.RunAsNonRoot)
+
 		case *apps.DaemonSet:
-			r.pods[o.Name] = o.Spec.Template
-			assert.Equal(t, o.Spec.Selector.MatchLabels, o.Spec.Template.Labels)
+			pod := object.Spec.Template
+			rendered.pods[object.Name] = pod
+			assert.Equal(t, object.Spec.Selector.MatchLabels, pod.Labels)
+
 		case *apps.StatefulSet:
-			for _, claim := range o.Spec.VolumeClaimTemplates {
-				o.Spec.Template.Spec.Volumes = append(o.Spec.Template.Spec.Volumes, core.Volume{Name: claim.Name})
+			// Kubernetes gives the pod a volume for each claim.
+			pod := object.Spec.Template
+			for _, claim := range object.Spec.VolumeClaimTemplates {
+				pod.Spec.Volumes = append(pod.Spec.Volumes, core.Volume{Name: claim.Name})
 			}
-			r.pods[o.Name] = o.Spec.Template
-			assert.Equal(t, o.Spec.Selector.MatchLabels, o.Spec.Template.Labels)
+			rendered.pods[object.Name] = pod
+			assert.Equal(t, object.Spec.Selector.MatchLabels, pod.Labels)
+
 		case *core.Service:
-			r.services[o.Name] = o.Spec
+			rendered.services[object.Name] = object.Spec
 		}
 	}
-	return r
+	return rendered
 }
 
 func TestAMisspeltFieldIsRefused(t *testing.T) {
@@ -75,16 +92,22 @@ func TestAMisspeltFieldIsRefused(t *testing.T) {
 }
 
 func TestTheBaseLeavesTheDatabaseOutside(t *testing.T) {
-	assert.ElementsMatch(t, []string{"nats", "producer", "router", "admission", "trends", "planner", "recorder", "console"},
-		slices.Collect(maps.Keys(render(t, "base").pods)))
+	want := []string{"nats", "producer", "router", "admission", "trends", "planner", "recorder", "console"}
+	assert.ElementsMatch(t, want, slices.Collect(maps.Keys(render(t, "base").pods)))
 }
 
 func TestEveryNameRefersToSomething(t *testing.T) {
-	r, secrets := render(t, "with-postgres"), t.TempDir()
-	require.NoError(t, access.Deployment{NATS: []string{"nats-0.nats", "nats-1.nats", "nats-2.nats"}}.Write(secrets))
-	require.Contains(t, r.pods, "postgres")
-	for name, pod := range r.pods {
+	rendered := render(t, "with-postgres")
+	require.Contains(t, rendered.pods, "postgres")
+
+	secretsDir := t.TempDir()
+	deployment := access.Deployment{NATS: []string{"nats-0.nats", "nats-1.nats", "nats-2.nats"}}
+	require.NoError(t, deployment.Write(secretsDir))
+
+	for name, pod := range rendered.pods {
 		require.Len(t, pod.Spec.Containers, 1, name)
+
+		// Every mount names a volume of the pod.
 		volumes := map[string]core.Volume{}
 		for _, volume := range pod.Spec.Volumes {
 			volumes[volume.Name] = volume
@@ -92,14 +115,21 @@ func TestEveryNameRefersToSomething(t *testing.T) {
 		for _, mount := range pod.Spec.Containers[0].VolumeMounts {
 			assert.Contains(t, volumes, mount.Name, name)
 		}
+
+		// The pod's secret has the pod's name, and gpuyard writes the files for it.
 		assert.Equal(t, name, volumes["secrets"].Secret.SecretName)
-		files, _ := os.ReadDir(filepath.Join(secrets, name))
+		files, _ := os.ReadDir(filepath.Join(secretsDir, name)) // A missing folder has no files.
 		assert.NotEmpty(t, files, name)
 	}
-	for name, service := range r.services {
-		assert.Equal(t, r.pods[name].Labels, service.Selector)
+
+	// Every service selects the pod of its name, and forwards to ports that the pod has.
+	for name, service := range rendered.services {
+		pod := rendered.pods[name]
+		assert.Equal(t, pod.Labels, service.Selector)
+
 		for _, port := range service.Ports {
-			assert.Contains(t, r.pods[name].Spec.Containers[0].Ports, core.ContainerPort{Name: port.TargetPort.StrVal, ContainerPort: port.Port})
+			want := core.ContainerPort{Name: port.TargetPort.StrVal, ContainerPort: port.Port}
+			assert.Contains(t, pod.Spec.Containers[0].Ports, want)
 		}
 	}
 }
@@ -107,10 +137,16 @@ func TestEveryNameRefersToSomething(t *testing.T) {
 func TestTheBinaryTakesEveryPodsArguments(t *testing.T) {
 	checked := 0
 	for _, pod := range render(t, "base").pods {
-		if c := pod.Spec.Containers[0]; strings.HasPrefix(c.Image, "gpuyard:") {
-			assert.Contains(t, testkit.Output(t, append(c.Args, "--help")...), "gpuyard "+c.Args[0]+" ")
-			checked++
+		container := pod.Spec.Containers[0]
+		if !strings.HasPrefix(container.Image, "gpuyard:") {
+			continue
 		}
+
+		// With --help the command parses its flags, and then exits without running.
+		help := testkit.Output(t, append(container.Args, "--help")...)
+		assert.Contains(t, help, "gpuyard "+container.Args[0]+" ")
+		checked++
 	}
+
 	assert.Equal(t, 7, checked)
 }
