@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -18,29 +19,34 @@ import (
 // The sources of measurements.
 const (
 	SourceAuto = "auto" // every vendor on the machine, and never a simulation
-	SourceNVML = "nvml"
-	SourceDRM  = "drm" // AMD and Intel
-	SourceSim  = "sim"
+	SourceNVML = "nvml" // NVIDIA
+	SourceDRM  = "drm"  // AMD and Intel
+	SourceSim  = "sim"  // a simulated fleet
 )
 
+// The limits of the settings.
 const (
-	minInterval, maxInterval = 10 * time.Millisecond, 10 * time.Minute
-	maxSimNodes, maxSimGPUs  = 4096, 64
-	maxLabels                = 16
+	minInterval = 10 * time.Millisecond
+	maxInterval = 10 * time.Minute
+	maxSimNodes = 4096
+	maxSimGPUs  = 64
+	maxLabels   = 16
 )
 
 // Config sets up a producer. The zero value measures this machine's GPUs, asks no socket and reads no kernel log.
 type Config struct {
 	// Bus takes the events. With none the producer is only an exporter.
 	Bus *bus.Bus
+	// Log is silent by default.
 	Log *slog.Logger
+	// Ops takes the metrics and the readiness.
 	Ops *ops.Service
 
-	// Source is SourceAuto by default.
+	// Source says whose cards are measured. It is SourceAuto by default.
 	Source string
-	// Node is the host name by default.
+	// Node names this machine in events. It is the host name by default.
 	Node string
-	// Interval is 5 seconds by default.
+	// Interval is the time between measurements, 5 seconds by default.
 	Interval time.Duration
 	// WaitForGPU keeps Run going, not ready, on a machine that shows no sign of a GPU.
 	WaitForGPU bool
@@ -49,24 +55,35 @@ type Config struct {
 	NVMLLibrary string
 	// DriverTimeout is how long one card may take to answer, 5 seconds by default.
 	DriverTimeout time.Duration
-	// SysfsRoot and ProcRoot are /sys and /proc by default.
-	SysfsRoot, ProcRoot string
-	// DockerSocket, KubeletSocket and KernelLog are off if empty or "none".
-	// With KubeletSocket on, a producer in a pod also lists its node's pods from the API server.
-	DockerSocket, KubeletSocket, KernelLog string
+	// SysfsRoot is the host's /sys, by default at that path.
+	SysfsRoot string
+	// ProcRoot is the host's /proc, by default at that path.
+	ProcRoot string
+	// KernelLog is /dev/kmsg or a log file, which is read for XIDs. It is off if empty or "none".
+	KernelLog string
+
+	// DockerSocket is where Docker or Podman is asked about containers. It is off if empty or "none".
+	DockerSocket string
+	// KubeletSocket is where the kubelet is asked about pods. It is off if empty or "none". With it on, a producer in
+	// a pod also lists its node's pods from the API server.
+	KubeletSocket string
 	// WorkloadLabels are the labels of pods and containers that a workload carries.
 	WorkloadLabels []string
 
-	// SpoolDir keeps events while NATS is away, and the cards' state across restarts. With none, memory does.
+	// SpoolDir keeps events while NATS is away, and the cards' state across restarts. If it is empty or "none",
+	// events wait in memory.
 	SpoolDir string
 	// SpoolBytes bounds the events in it, to 256 MiB by default.
 	SpoolBytes int64
 	// DCGMNames adds dcgm-exporter's series to the metrics.
 	DCGMNames bool
 
-	// SimNodes, SimGPUs (on each node) and Seed shape the fleet of SourceSim.
-	// By default it has 4 nodes, or 1 if Node is given, of 4 GPUs.
-	SimNodes, SimGPUs, Seed int
+	// SimNodes is the number of nodes that SourceSim simulates. By default it is 4, or 1 if Node is given.
+	SimNodes int
+	// SimGPUs is the number of GPUs on each of them, 4 by default.
+	SimGPUs int
+	// Seed selects the simulation's random numbers.
+	Seed int
 }
 
 // Check returns what is wrong with the settings. It looks at nothing on the machine.
@@ -88,32 +105,49 @@ func (c Config) Check() error {
 	return nil
 }
 
-// validNode refuses a slash, which ends the node's part of a gpu_id.
+// validNode accepts a name that is safe to publish. It refuses a slash, which ends the node's part of a gpu_id.
 func validNode(name string) bool {
-	return proc.Text(name) == name && !slices.Contains([]byte(name), '/')
+	return proc.Text(name) == name && !strings.Contains(name, "/")
 }
 
+// withDefaults checks the settings and fills in the missing ones. It turns each "none" into "".
 func (c Config) withDefaults() (Config, error) {
 	if err := c.Check(); err != nil {
 		return c, err
 	}
-	c.Source, c.Interval = cmp.Or(c.Source, SourceAuto), cmp.Or(c.Interval, 5*time.Second)
-	c.NVMLLibrary, c.DriverTimeout = cmp.Or(c.NVMLLibrary, nvml.DefaultLibrary), cmp.Or(c.DriverTimeout, 5*time.Second)
-	c.SysfsRoot, c.ProcRoot = cmp.Or(c.SysfsRoot, "/sys"), cmp.Or(c.ProcRoot, "/proc")
-	c.Log, c.Ops = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Ops, ops.New("producer"))
+
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	c.Ops = cmp.Or(c.Ops, ops.New("producer"))
+	c.Source = cmp.Or(c.Source, SourceAuto)
+	c.Interval = cmp.Or(c.Interval, 5*time.Second)
+	c.NVMLLibrary = cmp.Or(c.NVMLLibrary, nvml.DefaultLibrary)
+	c.DriverTimeout = cmp.Or(c.DriverTimeout, 5*time.Second)
+	c.SysfsRoot = cmp.Or(c.SysfsRoot, "/sys")
+	c.ProcRoot = cmp.Or(c.ProcRoot, "/proc")
+
 	for _, path := range []*string{&c.DockerSocket, &c.KubeletSocket, &c.KernelLog, &c.SpoolDir} {
 		if *path == "none" {
 			*path = ""
 		}
 	}
+
 	if c.Node == "" && c.Source != SourceSim {
-		var err error
-		if c.Node, err = os.Hostname(); err != nil {
+		host, err := os.Hostname()
+		if err != nil {
 			return c, fmt.Errorf("%w; name this machine with --node", err)
 		}
+		c.Node = host
 	}
 	return c, nil
 }
 
-// refresh is the period of the slower work: allocations, listeners and searches of /proc.
-func (c Config) refresh() time.Duration { return min(max(10*c.Interval, time.Second), 15*time.Second) }
+// refreshPeriod is how often the slower work is done: allocations, listeners and searches of /proc. It is ten
+// intervals, but from 1 to 15 seconds.
+func (c Config) refreshPeriod() time.Duration {
+	return min(max(10*c.Interval, time.Second), 15*time.Second)
+}
+
+// readsKernelLog reports whether the log is on and of any use. Only NVIDIA's driver writes XIDs.
+func (c Config) readsKernelLog() bool {
+	return c.KernelLog != "" && c.Source != SourceDRM
+}

@@ -2,9 +2,7 @@ package producer
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -19,36 +17,49 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// xidWindow, and two intervals, is how far apart NVML and the kernel log may tell of the same XID.
-const xidWindow = 10 * time.Second
-
-// node measures a real machine.
+// node measures a real machine. Only the goroutine that calls tick uses it.
 type node struct {
 	Config
-	out     *output
-	sources *sources
-	kernel  *kernlog.Reader // nil if off
-	owners  *owner.Resolver
-	tracker *health.Tracker
+	out       *output
+	sources   *sources
+	kernelLog *kernlog.Reader // nil if it is not read
+	owners    *owner.Resolver
+	tracker   *health.Tracker
 
-	expectNVML bool // so its absence is worth a warning, though other cards answer
+	expectNVML bool // a missing NVIDIA driver deserves a warning, even if other cards answer
 	lastTick   time.Time
 	lastView   owner.View
-	problems   map[string]string // the last that was logged, by subject
+	problems   map[string]string // the error that was last logged, by subject
 }
 
 func newNode(c Config, out *output) *node {
-	n := &node{Config: c, out: out, sources: newSources(c), owners: newResolver(c, min(c.Interval, time.Second)), problems: map[string]string{}}
-	if c.KernelLog != "" && c.Source != SourceDRM {
-		n.kernel = kernlog.New(c.KernelLog, proc.FS(c.ProcRoot))
+	n := &node{
+		Config:     c,
+		out:        out,
+		sources:    newSources(c),
+		owners:     newResolver(c, min(c.Interval, time.Second)),
+		expectNVML: c.NVMLLibrary != nvml.DefaultLibrary || drm.HasNVIDIA(c.SysfsRoot),
+		problems:   map[string]string{},
 	}
-	n.tracker, n.expectNVML = n.loadState(), c.NVMLLibrary != nvml.DefaultLibrary || drm.HasNVIDIA(c.SysfsRoot)
+	if c.readsKernelLog() {
+		n.kernelLog = kernlog.New(c.KernelLog, proc.FS(c.ProcRoot))
+	}
+
+	n.tracker = n.loadState()
 	return n
 }
 
+// newResolver returns a resolver of owners that waits this long for its sources at each tick.
 func newResolver(c Config, wait time.Duration) *owner.Resolver {
-	config := owner.Config{Node: c.Node, Proc: proc.FS(c.ProcRoot), DockerSocket: c.DockerSocket, KubeletSocket: c.KubeletSocket,
-		Labels: c.WorkloadLabels, Refresh: c.refresh(), Wait: wait}
+	config := owner.Config{
+		Node:          c.Node,
+		Proc:          proc.FS(c.ProcRoot),
+		DockerSocket:  c.DockerSocket,
+		KubeletSocket: c.KubeletSocket,
+		Labels:        c.WorkloadLabels,
+		Refresh:       c.refreshPeriod(),
+		Wait:          wait,
+	}
 	if c.KubeletSocket != "" {
 		config.API = kube.InCluster(c.Node)
 	}
@@ -58,124 +69,120 @@ func newResolver(c Config, wait time.Duration) *owner.Resolver {
 func (n *node) close() {
 	n.sources.close()
 	n.owners.Close()
-	if n.kernel != nil {
-		n.kernel.Close()
+	if n.kernelLog != nil {
+		n.kernelLog.Close()
 	}
 	n.saveState()
 }
 
-// tick measures and publishes once. It returns why nothing answered, if nothing did.
+// tick measures and publishes once. If no GPU answered, it returns why.
 func (n *node) tick(ctx context.Context) error {
-	r := n.sources.read(ctx, time.Now())
+	read := n.sources.read(ctx, time.Now())
 	if ctx.Err() != nil {
-		return nil // the reading was cut short, and its silent cards are not lost
+		return nil // the reading was cut short, so its silent cards must not be reported as lost
 	}
 	now := time.Now()
-	cards := n.tracker.Complete(r.Cards, r.outages())
-	faults := n.tracker.XIDs(n.Node, now, xidWindow+2*n.Interval, cards, n.kernelLines(now), r.XIDs)
+
+	cards := n.tracker.Complete(read.Cards, read.outages())
+	xids := n.tracker.XIDs(n.Node, now, n.xidWindow(), cards, n.pollKernelLog(now), read.XIDs)
 	statuses, changes := n.tracker.Observe(now, cards)
 	view := n.owners.Resolve(ctx, now, cardsOf(statuses))
-	n.saveState() // just before the faults go out, so that a restart gives an XID the same time
-	for _, f := range append(faults, changes...) {
-		n.report(f, view)
+
+	// The state is saved before the faults go out, so that after a restart an XID gets the same time again.
+	n.saveState()
+	for _, fault := range append(xids, changes...) {
+		n.publishFault(fault, view)
 	}
 	if len(statuses) > 0 {
-		n.publish(now, statuses, view)
+		n.publishMeasurement(now, statuses, view)
 	}
-	problem := n.review(r, cards)
-	n.lastTick, n.lastView = now, view
+
+	problem := n.reportProblems(read, cards)
+	n.sources.searchForLost(cards)
+
+	n.lastTick = now
+	n.lastView = view
 	return problem
+}
+
+// xidWindow is how far apart NVML and the kernel log may report the same XID.
+func (n *node) xidWindow() time.Duration {
+	return 10*time.Second + 2*n.Interval
 }
 
 func cardsOf(statuses []health.Status) []card.Card {
 	cards := make([]card.Card, len(statuses))
-	for i, s := range statuses {
-		cards[i] = s.Card
+	for i, status := range statuses {
+		cards[i] = status.Card
 	}
 	return cards
 }
 
-func (n *node) kernelLines(now time.Time) []kernlog.XID {
-	if n.kernel == nil {
+// pollKernelLog returns the XIDs that the kernel has logged since the last tick.
+func (n *node) pollKernelLog(now time.Time) []kernlog.XID {
+	if n.kernelLog == nil {
 		return nil
 	}
-	lines, err := n.kernel.Poll(now)
-	n.note("cannot read the kernel log, so XIDs come from NVML alone", err)
+	lines, err := n.kernelLog.Poll(now)
+	n.logProblem("cannot read the kernel log, so XIDs come from NVML alone", err)
 	return lines
 }
 
-func (n *node) report(f health.Fault, view owner.View) {
-	e := &events.Fault{Envelope: n.out.source.Next(events.TypeFault, f.Time), Node: n.Node,
-		GPUID: new(n.Node + "/" + proc.Text(f.Card)), Kind: f.Kind, Class: f.Class, Code: f.Code, Detail: f.Detail}
-	if f.ID != "" {
-		e.ID = f.ID
+// publishFault logs a fault and sends it as an event.
+func (n *node) publishFault(fault health.Fault, view owner.View) {
+	event := &events.Fault{
+		Envelope: n.out.source.Next(events.TypeFault, fault.Time),
+		Node:     n.Node,
+		GPUID:    new(n.Node + "/" + proc.Text(fault.Card)),
+		Kind:     fault.Kind,
+		Class:    fault.Class,
+		Code:     fault.Code,
+		Workload: n.workloadOf(fault, view),
+		Detail:   fault.Detail,
 	}
-	if f.PID != 0 {
-		e.ProcessID = new(int64(f.PID))
+	if fault.ID != "" {
+		event.ID = fault.ID
 	}
-	// An XID often ends its process, which the last tick still knew. The PID of an older line may be another's by now.
-	for _, known := range []owner.View{view, n.lastView} {
-		if p := known.Processes[f.PID]; p != nil && time.Since(f.Time) < xidWindow+2*n.Interval {
-			e.Workload = new(p.Workload)
-		}
+	if fault.PID != 0 {
+		event.ProcessID = new(int64(fault.PID))
 	}
+
 	level := slog.LevelInfo
-	if f.Class == events.ClassHardware {
+	if fault.Class == events.ClassHardware {
 		level = slog.LevelWarn
 	}
-	n.Log.Log(context.Background(), level, "fault", "gpu", *e.GPUID, "kind", f.Kind, "class", f.Class, "detail", f.Detail)
-	n.out.send(e, metrics.Extras{})
+	n.Log.Log(context.Background(), level, "fault",
+		"gpu", *event.GPUID, "kind", fault.Kind, "class", fault.Class, "detail", fault.Detail)
+
+	n.out.send(event, metrics.Extras{})
 }
 
-func (n *node) publish(now time.Time, statuses []health.Status, view owner.View) {
-	// A late tick stands for the time since the last, but not for a suspend.
+// workloadOf returns the workload of the process that a fault names, or nil if that is unknown.
+func (n *node) workloadOf(fault health.Fault, view owner.View) *string {
+	// The PID in an older line of the log may belong to another process by now.
+	if time.Since(fault.Time) >= n.xidWindow() {
+		return nil
+	}
+
+	// An XID often ends its process, so the last tick's view comes first.
+	for _, known := range []owner.View{n.lastView, view} {
+		if process := known.Processes[fault.PID]; process != nil {
+			return new(process.Workload)
+		}
+	}
+	return nil
+}
+
+func (n *node) publishMeasurement(now time.Time, statuses []health.Status, view owner.View) {
+	// A late tick covers all the time since the last one, up to a limit that keeps a suspend from being counted.
 	interval := n.Interval
 	if !n.lastTick.IsZero() {
 		interval = min(now.Sub(n.lastTick), n.Interval+time.Minute)
 	}
-	m, extras := record(n.Node, max(interval, time.Millisecond), statuses, view)
-	n.note("leaving out the smallest processes", trim(m))
-	m.Envelope = n.out.source.Next(events.TypeMeasurement, now)
-	n.out.send(m, extras)
-}
 
-var errNoAnswer = errors.New("no GPU answers")
+	measurement, extras := record(n.Node, max(interval, time.Millisecond), statuses, view)
+	n.logProblem("leaving out the smallest processes", trim(measurement))
 
-// review logs what has changed among the problems, and sets readiness.
-func (n *node) review(r reading, cards []card.Card) error {
-	problem := r.problem(n.Config)
-	if len(cards) > 0 {
-		if problem = errNoAnswer; slices.ContainsFunc(cards, func(c card.Card) bool { return c.Silence == "" }) {
-			problem = nil
-		}
-	}
-	n.Ops.Set("gpus", problem)
-	if errors.Is(problem, ErrNoGPU) && !n.WaitForGPU && n.lastTick.IsZero() {
-		return problem // and Run ends with it
-	}
-	n.note("not measuring", problem)
-	if len(cards) > 0 && (!nvml.Absent(r.nvmlErr) || n.expectNVML) {
-		n.note("cannot read NVIDIA cards", r.nvmlErr)
-	}
-	for _, source := range n.owners.Sources() {
-		n.note("cannot ask "+source.Name+" for owners and allocations", source.Err)
-	}
-	if n.sources.nvml != nil {
-		n.sources.nvml.Search(slices.ContainsFunc(cards, func(c card.Card) bool { return c.Vendor == card.NVIDIA && c.Silence == card.Lost }))
-	}
-	return problem
-}
-
-// note logs a problem when it begins, changes or ends.
-func (n *node) note(subject string, problem error) {
-	text := ""
-	if problem != nil {
-		text = problem.Error()
-	}
-	if last := n.problems[subject]; text != last && text != "" {
-		n.Log.Warn(subject, "error", problem)
-	} else if text != last {
-		n.Log.Info("no longer: " + subject)
-	}
-	n.problems[subject] = text
+	measurement.Envelope = n.out.source.Next(events.TypeMeasurement, now)
+	n.out.send(measurement, extras)
 }

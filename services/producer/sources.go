@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
@@ -13,16 +14,17 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// sources reads the cards of every vendor that was asked for.
+// sources reads the cards of every vendor that was asked for. The source of any other is nil.
 type sources struct {
 	nvml *nvml.Supervisor
 	drm  *drm.Source
 }
 
-// reading is one pass over all sources.
+// reading is the result of one pass over all sources. Its Cards are those of every vendor.
 type reading struct {
 	nvml.Reading
-	nvmlErr, drmErr error
+	nvmlErr error
+	drmErr  error
 }
 
 func newSources(c Config) *sources {
@@ -31,21 +33,39 @@ func newSources(c Config) *sources {
 		s.nvml = &nvml.Supervisor{Library: c.NVMLLibrary, Interval: c.Interval, Timeout: c.DriverTimeout}
 	}
 	if c.Source != SourceNVML {
-		s.drm = &drm.Source{Sysfs: c.SysfsRoot, Proc: proc.FS(c.ProcRoot), Timeout: c.DriverTimeout, Rescan: c.refresh()}
+		s.drm = &drm.Source{
+			Sysfs:   c.SysfsRoot,
+			Proc:    proc.FS(c.ProcRoot),
+			Timeout: c.DriverTimeout,
+			Rescan:  c.refreshPeriod(),
+		}
 	}
 	return s
 }
 
 func (s *sources) read(ctx context.Context, now time.Time) (r reading) {
-	var others []card.Card
-	if s.drm != nil { // first, because its rates divide by the time between reads
-		others, r.drmErr = s.drm.Read(now)
+	// DRM is read first. Its rates take now as the time of the read, and NVML may be slow.
+	var drmCards []card.Card
+	if s.drm != nil {
+		drmCards, r.drmErr = s.drm.Read(now)
 	}
 	if s.nvml != nil {
 		r.Reading, r.nvmlErr = s.nvml.Read(ctx)
 	}
-	r.Cards = append(r.Cards, others...)
+
+	r.Cards = append(r.Cards, drmCards...)
 	return r
+}
+
+// searchForLost keeps NVML looking for lost NVIDIA cards for as long as there are any.
+func (s *sources) searchForLost(cards []card.Card) {
+	if s.nvml == nil {
+		return
+	}
+	anyLost := slices.ContainsFunc(cards, func(c card.Card) bool {
+		return c.Vendor == card.NVIDIA && c.Silence == card.Lost
+	})
+	s.nvml.Search(anyLost)
 }
 
 func (s *sources) close() {
@@ -54,6 +74,7 @@ func (s *sources) close() {
 	}
 }
 
+// outages returns the failures of a whole driver, by vendor.
 func (r reading) outages() map[string]health.Outage {
 	if r.nvmlErr == nil {
 		return nil
@@ -61,18 +82,21 @@ func (r reading) outages() map[string]health.Outage {
 	return map[string]health.Outage{card.NVIDIA: {Silence: nvml.SilenceOf(r.nvmlErr), Why: r.nvmlErr.Error()}}
 }
 
-// problem says why there are no cards, if there are none.
-func (r reading) problem(c Config) error {
+var errNoGPUAdvice = errors.New("run `gpuyard doctor` to learn more, give --wait-for-gpu to keep looking, " +
+	"or try a simulated fleet with --source sim")
+
+// whyNoCards returns nil if there are cards. Its error wraps ErrNoGPU, unless there is a driver to wait for.
+func (r reading) whyNoCards(c Config) error {
 	if len(r.Cards) > 0 {
 		return nil
 	}
 	if r.nvmlErr != nil && (!nvml.Absent(r.nvmlErr) || drm.HasNVIDIA(c.SysfsRoot)) {
 		return fmt.Errorf("waiting for the NVIDIA driver: %w", r.nvmlErr)
 	}
-	problems := []error{ErrNoGPU, r.nvmlErr}
+
+	var drmErr error
 	if r.drmErr != nil {
-		problems = append(problems, fmt.Errorf("%w of %s", r.drmErr, c.SysfsRoot))
+		drmErr = fmt.Errorf("%w of %s", r.drmErr, c.SysfsRoot)
 	}
-	return errors.Join(append(problems,
-		errors.New("run `gpuyard doctor` to learn more, give --wait-for-gpu to keep looking, or try a simulated fleet with --source sim"))...)
+	return errors.Join(ErrNoGPU, r.nvmlErr, drmErr, errNoGPUAdvice)
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
 )
 
-// statePath lies in the spool's folder, whose lock covers it. An exporter has no spool, and so no state.
+// statePath returns the file that keeps the cards' state across restarts, or "" if there is no spool on disk. It lies
+// in the spool's folder, so the spool's lock keeps other producers from it.
 func (n *node) statePath() string {
 	if n.Bus == nil || n.SpoolDir == "" {
 		return ""
@@ -20,7 +21,8 @@ func (n *node) statePath() string {
 	return filepath.Join(n.SpoolDir, "cards.json")
 }
 
-// loadState starts afresh from a damaged file. That repeats at worst the faults that still hold.
+// loadState returns the saved tracker, or a new one if the file is missing or damaged. Starting afresh at worst
+// repeats the faults that still hold.
 func (n *node) loadState() *health.Tracker {
 	tracker := &health.Tracker{}
 	saved, err := os.ReadFile(n.statePath())
@@ -31,18 +33,24 @@ func (n *node) loadState() *health.Tracker {
 		n.Log.Warn("ignoring the saved state of the cards", "file", n.statePath(), "error", err)
 		tracker = &health.Tracker{}
 	}
+
 	host := proc.FS(n.ProcRoot)
 	tracker.Booted = host.BootTime()
-	// A card that another name, source or library showed is not lost.
-	tracker.Resume(host.BootID()+" "+n.Node+" "+n.Source+" "+n.NVMLLibrary+" "+n.SysfsRoot, time.Now())
+
+	// A change of these settings counts as a reboot, so that the cards which the old settings showed are not reported
+	// as lost. The text is stored in the file.
+	boot := host.BootID() + " " + n.Node + " " + n.Source + " " + n.NVMLLibrary + " " + n.SysfsRoot
+	tracker.Resume(boot, time.Now())
 	return tracker
 }
 
+// saveState replaces the file in one step, if the tracker has changed. After a failure the next tick tries again.
 func (n *node) saveState() {
 	path := n.statePath()
 	if path == "" || !n.tracker.Changed {
 		return
 	}
+
 	text, err := json.Marshal(n.tracker)
 	if err == nil {
 		err = os.WriteFile(path+".new", text, 0o600)
@@ -50,6 +58,7 @@ func (n *node) saveState() {
 	if err == nil {
 		err = os.Rename(path+".new", path)
 	}
+
 	n.tracker.Changed = err != nil
-	n.note("cannot save the state of the cards", err)
+	n.logProblem("cannot save the state of the cards", err)
 }

@@ -1,0 +1,125 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/gpuyard/gpuyard/services/producer/internal/card"
+	"github.com/gpuyard/gpuyard/services/producer/internal/kernlog"
+	"github.com/gpuyard/gpuyard/services/producer/internal/owner"
+	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
+)
+
+// hostNamespace is the kernel's fixed number for the first PID namespace.
+const hostNamespace = "pid:[4026531836]"
+
+// checkNamespace checks that /proc numbers processes as the driver does, which is as the host does.
+func checkNamespace(c Config, cards []card.Card, view owner.View) Check {
+	const (
+		name   = "pid namespace"
+		advice = "share the host's PIDs (--pid host, or hostPID: true), or mount its /proc and give --proc-root"
+	)
+
+	host := proc.FS(c.ProcRoot)
+	if len(host.PIDs()) == 0 {
+		return warned(name, c.ProcRoot+" shows no process, so none gets an owner", advice)
+	}
+
+	for _, gpu := range cards {
+		for _, use := range gpu.Processes {
+			if view.Processes[use.PID] == nil {
+				detail := fmt.Sprintf("GPU process %d is not in %s, so it gets no owner", use.PID, c.ProcRoot)
+				return warned(name, detail, advice)
+			}
+		}
+	}
+
+	// The first process's link may be closed to us. Our own is not.
+	link, err := os.Readlink(host.Path(1, "ns/pid"))
+	if err != nil {
+		link, err = os.Readlink(c.ProcRoot + "/self/ns/pid")
+	}
+	if err == nil && link != hostNamespace {
+		return warned(name, c.ProcRoot+" is a container's, where the driver's PIDs may name other processes", advice)
+	}
+
+	return passed(name, fmt.Sprintf("%s shows every GPU process (%d now)", c.ProcRoot, len(view.Processes)))
+}
+
+// checkPermissions checks that other users' processes can be inspected.
+func checkPermissions(c Config, view owner.View) Check {
+	const (
+		name        = "permissions"
+		consequence = ", so grant ids, Slurm accounts and GPUs, listeners, and AMD and Intel processes go unseen"
+	)
+
+	if !canInspectProcesses() {
+		return warned(name, "other users' processes are closed to this one"+consequence,
+			"run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH")
+	}
+
+	// A security module can refuse what the capabilities allow, so the GPU processes are tried too.
+	for pid := range view.Processes {
+		if _, err := os.Readlink(proc.FS(c.ProcRoot).Path(pid, "exe")); errors.Is(err, fs.ErrPermission) {
+			return warned(name, fmt.Sprint("a security module closes process ", pid, " to this one", consequence),
+				"let the producer's AppArmor or SELinux profile read other processes")
+		}
+	}
+	return passed(name, "other users' processes can be inspected")
+}
+
+// The bits of Linux capabilities.
+const (
+	capDACOverride   = 1 << 1
+	capDACReadSearch = 1 << 2
+	capSysPtrace     = 1 << 19
+)
+
+// canInspectProcesses reports whether this process has the capabilities to read other users' files in /proc.
+func canInspectProcesses() bool {
+	_, rest, _ := strings.Cut(string(proc.ReadFile("/proc/self/status")), "CapEff:")
+	var capabilities uint64
+	_, _ = fmt.Sscanf(rest, "%x", &capabilities) // if they cannot be read, it has none
+	return capabilities&capSysPtrace != 0 && capabilities&(capDACOverride|capDACReadSearch) != 0
+}
+
+// checkKernelLog checks that the log can be read, and counts the XIDs in it.
+func checkKernelLog(c Config) Check {
+	const name = "kernel log"
+	if !c.readsKernelLog() {
+		return skipped(name, "not read; XIDs come from NVML alone, which can miss 79, 119 and 120")
+	}
+
+	reader := kernlog.New(c.KernelLog, proc.FS(c.ProcRoot))
+	defer reader.Close()
+	lines, err := reader.Poll(time.Now())
+	if err != nil {
+		return warned(name, err.Error()+"; NVML alone can miss XIDs 79, 119 and 120",
+			"run with CAP_SYSLOG and access to /dev/kmsg, or name a syslog file with --kernel-log")
+	}
+
+	// A last line without a newline comes only with the second poll.
+	last, _ := reader.Poll(time.Now())
+	return passed(name, fmt.Sprintf("%s holds %d XIDs", c.KernelLog, len(lines)+len(last)))
+}
+
+// ownerSourceAdvice says what to do about a source of owners that fails.
+var ownerSourceAdvice = map[string]string{
+	owner.SourceDocker:  "run as root or in the docker group, or give --docker-socket none",
+	owner.SourceKubelet: "run as root with the kubelet's pod-resources folder mounted, or give --kubelet-socket none",
+	owner.SourceAPI:     "let the pod's service account list pods",
+}
+
+func checkOwnerSource(source owner.Status) Check {
+	switch {
+	case source.Off:
+		return skipped(source.Name, "not on this node, or turned off")
+	case source.Err != nil:
+		return warned(source.Name, "no names or allocations: "+source.Err.Error(), ownerSourceAdvice[source.Name])
+	}
+	return passed(source.Name, "answers")
+}

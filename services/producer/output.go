@@ -1,0 +1,75 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/producer/internal/metrics"
+)
+
+// readinessGPUs names the producer's one condition of readiness. NATS is not one, because the spool and the metrics
+// work without it.
+const readinessGPUs = "gpus"
+
+// output is where events go: to the metrics, and to the stream if there is one.
+type output struct {
+	source    *events.Source
+	metrics   *metrics.Collector
+	publisher *bus.Publisher // nil if the producer is only an exporter
+}
+
+// newOutput opens the spool and registers the metrics. It leaves the producer not ready.
+func newOutput(c Config) (*output, error) {
+	name := cmp.Or(c.Node, SourceSim)
+	staleAfter := 3*c.Interval + time.Minute
+	out := &output{
+		source:  events.NewSource("producer/" + name),
+		metrics: metrics.New(c.DCGMNames, staleAfter),
+	}
+
+	if c.Bus != nil {
+		publisher, err := c.Bus.NewPublisher(bus.PublisherConfig{
+			Source:     out.source,
+			Node:       name,
+			Simulated:  c.Source == SourceSim,
+			SpoolDir:   c.SpoolDir,
+			SpoolBytes: c.SpoolBytes,
+		})
+		if err != nil {
+			return nil, err
+		}
+		out.publisher = publisher
+		out.metrics.Spool = publisher.Stats
+	}
+
+	c.Ops.Set(readinessGPUs, errors.New("nothing has been measured yet"))
+	return out, c.Ops.Registry.Register(out.metrics)
+}
+
+// start delivers events until stop is called. Delivery goes on after ctx ends, so that the last tick is spooled too.
+func (o *output) start(ctx context.Context) (stop func() error) {
+	if o.publisher == nil {
+		return func() error { return nil }
+	}
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan error, 1)
+	go func() { done <- o.publisher.Run(ctx) }()
+
+	return func() error {
+		cancel()
+		return <-done
+	}
+}
+
+// send never waits for NATS or the disk.
+func (o *output) send(e events.Event, extras metrics.Extras) {
+	o.metrics.Observe(e, extras)
+	if o.publisher != nil {
+		o.publisher.Send(e)
+	}
+}
