@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,45 +20,59 @@ import (
 	"github.com/gpuyard/gpuyard/internal/testkit/fakenvml"
 )
 
-// BenchmarkFootprint runs the real binary on 8 GPUs with 200 processes, each its own workload, at 1 s, publishing
-// through its spool. After 30 s of warming it compares the two halves of 70 s, or of FOOTPRINT_FOR.
-// FOOTPRINT_INTERVAL shortens the interval, to look for growth over many ticks; FOOTPRINT_SCRAPE adds a scrape at that period.
+// BenchmarkFootprint measures the CPU and memory of the real binary. It runs on 8 GPUs with 200 processes, each its
+// own workload, and publishes through its spool each second. After 30 s of warming up it measures for 70 s, and
+// compares the two halves for growth. Variables change that:
+//
+//   - FOOTPRINT_FOR sets how long it measures.
+//   - FOOTPRINT_INTERVAL shortens the interval, to look for growth over many ticks.
+//   - FOOTPRINT_SCRAPE adds a scrape at that period.
 func BenchmarkFootprint(b *testing.B) {
+	const processes = 200
 	gpus := make([]fakenvml.GPU, 8)
-	for i := range 200 {
-		gpus[i%8].Keys = "sm=60 tensor=30 samples=50,60,70,60,50,60"
-		gpus[i%8].Processes = append(gpus[i%8].Processes, fakenvml.Process{PID: sleeper(b), Memory: 1 << 30, Utilization: 3})
+	for i := range processes {
+		gpu := &gpus[i%len(gpus)]
+		gpu.Keys = "sm=60 tensor=30 samples=50,60,70,60,50,60"
+		gpu.Processes = append(gpu.Processes, fakenvml.Process{PID: sleeper(b), Memory: 1 << 30, Utilization: 3})
 	}
-	lib, address, interval := fakenvml.New(b, gpus...), testkit.FreeAddress(b), setting(b, "FOOTPRINT_INTERVAL", time.Second)
-	cmd := testkit.Command(b, append([]string{"producer", "--nats-url", testkit.NATS(b).URL, "--interval", interval.String(),
-		"--metrics-listen", address, "--source", "auto", "--sysfs-root", b.TempDir()}, lib.Flags()[2:]...)...)
+	lib := fakenvml.New(b, gpus...)
+
+	// The later --source wins, so the producer searches for AMD and Intel cards too, as it does by default.
+	address := testkit.FreeAddress(b)
+	cmd := testkit.Command(b, slices.Concat([]string{"producer"}, lib.Flags(), []string{
+		"--source", "auto",
+		"--sysfs-root", b.TempDir(),
+		"--nats-url", testkit.NATS(b).URL,
+		"--interval", setting(b, "FOOTPRINT_INTERVAL", time.Second).String(),
+		"--metrics-listen", address,
+	})...)
 	cmd.Path = privateCopy(b, cmd.Path)
 	pid := testkit.StartCommand(b, cmd).Cmd.Process.Pid
 	if period := setting(b, "FOOTPRINT_SCRAPE", 0); period > 0 {
 		go scrapeEvery(b, address, period)
 	}
+
 	time.Sleep(30 * time.Second)
-	pids, half := append(children(b, pid), pid), setting(b, "FOOTPRINT_FOR", 70*time.Second)/2
+	pids := append(children(b, pid), pid)
 	require.Len(b, pids, 2, "the producer and its NVML child")
-	began, before := time.Now(), cpuSeconds(b, pids)
-	first, second := peakPSS(b, pids, half), peakPSS(b, pids, half)
-	b.ReportMetric(100*(cpuSeconds(b, pids)-before)/time.Since(began).Seconds(), "%core")
-	b.ReportMetric(max(first, second), "MiB-PSS")
-	b.ReportMetric(second-first, "MiB-growth")
+
+	half := setting(b, "FOOTPRINT_FOR", 70*time.Second) / 2
+	began := time.Now()
+	cpuBefore := cpuSeconds(b, pids)
+	firstPeak := peakPSS(b, pids, half)
+	secondPeak := peakPSS(b, pids, half)
+	cpuUsed := cpuSeconds(b, pids) - cpuBefore
+
+	b.ReportMetric(100*cpuUsed/time.Since(began).Seconds(), "%core")
+	b.ReportMetric(max(firstPeak, secondPeak), "MiB-PSS")
+	b.ReportMetric(secondPeak-firstPeak, "MiB-growth")
 	b.ReportMetric(0, "ns/op")
-	require.Equal(b, 200, strings.Count(scrape(b, address), "\ngpuyard_workload_processes{"), "it measured all the while")
+
+	workloads := strings.Count(scrape(b, address), "\ngpuyard_workload_processes{")
+	require.Equal(b, processes, workloads, "it measured all the while")
 }
 
-func setting(b testing.TB, name string, fallback time.Duration) time.Duration {
-	if os.Getenv(name) == "" {
-		return fallback
-	}
-	value, err := time.ParseDuration(os.Getenv(name))
-	require.NoError(b, err, name)
-	return value
-}
-
-// privateCopy keeps other processes from sharing the binary's pages, which would lower the PSS.
+// privateCopy copies the binary, so that no other process shares its pages, which would lower the PSS.
 func privateCopy(b *testing.B, path string) string {
 	code, err := os.ReadFile(path)
 	require.NoError(b, err)
@@ -66,16 +81,19 @@ func privateCopy(b *testing.B, path string) string {
 	return path
 }
 
+// scrapeEvery fetches the metrics until the benchmark ends.
 func scrapeEvery(b *testing.B, address string, period time.Duration) {
-	for ticks := time.Tick(period); b.Context().Err() == nil; <-ticks {
+	ticks := time.Tick(period)
+	for b.Context().Err() == nil {
 		if response, err := http.Get("http://" + address + "/metrics"); err == nil {
 			_, _ = io.Copy(io.Discard, response.Body)
 			response.Body.Close()
 		}
+		<-ticks
 	}
 }
 
-// cpuSeconds sums the scheduler's nanoseconds over all threads.
+// cpuSeconds returns the processor time of all threads of the processes, which the scheduler counts in nanoseconds.
 func cpuSeconds(b *testing.B, pids []int) (seconds float64) {
 	for _, pid := range pids {
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
@@ -87,17 +105,21 @@ func cpuSeconds(b *testing.B, pids []int) (seconds float64) {
 	return seconds
 }
 
+// peakPSS samples the processes' proportional set size each second for a span, and returns the highest sum, in MiB.
 func peakPSS(b *testing.B, pids []int, span time.Duration) (peak float64) {
-	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(time.Second) {
+	end := time.Now().Add(span)
+	for time.Now().Before(end) {
 		sum := 0.0
 		for _, pid := range pids {
 			sum += firstNumber(b, fmt.Sprintf("/proc/%d/smaps_rollup", pid), "\nPss:") / 1024
 		}
 		peak = max(peak, sum)
+		time.Sleep(time.Second)
 	}
 	return peak
 }
 
+// firstNumber returns the first number in a file after some text.
 func firstNumber(b *testing.B, path, after string) float64 {
 	text, err := os.ReadFile(path)
 	require.NoError(b, err)

@@ -26,46 +26,74 @@ import (
 
 func TestUpRecordsDevicesProcessesAndFaults(t *testing.T) {
 	t.Parallel()
-	pid, dir := sleeper(t, "GPUYARD_GRANT_ID=g1", "GPUYARD_JOB_ID=j1"), t.TempDir()
-	lib := fakenvml.New(t, fakenvml.GPU{Processes: []fakenvml.Process{{PID: pid, Memory: 3 << 30, Utilization: 40}}}, fakenvml.GPU{})
-	testkit.Start(t, append([]string{"up", "--dir", dir, "--database-url", testkit.Database(t), "--node", "n1", "--interval", "100ms"}, lib.Flags()...)...)
+	pid := sleeper(t, "GPUYARD_GRANT_ID=g1", "GPUYARD_JOB_ID=j1")
+	busy := fakenvml.GPU{Processes: []fakenvml.Process{{PID: pid, Memory: 3 << 30, Utilization: 40}}}
+	lib := fakenvml.New(t, busy, fakenvml.GPU{})
+
+	dir := t.TempDir()
+	args := []string{"up", "--dir", dir, "--database-url", testkit.Database(t), "--node", "n1", "--interval", "100ms"}
+	testkit.Start(t, append(args, lib.Flags()...)...)
+
+	envFile := filepath.Join(dir, "env")
 	var env map[string]string
-	testkit.Await(t, func() (err error) { env, err = envfile.Load(filepath.Join(dir, "env")); return err })
+	testkit.Await(t, func() (err error) {
+		env, err = envfile.Load(envFile)
+		return err
+	})
 	url := env["GPUYARD_DATABASE_URL"]
+
+	testkit.AwaitValue(t, "0 40 3221225472 f,1 0 0 f", url, `
+		SELECT coalesce(string_agg(DISTINCT concat_ws(' ',
+			device_index, utilization_percent, memory_used_bytes, simulated), ','), '')
+		FROM gpuyard.gpu_samples`)
+
 	me, err := user.Current()
 	require.NoError(t, err)
+	wantProcess := fmt.Sprintf("n1/%s %d run:%s/j1 %[3]s sleep g1 3221225472 40", fakenvml.UUID(0), pid, me.Username)
+	testkit.AwaitValue(t, wantProcess, url, `
+		SELECT coalesce(string_agg(DISTINCT concat_ws(' ',
+			gpu_id, process_id, workload, user_name, program, grant_id, memory_used_bytes, utilization_percent), ','), '')
+		FROM gpuyard.process_samples`)
 
-	testkit.AwaitValue(t, "0 40 3221225472 f,1 0 0 f", url, `SELECT coalesce(string_agg(DISTINCT concat_ws(' ', device_index,
-		utilization_percent, memory_used_bytes, simulated), ','), '') FROM gpuyard.gpu_samples`)
-	testkit.AwaitValue(t, fmt.Sprintf("n1/%s %d run:%s/j1 %[3]s sleep g1 3221225472 40", fakenvml.UUID(0), pid, me.Username), url,
-		`SELECT coalesce(string_agg(DISTINCT concat_ws(' ', gpu_id, process_id, workload, user_name, program, grant_id,
-		memory_used_bytes, utilization_percent), ','), '') FROM gpuyard.process_samples`)
-	lib.Update(func(s *fakenvml.State) { s.GPUs[1].XIDs, s.GPUs[1].Error = []int{79}, fakenvml.GPUIsLost })
-	testkit.AwaitValue(t, "lost hardware,xid 79 hardware", url,
-		`SELECT coalesce(string_agg(concat_ws(' ', kind, code, class), ',' ORDER BY kind), '') FROM gpuyard.gpu_faults WHERE gpu_id = $1`, "n1/"+fakenvml.UUID(1))
+	lib.Update(func(s *fakenvml.State) {
+		s.GPUs[1].XIDs = []int{79}
+		s.GPUs[1].Error = fakenvml.GPUIsLost
+	})
+	testkit.AwaitValue(t, "lost hardware,xid 79 hardware", url, `
+		SELECT coalesce(string_agg(concat_ws(' ', kind, code, class), ',' ORDER BY kind), '')
+		FROM gpuyard.gpu_faults WHERE gpu_id = $1`, "n1/"+fakenvml.UUID(1))
 
-	report := testkit.Output(t, "doctor", "--env-file", filepath.Join(dir, "env"), "--node", "n1", "--nvml-library", fakenvml.New(t, fakenvml.GPU{}).Path,
-		"--sysfs-root", t.TempDir(), "--csv")
-	for _, want := range []string{"nvidia driver,ok", "nats,ok", "clock,ok,within a second of NATS", "database,ok", "clock,ok,within a second of the database"} {
+	// The doctor gets a library of its own, with no lost card, and finds the deployment through the env file.
+	healthy := fakenvml.New(t, fakenvml.GPU{})
+	report := testkit.Output(t, "doctor", "--env-file", envFile, "--node", "n1",
+		"--nvml-library", healthy.Path, "--sysfs-root", t.TempDir(), "--csv")
+	for _, want := range []string{
+		"nvidia driver,ok",
+		"nats,ok",
+		"clock,ok,within a second of NATS",
+		"database,ok",
+		"clock,ok,within a second of the database",
+	} {
 		assert.Contains(t, report, want)
 	}
 }
 
 var lastTick = regexp.MustCompile(`\ngpuyard_producer_last_measurement_timestamp_seconds\S* (\S+)`)
 
-// awaitTick returns the time of a tick that came after a moment.
-func awaitTick(t *testing.T, address string, after time.Time) (at time.Time) {
+// awaitTick waits until the metrics show a tick later than after, and returns its time.
+func awaitTick(t *testing.T, address string, after time.Time) (tick time.Time) {
 	testkit.Await(t, func() error {
 		page, err := get(address, "/metrics")
-		if m := lastTick.FindStringSubmatch(page); m != nil {
-			seconds, _ := strconv.ParseFloat(m[1], 64)
-			if at = time.UnixMicro(int64(seconds * 1e6)); at.After(after) {
+		if match := lastTick.FindStringSubmatch(page); match != nil {
+			seconds, _ := strconv.ParseFloat(match[1], 64)
+			tick = time.UnixMicro(int64(seconds * 1e6))
+			if tick.After(after) {
 				return nil
 			}
 		}
 		return errors.Join(err, errors.New("no such tick yet"))
 	})
-	return at
+	return tick
 }
 
 // awaitTicksFor waits until the producer has gone on measuring for a span of time, and returns its last tick.
@@ -105,13 +133,22 @@ func awaitSpooled(t *testing.T, spoolDir, text string) {
 // OUTAGE=1m makes the outage as long as a real one.
 func TestAnOutageAndAKillLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
-	nats, url, address, outage := testkit.NATS(t), testkit.Database(t), testkit.FreeAddress(t), setting(t, "OUTAGE", 2*time.Second)
-	lib, log := fakenvml.New(t, fakenvml.GPU{}), filepath.Join(t.TempDir(), "kern.log")
-	spoolDir := t.TempDir()
-	args := slices.Concat([]string{"producer", "--nats-url", nats.URL, "--interval", "100ms", "--spool-dir", spoolDir, "--metrics-listen", address},
-		lib.Flags(), []string{"--kernel-log", log})
+	outage := setting(t, "OUTAGE", 2*time.Second)
+	nats := testkit.NATS(t)
+	url := testkit.Database(t)
 	testkit.Output(t, "db", "migrate", "--database-url", url)
 	testkit.Start(t, "recorder", "--nats-url", nats.URL, "--database-url", url)
+
+	address := testkit.FreeAddress(t)
+	log := filepath.Join(t.TempDir(), "kern.log")
+	spoolDir := t.TempDir()
+	args := slices.Concat([]string{"producer"}, fakenvml.New(t, fakenvml.GPU{}).Flags(), []string{
+		"--nats-url", nats.URL,
+		"--interval", "100ms",
+		"--spool-dir", spoolDir,
+		"--metrics-listen", address,
+		"--kernel-log", log,
+	})
 	first := testkit.Start(t, args...)
 	testkit.AwaitValue(t, true, url, "SELECT count(*) > 2 FROM gpuyard.gpu_samples")
 
@@ -134,30 +171,44 @@ func TestAnOutageAndAKillLoseAndRepeatNothing(t *testing.T) {
 	testkit.AwaitValue(t, true, url, "SELECT count(*) > 0 FROM gpuyard.gpu_faults WHERE code = 45")
 	testkit.AwaitValue(t, true, url, "SELECT max(time) > $1 FROM gpuyard.gpu_samples", time.Now())
 
-	// Each sample says how long ago the one before it was. Only the first after the restart may find it elsewhere.
-	const breaks = `SELECT count(*) FROM (SELECT time, interval_ms, lag(time) OVER (ORDER BY time) AS before FROM gpuyard.gpu_samples) s
+	// Each sample says how long ago the one before it was, so a missing sample shows as a break. Only the restart may
+	// make one. A sample that was on its way to the recorder when NATS stopped is stored last, when it is redelivered.
+	const breaks = `
+		SELECT count(*)
+		FROM (SELECT time, interval_ms, lag(time) OVER (ORDER BY time) AS before FROM gpuyard.gpu_samples) s
 		WHERE abs(extract(epoch FROM time - before) * 1000 - interval_ms) > 20 AND NOT (before >= $1 AND time <= $2)`
-	// A sample that was on its way to the recorder when NATS stopped is stored last, once NATS delivers it again.
 	testkit.AwaitValue(t, int64(0), url, breaks, spooled.Add(-time.Millisecond), resumed.Add(time.Millisecond))
+
 	testkit.AwaitValue(t, "31,43,45", url, "SELECT string_agg(code::text, ',' ORDER BY code) FROM gpuyard.gpu_faults")
 	assert.Zero(t, testkit.Value[int64](t, url, "SELECT count(*) - count(DISTINCT time) FROM gpuyard.gpu_samples"))
 	assert.Zero(t, testkit.Value[int64](t, url, "SELECT count(*) FROM gpuyard.gaps"))
-	t.Log(testkit.Value[string](t, url, `SELECT count(*) || ' samples over ' || max(time) - min(time) || '; the longest step is ' || max(step)
+
+	t.Log(testkit.Value[string](t, url, `
+		SELECT count(*) || ' samples over ' || max(time) - min(time) || '; the longest step is ' || max(step)
 		FROM (SELECT time, time - lag(time) OVER (ORDER BY time) AS step FROM gpuyard.gpu_samples) s`))
 }
 
 func TestTheChildIsReplacedAndEndsWithItsParent(t *testing.T) {
 	t.Parallel()
-	lib, address := fakenvml.New(t, fakenvml.GPU{}), testkit.FreeAddress(t)
-	p := testkit.Start(t, append([]string{"producer", "--nats-url", "none", "--interval", "50ms", "--driver-timeout", "5m", "--metrics-listen", address}, lib.Flags()...)...)
+	lib := fakenvml.New(t, fakenvml.GPU{})
+	address := testkit.FreeAddress(t)
+
+	// The long timeout keeps the producer from ending a stuck child itself.
+	args := []string{
+		"producer", "--nats-url", "none", "--interval", "50ms", "--driver-timeout", "5m", "--metrics-listen", address,
+	}
+	producer := testkit.Start(t, append(args, lib.Flags()...)...)
 	awaitTick(t, address, time.Time{})
-	first := children(t, p.Cmd.Process.Pid)
+
+	first := children(t, producer.Cmd.Process.Pid)
 	require.Len(t, first, 1)
 	require.NoError(t, syscall.Kill(first[0], syscall.SIGKILL))
+
 	var second []int
 	testkit.Await(t, func() error {
 		page, _ := get(address, "/readyz")
-		if second = children(t, p.Cmd.Process.Pid); len(second) != 1 || second[0] == first[0] || page != "ready\n" {
+		second = children(t, producer.Cmd.Process.Pid)
+		if len(second) != 1 || second[0] == first[0] || page != "ready\n" {
 			return fmt.Errorf("children %v, and %s", second, page)
 		}
 		return nil
@@ -167,11 +218,14 @@ func TestTheChildIsReplacedAndEndsWithItsParent(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = child.Kill() }) // if the test fails, nothing else ends it
 
+	// The child must notice that its parent has gone even while it is stuck in the driver.
 	lib.Update(func(s *fakenvml.State) { s.GPUs[0].Hang = "all" })
-	p.AwaitText("fake NVML: hanging in")
-	p.Kill()
+	producer.AwaitText("fake NVML: hanging in")
+	producer.Kill()
+
 	testkit.Await(t, func() error {
-		if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", second[0])); err == nil && !strings.Contains(string(status), "zombie") {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", child.Pid))
+		if err == nil && !strings.Contains(string(status), "zombie") {
 			return errors.New("the child lives on")
 		}
 		return nil
@@ -180,14 +234,20 @@ func TestTheChildIsReplacedAndEndsWithItsParent(t *testing.T) {
 
 func TestTwoProducersShareNoSpool(t *testing.T) {
 	t.Parallel()
-	nats, state := testkit.NATS(t), t.TempDir()
+	nats := testkit.NATS(t)
+	state := t.TempDir()
+
+	// A second producer of the same name takes the next default folder.
 	for range 2 {
 		cmd := testkit.Command(t, "producer", "--source", "sim", "--node", "a b", "--nats-url", nats.URL)
 		cmd.Env = append(cmd.Env, "XDG_STATE_HOME="+state)
 		testkit.StartCommand(t, cmd).AwaitText("simulated fleet")
 	}
 	assert.FileExists(t, state+"/gpuyard/spool/a+b+sim+2/cursor")
-	_, stderr, code := testkit.Run(t, "producer", "--source", "sim", "--nats-url", nats.URL, "--spool-dir", state+"/gpuyard/spool/a+b+sim")
+
+	// One that is given a folder in use refuses to start.
+	inUse := state + "/gpuyard/spool/a+b+sim"
+	_, stderr, code := testkit.Run(t, "producer", "--source", "sim", "--nats-url", nats.URL, "--spool-dir", inUse)
 	assert.Equal(t, 1, code)
 	assert.Contains(t, stderr, "a folder of its own")
 }
@@ -195,9 +255,12 @@ func TestTwoProducersShareNoSpool(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	empty := t.TempDir()
+	noGPU := []string{"GPUYARD_NATS_URL=none", "GPUYARD_SYSFS_ROOT=" + empty, "GPUYARD_NVML_LIBRARY=" + empty + "/none"}
+
 	for _, c := range []struct {
-		args, want string
-		code       int
+		args string
+		want string
+		code int
 	}{
 		{"producer", "--source sim", 1},
 		{"producer --proc-root " + empty + "/none", "mount the host's /proc", 1},
@@ -211,8 +274,8 @@ func TestRefusals(t *testing.T) {
 		{"doctor --source sim --nats-url nats://user:hunter2@" + testkit.FreeAddress(t), "fail  nats", 1},
 		{"doctor --source sim --database-url postgres://user:hunter2@" + testkit.FreeAddress(t) + "/x", "fail  database", 1},
 	} {
-		stdout, stderr, code := testkit.Run(t, append([]string{"GPUYARD_NATS_URL=none", "GPUYARD_SYSFS_ROOT=" + empty, "GPUYARD_NVML_LIBRARY=" + empty + "/none"},
-			strings.Fields(c.args)...)...)
+		stdout, stderr, code := testkit.Run(t, slices.Concat(noGPU, strings.Fields(c.args))...)
+
 		assert.Equal(t, c.code, code, c.args)
 		assert.Contains(t, stdout+stderr, c.want, c.args)
 		assert.NotContains(t, stdout+stderr, "hunter2")

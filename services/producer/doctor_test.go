@@ -14,22 +14,34 @@ import (
 	"github.com/gpuyard/gpuyard/services/producer"
 )
 
+// diagnose returns the doctor's checks by name, each written as "status: detail -> advice".
 func (r *rig) diagnose() map[string]string {
 	checks, err := producer.Diagnose(r.Context(), r.Config)
 	require.NoError(r, err)
-	byCheck := map[string]string{}
-	for _, f := range checks {
-		byCheck[f.Name] = fmt.Sprint(f.Status, ": ", f.Detail, " -> ", f.Advice)
-		assert.True(r, f.Advice != "" || f.Status == producer.OK || f.Status == producer.Off, "%v has no advice", f)
+
+	byName := map[string]string{}
+	for _, check := range checks {
+		byName[check.Name] = fmt.Sprint(check.Status, ": ", check.Detail, " -> ", check.Advice)
+		if check.Status != producer.OK && check.Status != producer.Off {
+			assert.NotEmpty(r, check.Advice, "%v has no advice", check)
+		}
 	}
-	return byCheck
+	return byName
 }
 
 func TestDoctorNamesEachCauseAndItsCure(t *testing.T) {
 	r := newDriverRig(t, fakenvml.Driver470, fakenvml.State{GPUs: []fakenvml.GPU{
-		using(10), {Error: fakenvml.GPUIsLost}, {MemoryTotal: fakenvml.None}, {Keys: "ecc=1"}}})
-	r.KernelLog, r.KubeletSocket = r.SpoolDir+"/missing", r.SpoolDir+"/missing"
-	r.DockerSocket = serveSocket(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+		using(10),
+		{Error: fakenvml.GPUIsLost},
+		{MemoryTotal: fakenvml.None},
+		{Keys: "ecc=1"},
+	}})
+	r.KernelLog = r.SpoolDir + "/missing"
+	r.KubeletSocket = r.SpoolDir + "/missing"
+	r.DockerSocket = serveSocket(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusForbidden)
+	})
+
 	found := r.diagnose()
 	for check, want := range map[string]string{
 		"nvidia driver": `^warn: version 470.*SM and tensor activity -> upgrade`,
