@@ -85,8 +85,11 @@ func AwaitValue[T comparable](t testing.TB, want T, url, sql string, args ...any
 	t.Helper()
 	Await(t, func() error {
 		got, err := queryValue[T](t.Context(), url, sql, args)
-		if err != nil || got != want {
-			return fmt.Errorf("%s gives %v, not %v (error: %w)", sql, got, want, err)
+		if err != nil {
+			return fmt.Errorf("%s: %w", sql, err)
+		}
+		if got != want {
+			return fmt.Errorf("%s gives %v, not %v", sql, got, want)
 		}
 		return nil
 	})
