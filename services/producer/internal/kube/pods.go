@@ -137,7 +137,9 @@ func parsePods(r io.Reader) (map[string]Pod, error) {
 		}
 		for _, status := range slices.Concat(item.Status.ContainerStatuses, item.Status.InitContainerStatuses) {
 			_, id, _ := strings.Cut(status.ContainerID, "://")
-			pod.Containers[id] = status.Name
+			if id != "" { // a container that has not started has no id
+				pod.Containers[id] = status.Name
+			}
 		}
 
 		// The API server lists a static pod through a mirror pod, whose own UID is not the one in the cgroup.
