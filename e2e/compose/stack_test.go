@@ -96,12 +96,28 @@ func findCompose() error {
 	}
 
 	version := strings.TrimPrefix(strings.TrimSpace(string(output)), "v")
-	if semver.Compare("v"+version, "v"+minComposeVersion) < 0 {
+	if isTooOld(version) {
 		return fmt.Errorf("this is Compose %s", version)
 	}
 
 	// Unlike version, ls needs a running engine.
 	return exec.Command("docker", "compose", "ls").Run()
+}
+
+// isTooOld compares a version of Compose with minComposeVersion. It leaves out a distribution's suffix, which need not
+// be valid in a semantic version.
+func isTooOld(version string) bool {
+	if suffix := strings.IndexAny(version, "+~"); suffix >= 0 {
+		version = version[:suffix]
+	}
+	return semver.Compare("v"+version, "v"+minComposeVersion) < 0
+}
+
+func TestADistributionsSuffixDoesNotMakeComposeTooOld(t *testing.T) {
+	assert.False(t, isTooOld("2.24.6+ds1-0ubuntu1~22.04.1"))
+	assert.False(t, isTooOld(minComposeVersion))
+	assert.True(t, isTooOld("2.20.2+ds1-0ubuntu1~22.04.1"))
+	assert.True(t, isTooOld("unknown"))
 }
 
 // startStack builds the image, starts the containers, and waits until they are healthy. The end of the test removes them.
