@@ -26,7 +26,7 @@ packages_with = $$(grep -rl --include '*_test.go' '^func $(1)' . | xargs -n 1 di
 # go_test runs go test with the arguments, and then names each test that lacked something and was skipped.
 define go_test
 @skips=$$(mktemp); \
-GPUYARD_TEST_BINARY="$(BINARY)" GPUYARD_TEST_SKIPS=$$skips go test -count=1 $(TESTFLAGS) $(1); status=$$?; \
+GPUYARD_TEST_BINARY="$(BINARY)" GPUYARD_TEST_SKIPS=$$skips go test -count=1 $(1) $(TESTFLAGS); status=$$?; \
 if [ -s $$skips ]; then echo; echo "Skipped:"; sort -u $$skips | sed 's/^/  /'; fi; \
 rm -f $$skips; exit $$status
 endef
