@@ -1,6 +1,6 @@
 -- sum_owners splits each tick of a whole GPU among its owners, and sums their parts in each step, in the
 -- form of their rollups. The owners are the workloads with a process, a scheduler's allocation or a
--- grant on the GPU or on one of its slices. docs/reports.md states the rules for users.
+-- grant on the GPU or on one of its slices. docs/reference/accounting.md states the rules for users.
 --
 -- The other arguments and the settings are those of sum_gpus. An owner is idle under idle_percent of the
 -- GPU, and its idle spans are kept from the length shortest_idle on.
