@@ -58,7 +58,8 @@ func filter[T any](items []T, passes func(T) bool) (kept []T) {
 	return kept
 }
 
-// containsFold reports whether part is in text, in any letter case.
-func containsFold(text, part string) bool {
-	return strings.Contains(strings.ToLower(text), strings.ToLower(part))
+// containing returns a test of whether a text has part in it, in any letter case.
+func containing(part string) func(text string) bool {
+	part = strings.ToLower(part)
+	return func(text string) bool { return strings.Contains(strings.ToLower(text), part) }
 }

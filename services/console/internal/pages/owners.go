@@ -151,7 +151,8 @@ func usageTable(req *pageRequest, rows []query.UsageRow, by string) ui.Table {
 
 	sortRows(req, rows, usageSorts, usageSortKey)
 	text := req.searchText()
-	matching := filter(rows, func(row query.UsageRow) bool { return containsFold(orEmpty(row.Name), text) })
+	matches := containing(text)
+	matching := filter(rows, func(row query.UsageRow) bool { return matches(orEmpty(row.Name)) })
 	shown, pager := pageOf(req, matching, pageRows)
 
 	table := ui.Table{

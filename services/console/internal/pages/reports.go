@@ -169,7 +169,8 @@ func searchRows(table render.Table, text string) render.Table {
 		return table
 	}
 
-	hasText := func(cell render.Cell) bool { return cell.Kind != render.KindNumber && containsFold(cell.Value, text) }
+	matches := containing(text)
+	hasText := func(cell render.Cell) bool { return cell.Kind != render.KindNumber && matches(cell.Value) }
 	table.Rows = filter(table.Rows, func(row []render.Cell) bool { return slices.ContainsFunc(row, hasText) })
 	return table
 }

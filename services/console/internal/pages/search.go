@@ -64,14 +64,15 @@ func searchGPUs(req *pageRequest, gpus []*live.GPU, text string) [][]ui.Cell {
 		return []ui.Cell{name, textCell(req.markSimulated(kind, gpu.Simulated)), seen}
 	}
 
+	matches := containing(text)
 	var nodeRows, gpuRows [][]ui.Cell
 	for i, gpu := range gpus {
-		if containsFold(gpu.Node, text) {
+		if matches(gpu.Node) {
 			isFirstOfNode := i == 0 || gpus[i-1].Node != gpu.Node
 			if isFirstOfNode && len(nodeRows) < maxResults {
 				nodeRows = append(nodeRows, row(req.nodeCell(gpu.Node), "Node", gpu))
 			}
-		} else if len(gpuRows) < maxResults && containsFold(gpu.ID, text) {
+		} else if len(gpuRows) < maxResults && matches(gpu.ID) {
 			gpuRows = append(gpuRows, row(req.linkCell(fullName(gpu), "/gpu", "id", gpu.ID), "GPU", gpu))
 		}
 	}

@@ -126,11 +126,12 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 }
 
 func (c *Collector) collectDevice(out sink, node snapshot, d device) {
+	labels := deviceLabels(node, d)
 	if d.ParentGPUID == nil {
-		out.faults(node, d, c.faultsOf(d.GPUID))
-		out.device(c.cardSeries, node, d)
+		out.faults(labels, c.faultsOf(d.GPUID))
+		out.device(c.cardSeries, labels, d)
 	} else {
-		out.device(c.sliceSeries, node, d)
+		out.device(c.sliceSeries, labels, d)
 	}
 
 	if c.dcgmSeries != nil {

@@ -53,10 +53,9 @@ func (d device) allocationCount() *float64 {
 
 var deviceLabelNames = []string{"node", "gpu_id", "vendor", "index", "simulated"}
 
-// deviceLabels returns the values of deviceLabelNames, followed by more.
-func deviceLabels(node snapshot, d device, more ...string) []string {
-	labels := []string{node.Node, d.GPUID, string(d.Vendor), d.indexLabel(), strconv.FormatBool(node.Simulated)}
-	return append(labels, more...)
+// deviceLabels returns the values of deviceLabelNames. The slice is full, so appending to it makes a copy.
+func deviceLabels(node snapshot, d device) []string {
+	return []string{node.Node, d.GPUID, string(d.Vendor), d.indexLabel(), strconv.FormatBool(node.Simulated)}
 }
 
 func (d device) indexLabel() string {
@@ -96,18 +95,17 @@ var healthStates = []events.Health{
 }
 
 // device sends the series of one card or slice.
-func (s sink) device(set deviceSeriesSet, node snapshot, d device) {
-	s.gauge(set.info, 1, deviceLabels(node, d, orEmpty(d.Name), orEmpty(d.PCIAddress), orEmpty(d.ParentGPUID))...)
+func (s sink) device(set deviceSeriesSet, labels []string, d device) {
+	s.gauge(set.info, 1, append(labels, orEmpty(d.Name), orEmpty(d.PCIAddress), orEmpty(d.ParentGPUID))...)
 
 	for _, state := range healthStates {
 		present := 0.0
 		if d.Health != nil && *d.Health == state {
 			present = 1
 		}
-		s.gauge(set.health, present, deviceLabels(node, d, string(state))...)
+		s.gauge(set.health, present, append(labels, string(state))...)
 	}
 
-	labels := deviceLabels(node, d)
 	for _, series := range set.values {
 		s.send(series.desc, series.kind, series.value(d), labels)
 	}
@@ -129,8 +127,8 @@ var countedFaults = []faultKind{
 }
 
 // faults sends a card's counts of faults.
-func (s sink) faults(node snapshot, d device, counts map[faultKind]int) {
+func (s sink) faults(labels []string, counts map[faultKind]int) {
 	for _, fault := range countedFaults {
-		s.counter(faultCount, float64(counts[fault]), deviceLabels(node, d, string(fault.kind), string(fault.class))...)
+		s.counter(faultCount, float64(counts[fault]), append(labels, string(fault.kind), string(fault.class))...)
 	}
 }

@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -19,9 +18,8 @@ type deviceSeries struct {
 	desc  *prometheus.Desc      // set by describeSeries
 }
 
-// describeSeries returns a copy of the series that is ready to be served with this prefix and these labels.
+// describeSeries makes the series ready to be served with this prefix and these labels, and returns them.
 func describeSeries(prefix string, labels []string, all []deviceSeries) []deviceSeries {
-	all = slices.Clone(all)
 	for i := range all {
 		all[i].desc = describe(prefix+all[i].name, all[i].help, labels)
 	}
