@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/sim"
@@ -36,14 +35,7 @@ func TestWhateverWritesRefusesANewerSchema(t *testing.T) {
 
 func TestAViewInUseFailsTheMigrateCommandButNotUp(t *testing.T) {
 	t.Parallel()
-	url := recordertest.Database(t)
-	testkit.Exec(t, url, `DROP TABLE gpuyard_store.definitions`) // as the first release leaves a database
-
-	user, err := pgx.Connect(t.Context(), url)
-	require.NoError(t, err)
-	defer user.Close(t.Context())
-	_, err = user.Exec(t.Context(), `BEGIN; SELECT FROM gpuyard.prices`)
-	require.NoError(t, err)
+	url, _ := recordertest.DatabaseWithAViewInUse(t)
 
 	_, stderr, exitCode := testkit.Run(t, "db", "migrate", "--database-url", url)
 	require.Equal(t, 1, exitCode)

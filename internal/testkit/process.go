@@ -91,8 +91,8 @@ type Process struct {
 	Cmd *exec.Cmd
 
 	t      testing.TB
-	stdout lockedBuffer
-	stderr lockedBuffer
+	stdout LockedBuffer
+	stderr LockedBuffer
 	exited chan struct{}
 }
 
@@ -202,19 +202,19 @@ func (p *Process) Kill() {
 	p.Wait()
 }
 
-// lockedBuffer is a buffer that a test can read while a process writes to it.
-type lockedBuffer struct {
+// LockedBuffer is a buffer that a test can read while something else writes to it.
+type LockedBuffer struct {
 	mu     sync.Mutex
 	buffer bytes.Buffer
 }
 
-func (b *lockedBuffer) Write(p []byte) (int, error) {
+func (b *LockedBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.buffer.Write(p)
 }
 
-func (b *lockedBuffer) String() string {
+func (b *LockedBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.buffer.String()

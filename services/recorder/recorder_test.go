@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -232,14 +231,7 @@ func TestOldLiveSamplesExpireUnasked(t *testing.T) {
 func TestAUsersOpenTransactionDelaysNewViewsButNotRecording(t *testing.T) {
 	t.Parallel()
 	b := testkit.Bus(t)
-	url := recordertest.Database(t)
-	testkit.Exec(t, url, `DROP TABLE gpuyard_store.definitions`) // as the first release leaves a database
-
-	user, err := pgx.Connect(t.Context(), url)
-	require.NoError(t, err)
-	defer user.Close(t.Context())
-	_, err = user.Exec(t.Context(), `BEGIN; SELECT FROM gpuyard.prices`)
-	require.NoError(t, err)
+	url, user := recordertest.DatabaseWithAViewInUse(t)
 
 	start(t, b, url)
 	require.NoError(t, b.Publish(t.Context(), recentTicks("a", 10)...))
@@ -247,7 +239,7 @@ func TestAUsersOpenTransactionDelaysNewViewsButNotRecording(t *testing.T) {
 	const replaced = `SELECT to_regclass('gpuyard_store.definitions') IS NOT NULL`
 	require.False(t, testkit.Value[bool](t, url, replaced))
 
-	_, err = user.Exec(t.Context(), `COMMIT`)
+	_, err := user.Exec(t.Context(), `COMMIT`)
 	require.NoError(t, err)
 	testkit.AwaitValue(t, true, url, replaced)
 	testkit.AwaitValue(t, 0, url, `SELECT count(*) FROM gpuyard_store.dirty_hours`)

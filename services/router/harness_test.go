@@ -128,7 +128,7 @@ type rig struct {
 	t       *testing.T
 	url     string
 	ops     *ops.Service
-	log     *logBuffer
+	log     *testkit.LockedBuffer
 	records <-chan *events.Routing
 	stop    func()
 }
@@ -138,7 +138,7 @@ func start(t *testing.T, config router.Config) *rig {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 
-	log := &logBuffer{}
+	log := &testkit.LockedBuffer{}
 	config.Listener = listener
 	config.Log = slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), log), nil))
 	config.Ops = ops.New("router")
@@ -202,29 +202,11 @@ func (r *rig) awaitMetric(name string, want int) {
 func (r *rig) awaitLog(text string) {
 	r.t.Helper()
 	testkit.Await(r.t, func() error {
-		if !r.log.contains(text) {
+		if !strings.Contains(r.log.String(), text) {
 			return fmt.Errorf("the router has not logged %q", text)
 		}
 		return nil
 	})
-}
-
-// logBuffer keeps what a router logs, for a test to read while the router runs.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) contains(text string) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Contains(b.text.String(), text)
 }
 
 // awaitUp waits until exactly so many workers are in service.

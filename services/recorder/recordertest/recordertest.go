@@ -3,10 +3,12 @@
 package recordertest
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/gpuyard/gpuyard/internal/testkit"
@@ -25,6 +27,22 @@ func Database(t testing.TB, batch ...events.Event) string {
 		require.NoError(t, db.RollUp(t.Context()))
 	})
 	return url
+}
+
+// DatabaseWithAViewInUse returns a database whose views are still to be replaced, and a user whose open transaction
+// has read gpuyard.prices.
+func DatabaseWithAViewInUse(t testing.TB) (url string, user *pgx.Conn) {
+	t.Helper()
+	url = Database(t)
+	testkit.Exec(t, url, `DROP TABLE gpuyard_store.definitions`) // as the first release leaves a database
+
+	user, err := pgx.Connect(t.Context(), url)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = user.Close(context.Background()) })
+
+	_, err = user.Exec(t.Context(), `BEGIN; SELECT FROM gpuyard.prices`)
+	require.NoError(t, err)
+	return url, user
 }
 
 // Store adds events, and leaves their hours dirty. An event that would be a dead letter fails the test.
