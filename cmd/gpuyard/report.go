@@ -64,7 +64,7 @@ type reportFlags struct {
 
 func bindReport(cmd *cobra.Command, report query.Report) *reportFlags {
 	f := &reportFlags{
-		ReportOptions: query.ReportOptions{IdleBelowPercent: fleet.IdleBelowPercent, IdleFor: 30 * time.Minute},
+		ReportOptions: query.ReportOptions{IdleBelowPercent: fleet.IdleBelowPercent, IdleFor: query.DefaultIdleFor},
 		timeout:       units.Span(10 * time.Minute),
 	}
 

@@ -33,6 +33,36 @@ func Announce[Args, Reply any](
 	return serve(ctx, b, method, "", handle)
 }
 
+// Calls gathers the methods of one service, which answers all of them or none. The zero value is ready.
+type Calls struct {
+	stops []func()
+	err   error
+}
+
+// Add takes the results of one Serve.
+func (c *Calls) Add(stop func(), err error) {
+	if err != nil {
+		c.err = errors.Join(c.err, err)
+		return
+	}
+	c.stops = append(c.stops, stop)
+}
+
+// AllOrNone returns a function that stops every method. If any could not be served, it stops the others and fails.
+func (c *Calls) AllOrNone() (stop func(), err error) {
+	if c.err != nil {
+		c.stop()
+		return nil, c.err
+	}
+	return c.stop, nil
+}
+
+func (c *Calls) stop() {
+	for _, stop := range c.stops {
+		stop()
+	}
+}
+
 func serve[Args, Reply any](
 	ctx context.Context, b *Bus, method, queue string, handle func(context.Context, Args) (Reply, error),
 ) (stop func(), err error) {

@@ -105,7 +105,7 @@ type ReportOptions struct {
 	By string
 	// Limit bounds the rows. It is MaxReportRows if 0.
 	Limit int
-	// IdleBelowPercent and IdleFor define idleness. They are fleet.IdleBelowPercent and 30 minutes if 0.
+	// IdleBelowPercent and IdleFor define idleness. They are fleet.IdleBelowPercent and DefaultIdleFor if 0.
 	IdleBelowPercent float64
 	IdleFor          time.Duration
 }
@@ -113,7 +113,8 @@ type ReportOptions struct {
 // MaxReportRows bounds a report, which is held in memory.
 const MaxReportRows = 100_000
 
-const defaultIdleFor = 30 * time.Minute
+// DefaultIdleFor is how long a GPU must go unused before the report calls it idle.
+const DefaultIdleFor = 30 * time.Minute
 
 // Check refuses options that the report cannot take.
 func (r Report) Check(o ReportOptions) error {
@@ -156,7 +157,7 @@ func (r Report) statement(o ReportOptions) (string, []any) {
 	if len(r.By) > 0 {
 		args = append(args, cmp.Or(o.By, r.By[0]))
 	} else if r.Name == "idle" {
-		args = append(args, cmp.Or(o.IdleBelowPercent, fleet.IdleBelowPercent), cmp.Or(o.IdleFor, defaultIdleFor))
+		args = append(args, cmp.Or(o.IdleBelowPercent, fleet.IdleBelowPercent), cmp.Or(o.IdleFor, DefaultIdleFor))
 	}
 	return fmt.Sprintf("SELECT * FROM gpuyard.%s LIMIT %d", r.call, cmp.Or(o.Limit, MaxReportRows)), args
 }

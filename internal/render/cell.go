@@ -37,6 +37,14 @@ type Cell struct {
 // Text is a string.
 func Text(s string) Cell { return Cell{Kind: KindText, Value: s} }
 
+// TextOrUnknown is a string that is unknown if it is empty.
+func TextOrUnknown(s string) Cell {
+	if s == "" {
+		return Cell{}
+	}
+	return Text(s)
+}
+
 // Int is a whole number.
 func Int(n int64) Cell { return Cell{Kind: KindNumber, Value: strconv.FormatInt(n, 10)} }
 

@@ -48,17 +48,21 @@ func fromUTF16(r io.Reader, order unicode.Endianness) io.Reader {
 	return transform.NewReader(r, unicode.UTF16(order, unicode.UseBOM).NewDecoder())
 }
 
+// Open opens a file, or standard input for "-". It gives the bytes as they are, and NewReader makes text of them.
+func Open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(os.Stdin), nil
+	}
+	return os.Open(path)
+}
+
 // Read returns a whole file, or standard input for "-", as UTF-8. It refuses one over limit bytes.
 func Read(path string, limit int64) ([]byte, error) {
-	file := os.Stdin
-	if path != "-" {
-		opened, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer opened.Close()
-		file = opened
+	file, err := Open(path)
+	if err != nil {
+		return nil, err
 	}
+	defer file.Close()
 
 	text, err := io.ReadAll(io.LimitReader(NewReader(file), limit+1))
 	if err != nil {

@@ -16,8 +16,7 @@ import (
 type server struct {
 	*service
 	ledger *ledger.Ledger
-	stops  []func() // one for each call that is being served
-	err    error    // why some call could not be served
+	calls  bus.Calls
 }
 
 // serve starts to answer every call, or none if it fails.
@@ -40,19 +39,10 @@ func (s *service) serve(ctx context.Context, l *ledger.Ledger) (stop func(), err
 	route(ctx, srv, grants.CallUndrain, (*decide.State).Undrain)
 	route(ctx, srv, grants.CallList, (*decide.State).List) // It comes last, because the readiness check calls it.
 
-	if srv.err != nil {
-		srv.stop()
-	}
-	return srv.stop, srv.err
+	return srv.calls.AllOrNone()
 }
 
-func (s *server) stop() {
-	for _, stop := range s.stops {
-		stop()
-	}
-}
-
-// route answers a call with a method of the state. A failure to subscribe is added to s.err.
+// route answers a call with a method of the state.
 func route[Args, Reply any](ctx context.Context, s *server, call string, method func(*decide.State, Args, time.Time) Reply) {
 	latency := s.metrics.calls.WithLabelValues(call)
 	handle := func(ctx context.Context, args Args) (Reply, error) {
@@ -72,12 +62,7 @@ func route[Args, Reply any](ctx context.Context, s *server, call string, method 
 		return reply, nil
 	}
 
-	stop, err := bus.Serve(ctx, s.Bus, call, handle)
-	if err != nil {
-		s.err = errors.Join(s.err, err)
-		return
-	}
-	s.stops = append(s.stops, stop)
+	s.calls.Add(bus.Serve(ctx, s.Bus, call, handle))
 }
 
 // checkAnswered is the readiness check. It passes if this replica answers, or stands by while another does.

@@ -48,15 +48,8 @@ func previewRow(row *smilog.Row, node string) []render.Cell {
 		render.Maybe(row.MemoryTotalBytes, render.Bytes),
 		render.Maybe(row.PowerWatts, render.Float),
 		render.Maybe(row.TemperatureCelsius, render.Float),
-		textOrNull(row.Model),
+		render.TextOrUnknown(row.Model),
 		render.Maybe(row.ProcessID, render.Int),
-		textOrNull(row.Program),
+		render.TextOrUnknown(row.Program),
 	}
-}
-
-func textOrNull(text string) render.Cell {
-	if text == "" {
-		return render.Cell{}
-	}
-	return render.Text(text)
 }

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -27,31 +26,12 @@ const (
 
 // serve answers the planner's calls until stop is called.
 func (l *leader) serve(ctx context.Context) (stop func(), err error) {
-	var stops []func()
-	var errs []error
-	add := func(stop func(), err error) {
-		if err != nil {
-			errs = append(errs, err)
-			return
-		}
-		stops = append(stops, stop)
-	}
-
-	add(bus.Serve(ctx, l.Bus, moveapi.CallList, l.list))
-	add(bus.Serve(ctx, l.Bus, moveapi.CallClaim, l.claim))
-	add(bus.Serve(ctx, l.Bus, moveapi.CallReport, l.report))
-	add(bus.Serve(ctx, l.Bus, moveapi.CallPlan, l.show))
-
-	stopAll := func() {
-		for _, stop := range stops {
-			stop()
-		}
-	}
-	if len(errs) > 0 {
-		stopAll()
-		return nil, errors.Join(errs...)
-	}
-	return stopAll, nil
+	var calls bus.Calls
+	calls.Add(bus.Serve(ctx, l.Bus, moveapi.CallList, l.list))
+	calls.Add(bus.Serve(ctx, l.Bus, moveapi.CallClaim, l.claim))
+	calls.Add(bus.Serve(ctx, l.Bus, moveapi.CallReport, l.report))
+	calls.Add(bus.Serve(ctx, l.Bus, moveapi.CallPlan, l.show))
+	return calls.AllOrNone()
 }
 
 // list returns the unclaimed moves that match. It takes no lock, so a slow round does not hold it up.

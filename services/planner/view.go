@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	// defaultWindow stands in until a trend gives the real one, and maxWindow is the longest that is believed.
+	// defaultWindow stands in until a trend gives the real one.
 	defaultWindow = time.Minute
-	maxWindow     = 24 * time.Hour
 	// maxFaultAge is the age past which a fault is ignored. One that lasts shows in the GPU's health and in admission's
 	// drains.
 	maxFaultAge = 5 * time.Minute
@@ -88,7 +87,7 @@ func lastWindow(ctx context.Context, b *bus.Bus) (time.Duration, error) {
 	}
 
 	trend := readTrend(ctx, b, state.LastSequence)
-	if trend == nil || trend.WindowMS <= 0 || trend.WindowMS > maxWindow.Milliseconds() {
+	if trend == nil || !decide.HasCredibleWindow(trend) {
 		return defaultWindow, nil
 	}
 	return time.Duration(trend.WindowMS) * time.Millisecond, nil

@@ -37,10 +37,7 @@ func (r *Report) Write(w io.Writer, format render.Format) error {
 
 	table := render.Table{Columns: []string{"check", "status", "detail", "advice"}}
 	for _, check := range r.checks {
-		var advice render.Cell
-		if check.Advice != "" {
-			advice = render.Text(check.Advice)
-		}
+		advice := render.TextOrUnknown(check.Advice)
 		table.Add(render.Text(check.Name), render.Text(string(check.Status)), render.Text(check.Detail), advice)
 	}
 	return table.Write(w, format)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/internal/textfile"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner"
 )
@@ -23,7 +24,7 @@ type Trace struct {
 }
 
 func (t Trace) play(ctx context.Context, step func(*planner.ReplayFrame)) error {
-	input, err := openTrace(t.Path)
+	input, err := textfile.Open(t.Path)
 	if err != nil {
 		return err
 	}

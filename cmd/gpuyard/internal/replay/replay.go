@@ -2,18 +2,7 @@
 // table. The simulations themselves belong to those services, so a replay runs the code that they run.
 package replay
 
-import (
-	"io"
-	"os"
-)
-
-// openTrace opens a file, or standard input for "-".
-func openTrace(path string) (io.ReadCloser, error) {
-	if path == "-" {
-		return io.NopCloser(os.Stdin), nil
-	}
-	return os.Open(path)
-}
+import "os"
 
 // SameFile reports whether two paths name one existing file, so that writing to one would overwrite the other.
 func SameFile(a, b string) bool {

@@ -86,7 +86,7 @@ func Routing(config RoutingConfig) (render.Table, error) {
 }
 
 func readRequests(path string) ([]traffic.Request, error) {
-	input, err := openTrace(path)
+	input, err := textfile.Open(path)
 	if err != nil {
 		return nil, err
 	}

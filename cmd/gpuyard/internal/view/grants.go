@@ -38,7 +38,7 @@ func Queue(listing grants.Listing, now time.Time) render.Table {
 			unknown, // grant_bytes
 			unknown, // peak_used_bytes
 			age(drain.SinceUnixUS, now),
-			optional(drain.Reason),
+			render.TextOrUnknown(drain.Reason),
 		)
 	}
 	return table
@@ -70,13 +70,13 @@ func grantRow(grant grants.Grant, now time.Time) []render.Cell {
 		position,
 		render.Text(grant.UserName),
 		render.Text(grant.Workload),
-		optional(grant.Node),
+		render.TextOrUnknown(grant.Node),
 		gpus,
 		render.Int(int64(grant.GPUCount)),
 		bytes,
 		render.Maybe(grant.PeakUsedBytes, render.Bytes),
 		age(since, now),
-		optional(strings.Join(grantNotes(grant), ", ")),
+		render.TextOrUnknown(strings.Join(grantNotes(grant), ", ")),
 	}
 }
 
@@ -128,7 +128,7 @@ func Rooms(rooms []grants.Room) render.Table {
 			render.Maybe(room.FreeBytes, render.Bytes),
 			render.Maybe(room.TotalBytes, render.Bytes),
 			render.Bool(room.Simulated),
-			optional(room.Closed),
+			render.TextOrUnknown(room.Closed),
 			holderList(room),
 		)
 	}
@@ -145,12 +145,4 @@ func holderList(room grants.Room) render.Cell {
 		texts = append(texts, text)
 	}
 	return render.List(texts).Showing(cmp.Or(strings.Join(texts, ", "), "none"))
-}
-
-// optional is text that is unknown if it is empty.
-func optional(text string) render.Cell {
-	if text == "" {
-		return unknown
-	}
-	return render.Text(text)
 }

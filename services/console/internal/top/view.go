@@ -142,10 +142,10 @@ func (v View) Table(gpus []*live.GPU) render.Table {
 		if v.Owners {
 			owner := row.owners[0]
 			cells = append(cells,
-				textOrUnknown(owner.Source),
+				render.TextOrUnknown(owner.Source),
 				render.Bool(gpu.Simulated),
-				textOrUnknown(owner.User),
-				textOrUnknown(owner.Workload),
+				render.TextOrUnknown(owner.User),
+				render.TextOrUnknown(owner.Workload),
 				listCell(row.processes()),
 			)
 		} else {
@@ -164,13 +164,6 @@ func (v View) Table(gpus []*live.GPU) render.Table {
 }
 
 func sizeCell(bytes float64) render.Cell { return render.Bytes(int64(bytes)) }
-
-func textOrUnknown(text string) render.Cell {
-	if text == "" {
-		return render.Cell{}
-	}
-	return render.Text(text)
-}
 
 // listCell shows an empty list as nothing, where render.List would show its JSON.
 func listCell(items []string) render.Cell {

@@ -109,9 +109,14 @@ func NewFleet(settings Settings) *Fleet {
 // Window is the length of the latest trend's window, or 0 before the first.
 func (f *Fleet) Window() time.Duration { return f.window }
 
+// HasCredibleWindow reports whether a trend's window has a length that the planner believes.
+func HasCredibleWindow(trend *events.Trend) bool {
+	return trend.WindowMS > 0 && trend.WindowMS <= maxWindow.Milliseconds()
+}
+
 // Observe takes in a trend. One that is imported, untimely, repeated or older than its GPU's latest is ignored.
 func (f *Fleet) Observe(trend *events.Trend) {
-	if trend.Imported || trend.Untimely || trend.WindowMS <= 0 || trend.WindowMS > maxWindow.Milliseconds() {
+	if trend.Imported || trend.Untimely || !HasCredibleWindow(trend) {
 		return
 	}
 	f.window = time.Duration(trend.WindowMS) * time.Millisecond
