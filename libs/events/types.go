@@ -13,9 +13,10 @@ const (
 	TypeRouting     Type = "routing"
 	TypeGrant       Type = "grant"
 	TypeMigration   Type = "migration"
+	TypeAction      Type = "action"
 )
 
-// Event is a *Measurement, *Fault, *Trend, *Routing, *Grant or *Migration.
+// Event is a *Measurement, *Fault, *Trend, *Routing, *Grant, *Migration or *Action.
 type Event interface {
 	// Head returns the keys that all events share.
 	Head() *Envelope
