@@ -17,8 +17,8 @@ import (
 const (
 	// maxBatch bounds the events of one publish, and also the queue that waits for it.
 	maxBatch = 2048
-	// maxEventBytes is more than one row takes in the stream.
-	maxEventBytes = 1 << 10
+	// maxRowBytes is more than one device, process or owner takes in the stream.
+	maxRowBytes = 2 << 10
 	// outageLimit is how long an import waits for NATS to come back.
 	outageLimit = 2 * time.Minute
 	// outagePause is the time between attempts while NATS is away.
@@ -69,16 +69,23 @@ func (p *publisher) drain(ctx context.Context, queue <-chan events.Event) error 
 			batch = append(batch, <-queue)
 		}
 
-		unsent := batch
-		for len(unsent) > 0 {
-			sent, err := p.sendWithRetries(ctx, unsent)
-			if err != nil {
-				return err
-			}
-			unsent = unsent[sent:]
-			p.published += sent
-			p.onProgress(p.published, "")
+		if err := p.sendAll(ctx, batch); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// sendAll returns once the stream has acknowledged the whole batch.
+func (p *publisher) sendAll(ctx context.Context, batch []events.Event) error {
+	for len(batch) > 0 {
+		sent, err := p.sendWithRetries(ctx, batch)
+		if err != nil {
+			return err
+		}
+		batch = batch[sent:]
+		p.published += sent
+		p.onProgress(p.published, "")
 	}
 	return nil
 }
@@ -116,8 +123,15 @@ func (p *publisher) send(ctx context.Context, batch []events.Event) (int, error)
 		return 0, err
 	}
 
+	mostRows := 1
+	for _, event := range batch {
+		if m, ok := event.(*events.Measurement); ok {
+			mostRows = max(mostRows, len(m.Devices)+len(m.Processes)+len(m.Workloads))
+		}
+	}
+
 	count := int64(len(batch))
-	for _, capacity := range []int64{state.MaxMessages, state.MaxBytes / maxEventBytes} {
+	for _, capacity := range []int64{state.MaxMessages, state.MaxBytes / int64(mostRows*maxRowBytes)} {
 		if capacity > 0 {
 			count = min(count, max(1, capacity/4))
 		}
