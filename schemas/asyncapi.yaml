@@ -46,6 +46,12 @@ channels:
     parameters: {node: {}}
     messages:
       migration: {contentType: application/msgpack, payload: {$ref: ./migration.schema.json}}
+  action:
+    address: "gpuyard.fleet.v1.action.{node}"
+    description: Kept in the stream GPUYARD_FLEET.
+    parameters: {node: {}}
+    messages:
+      action: {contentType: application/msgpack, payload: {$ref: ./action.schema.json}}
   grant.acquire:
     address: gpuyard.rpc.v1.grant.acquire
     messages:
@@ -165,6 +171,7 @@ operations:
   routing: {action: send, channel: {$ref: "#/channels/routing"}}
   grant: {action: send, channel: {$ref: "#/channels/grant"}}
   migration: {action: send, channel: {$ref: "#/channels/migration"}}
+  action: {action: send, channel: {$ref: "#/channels/action"}}
   grant.acquire: {action: receive, channel: {$ref: "#/channels/grant.acquire"}, reply: {channel: {$ref: "#/channels/grant.acquire.reply"}}}
   grant.renew: {action: receive, channel: {$ref: "#/channels/grant.renew"}, reply: {channel: {$ref: "#/channels/grant.renew.reply"}}}
   grant.adopt: {action: receive, channel: {$ref: "#/channels/grant.adopt"}, reply: {channel: {$ref: "#/channels/grant.adopt.reply"}}}

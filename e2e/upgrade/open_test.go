@@ -22,6 +22,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 //
 //	folder.tar.gz  a data folder of `up` (secrets made for it alone, streams, buckets and a spool), less PostgreSQL's files
 //	database.dump  its database, which opens under any later PostgreSQL
+//	accounts.conf  in v1 only: the NATS roles of its `secrets init`, with each user's name as its password
 //	rows.json      the rows of its views
 //	events/        one event of each type, in both encodings
 //
@@ -83,6 +84,8 @@ func TestEachReleasesDataOpensWhole(t *testing.T) {
 
 			streamed := testkit.Output(t, d.Env, "tail", "--type", "measurement", "--node", "stored", "--until", "now")
 			require.Contains(t, streamed, "stored")
+
+			requireActionsWork(t, d, filepath.Join(fixture, "folder.tar.gz"))
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/inbox"
@@ -33,7 +34,6 @@ func (s *Secrets) accounts() map[string]account {
 // sharedExports is what the shared account offers. Each other account imports only the part that its role needs.
 func sharedExports() []accountExport {
 	all := []accountExport{
-		{Stream: eventPrefix + ">"},
 		{Service: "gpuyard.>"},
 		{Service: "$JS.ACK.>"},
 		{Service: apiPrefix + "INFO"},
@@ -44,6 +44,14 @@ func sharedExports() []accountExport {
 
 	for _, subject := range surround(apiPrefix+"CONSUMER.", []string{"CREATE", "DURABLE", "INFO", "DELETE"}, ".>") {
 		all = append(all, accountExport{Service: subject})
+	}
+	return append(all, eventExports()...)
+}
+
+// eventExports offers every event that is published in an account.
+func eventExports() (all []accountExport) {
+	for _, subject := range allEvents {
+		all = append(all, accountExport{Stream: subject})
 	}
 	return all
 }
@@ -56,7 +64,7 @@ func (r Role) exports() []accountExport {
 	if r != Producer {
 		return nil
 	}
-	return []accountExport{{Stream: eventPrefix + ">"}}
+	return eventExports()
 }
 
 // imports brings the subjects of the role's rights into its own account.
@@ -87,7 +95,7 @@ func (r Role) permissions() *permissions {
 
 	rights := r.rights()
 	if rights.ownAccount {
-		rights.listen = append(rights.listen, "_INBOX.>")
+		rights.listen = append(slices.Clip(rights.listen), "_INBOX.>")
 	} else {
 		rights.listen = append(rights.listen, inbox.Prefix(string(r))+".>", statusSubject)
 		rights.publish = append(rights.publish, replyInboxes()...)

@@ -57,7 +57,7 @@ func (r Role) rights() rights {
 		return rights{
 			ownAccount: true,
 			publish:    slices.Concat(readStreams(), listStreams(), acknowledgeEvents()),
-			listen:     []string{eventPrefix + ">"},
+			listen:     allEvents,
 		}
 
 	case Router:
@@ -89,8 +89,8 @@ func (r Role) rights() rights {
 
 	case Planner:
 		return rights{
-			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeMigration), ownBucket("GPUYARD_MOVES"), holdLease(r),
-				callsOf("grant", "gpu")),
+			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeMigration, events.TypeAction),
+				ownBucket("GPUYARD_MOVES"), holdLease(r), callsOf("grant", "gpu")),
 			listen: callsOf("move", "plan"),
 		}
 

@@ -87,6 +87,7 @@ func TestWhoMayPublish(t *testing.T) {
 		"gpuyard.v1.trend.n1":                                      {Trends},
 		"gpuyard.v1.grant.n1":                                      {Admission},
 		"gpuyard.v1.migration.n1":                                  {Planner},
+		"gpuyard.fleet.v1.action.n1":                               {Planner},
 		"gpuyard.rpc.v1.grant.acquire":                             {User, Planner},
 		"gpuyard.rpc.v1.grant.list":                                {User, Planner, Admission, Console, Router, Recorder},
 		"_INBOX_router.x":                                          {Admission},
@@ -120,6 +121,7 @@ func TestWhoMayListen(t *testing.T) {
 	s := newServer(t)
 	for subject, allowed := range map[string][]Role{
 		"gpuyard.v1.>":                 {Subscriber, Admin},
+		"gpuyard.fleet.v1.>":           {Subscriber, Admin},
 		"gpuyard.rpc.v1.grant.acquire": {Admission, Admin},
 		"gpuyard.rpc.v1.move.claim":    {Planner, Admin},
 		"_INBOX_planner.>":             {Planner, Admin},
@@ -154,6 +156,36 @@ func TestAProducersEventReachesEveryReader(t *testing.T) {
 	for _, role := range rolesExcept(Producer) {
 		faults := testkit.Events[*events.Fault](t, s.as(role), events.TypeFault)
 		assert.Equal(t, sent.ID, testkit.Receive(t, faults).ID, role)
+	}
+}
+
+func TestAnActionReachesEveryReaderButThoseOfTheFirstSubjects(t *testing.T) {
+	s := newServer(t)
+	subscriber := s.as(Subscriber)
+	require.ErrorContains(t, subscriber.OpenFleet(t.Context()), "may not create it")
+
+	first, err := subscriber.Conn().SubscribeSync("gpuyard.v1.>")
+	require.NoError(t, err)
+	later, err := subscriber.Conn().SubscribeSync("gpuyard.fleet.v1.>")
+	require.NoError(t, err)
+	require.NoError(t, subscriber.Conn().Flush())
+
+	sent := &events.Action{Envelope: events.NewSource("test").Next(events.TypeAction, time.Now()), Node: "n1"}
+	require.NoError(t, s.as(Planner).Publish(t.Context(), sent))
+	require.NoError(t, s.as(Producer).Publish(t.Context(), fault()))
+	require.NoError(t, subscriber.OpenFleet(t.Context()))
+
+	for subscription, subject := range map[*nats.Subscription]string{
+		first: "gpuyard.v1.fault.n1",
+		later: "gpuyard.fleet.v1.action.n1",
+	} {
+		m, err := subscription.NextMsg(testkit.Patience)
+		require.NoError(t, err)
+		assert.Equal(t, subject, m.Subject)
+	}
+	for _, role := range rolesExcept(Producer) {
+		actions := testkit.Events[*events.Action](t, s.as(role), events.TypeAction)
+		assert.Equal(t, sent.ID, testkit.Receive(t, actions).ID, role)
 	}
 }
 

@@ -10,23 +10,27 @@ import (
 // This file lists the subjects that each kind of work needs. roles.go gives them to the roles.
 
 const (
-	eventPrefix   = "gpuyard.v1."
 	rpcPrefix     = "gpuyard.rpc.v1."
 	apiPrefix     = "$JS.API."
 	statusSubject = rpcPrefix + "status"
 )
 
-var streams = streamNames()
+var (
+	// streams are those that hold events.
+	streams = distinct(events.Type.Stream)
+	// allEvents covers every event, those of later types too.
+	allEvents = surround("", distinct(events.Type.Prefix), ">")
+)
 
-// streamNames lists the streams that hold events, each once.
-func streamNames() []string {
-	var names []string
+// distinct lists a property of the types of event, with each value once.
+func distinct(property func(events.Type) string) []string {
+	var values []string
 	for _, t := range events.Types() {
-		if !slices.Contains(names, t.Stream()) {
-			names = append(names, t.Stream())
+		if !slices.Contains(values, property(t)) {
+			values = append(values, property(t))
 		}
 	}
-	return names
+	return values
 }
 
 // eventsOf covers the events of these types, from any node.

@@ -57,7 +57,8 @@ type Bus struct {
 	// refusal explains the last failure to connect that waiting will not fix, such as a wrong password.
 	refusal atomic.Pointer[string]
 	// opened has the names of the streams and buckets that this connection has known to exist.
-	opened sync.Map
+	opened        sync.Map
+	fleetRefusals refusals
 }
 
 // Connect opens a connection, which then reconnects for ever. It creates nothing on the server.
@@ -178,6 +179,7 @@ func (b *Bus) onDisconnect(*nats.Conn, error) {
 
 func (b *Bus) onReconnect(*nats.Conn) {
 	b.refusal.Store(nil)
+	b.fleetRefusals.forget()
 	b.log.Info("connected to NATS", "url", b.redactedURL)
 }
 
@@ -196,6 +198,10 @@ func (b *Bus) onReconnectFailure(_ *nats.Conn, err error) {
 
 // onError logs what the server reports outside of any call.
 func (b *Bus) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	if b.fleetRefusals.note(err) {
+		return // The call that was refused reports it.
+	}
+
 	switch {
 	case errors.Is(err, nats.ErrAuthorization):
 		// onReconnectFailure logs it.

@@ -21,6 +21,7 @@ type View struct {
 	// Live skips imported events.
 	Live bool
 	// CaughtUp, if set, is called once, when every event that was stored at the start has been handled.
+	// It does not wait for the stream Fleet while that is out of reach.
 	CaughtUp func()
 }
 
@@ -55,7 +56,12 @@ func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 			handle:    handle,
 			caughtUp:  sync.OnceFunc(streamCaughtUp),
 		}
-		following.Go(func() { b.attach(ctx, stream, f) })
+		following.Go(func() {
+			if stream == Fleet {
+				b.awaitFleet(ctx, f.caughtUp)
+			}
+			b.attach(ctx, stream, f)
+		})
 	}
 	following.Wait()
 }

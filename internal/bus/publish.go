@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,7 +22,8 @@ const (
 )
 
 // Publish sends events in order, and returns nil once the stream has acknowledged them all.
-// After an error some may be stored; it is safe to publish them all again.
+// After an error some may be stored; it is safe to publish them all again. Give actions a batch of their own, since
+// it fails at once, and whole, where the stream Fleet is out of reach.
 func (b *Bus) Publish(ctx context.Context, batch ...events.Event) error {
 	for part := range slices.Chunk(batch, batchSize) {
 		records := make([]spool.Record, len(part))
@@ -55,6 +57,12 @@ func encode(e events.Event) (spool.Record, error) {
 
 // send returns how many leading records the stream acknowledged. If there is no stream, it tries to create it.
 func (b *Bus) send(ctx context.Context, records []spool.Record) (int, error) {
+	if slices.ContainsFunc(records, isForFleet) {
+		if err := b.OpenFleet(ctx); err != nil {
+			return 0, fmt.Errorf("publish: %w", err)
+		}
+	}
+
 	sent, err := b.sendOnce(ctx, records)
 	if errors.Is(err, jetstream.ErrNoStreamResponse) {
 		err = b.EnsureStreams(ctx)
@@ -70,6 +78,8 @@ func (b *Bus) send(ctx context.Context, records []spool.Record) (int, error) {
 	}
 	return sent, nil
 }
+
+func isForFleet(record spool.Record) bool { return strings.HasPrefix(record.Subject, fleetPrefix) }
 
 // sendOnce sends all the records without waiting, and then counts their acknowledgements up to the first failure.
 func (b *Bus) sendOnce(ctx context.Context, records []spool.Record) (int, error) {

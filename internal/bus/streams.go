@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,12 +22,14 @@ const (
 	Trends       Stream = "GPUYARD_TRENDS"
 	Routing      Stream = "GPUYARD_ROUTING"
 	Control      Stream = "GPUYARD_CONTROL"
+	// Fleet holds the types that the first release lacks. It alone may be out of reach: see fleet_stream.go.
+	Fleet Stream = "GPUYARD_FLEET"
 )
 
 // RecorderConsumer names the durable consumer that the recorders share on each stream.
 const RecorderConsumer = "recorder"
 
-// streamTable lists the streams, smallest first, with the limits that they are created with.
+// streamTable lists the streams in the order of their creation, with the limits that they are created with.
 // The table of types in libs/events says which events each one holds.
 var streamTable = []struct {
 	name     Stream
@@ -37,9 +40,11 @@ var streamTable = []struct {
 	{name: Trends, maxBytes: 1 << 30, maxAge: 7 * day},
 	{name: Routing, maxBytes: 1 << 30, maxAge: 7 * day},
 	{name: Measurements, maxBytes: 4 << 30, maxAge: 7 * day},
+	// With a power of two it could take exactly what the others leave of a round limit, and no bucket could be made.
+	{name: Fleet, maxBytes: 250 << 20, maxAge: 90 * day},
 }
 
-// Streams lists the streams, smallest first.
+// Streams lists the streams.
 func Streams() []Stream {
 	streams := make([]Stream, len(streamTable))
 	for i, row := range streamTable {
@@ -64,6 +69,7 @@ const (
 
 // The codes of JetStream's errors that the client library has no name for.
 const (
+	codeNoPeers   jetstream.ErrorCode = 10005
 	codeNoStorage jetstream.ErrorCode = 10047
 	codeTooLarge  jetstream.ErrorCode = 10054
 )
@@ -84,6 +90,12 @@ func (s Stream) config(replicas int) jetstream.StreamConfig {
 		}
 	}
 
+	// No service may change a stream, so this one takes the later types from the start.
+	if s == Fleet {
+		c.Subjects = []string{fleetPrefix + ">"}
+		return c
+	}
+
 	for _, t := range events.Types() {
 		if StreamOf(t) == s {
 			c.Subjects = append(c.Subjects, events.Filter(t, ""))
@@ -92,9 +104,13 @@ func (s Stream) config(replicas int) jetstream.StreamConfig {
 	return c
 }
 
-// EnsureStreams creates the streams that are missing. It changes none that exists, so an operator's limits stay.
+// EnsureStreams creates the streams that are missing, but for Fleet, which its first reader or publisher creates.
+// It changes none that exists, so an operator's limits stay.
 func (b *Bus) EnsureStreams(ctx context.Context) error {
 	for _, s := range Streams() {
+		if s == Fleet {
+			continue
+		}
 		if _, err := b.stream(ctx, s); err != nil {
 			return err
 		}
@@ -104,12 +120,21 @@ func (b *Bus) EnsureStreams(ctx context.Context) error {
 
 // stream opens a stream, and creates it if it is missing.
 func (b *Bus) stream(ctx context.Context, s Stream) (jetstream.Stream, error) {
+	if s == Fleet {
+		return b.fleetStream(ctx)
+	}
+	return b.openStream(ctx, s, func(ctx context.Context) (jetstream.Stream, error) {
+		return b.createStream(ctx, s)
+	})
+}
+
+// openStream opens a stream, and calls create if it is missing.
+func (b *Bus) openStream(
+	ctx context.Context, s Stream, create func(context.Context) (jetstream.Stream, error),
+) (jetstream.Stream, error) {
 	open := func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := b.js.Stream(ctx, string(s))
 		return stream, wrap(err, "open stream %s (is JetStream on?)", s)
-	}
-	create := func(ctx context.Context) (jetstream.Stream, error) {
-		return b.createStream(ctx, s)
 	}
 	return openOrCreate(ctx, b, string(s), jetstream.ErrStreamNotFound, open, create)
 }
@@ -119,7 +144,7 @@ func (b *Bus) createStream(ctx context.Context, s Stream) (jetstream.Stream, err
 	config := s.config(b.replicas)
 	for {
 		stream, err := b.js.CreateStream(ctx, config)
-		if !hasCode(err, codeNoStorage) || config.MaxBytes <= smallestStream {
+		if !lacksDisk(err) || config.MaxBytes <= smallestStream {
 			return stream, wrap(err, "create stream %s (the recorder creates it where this role may not)", s)
 		}
 
@@ -141,6 +166,8 @@ type StreamState struct {
 	FirstSequence uint64
 	LastSequence  uint64
 	Replicas      int
+	// InMemory says that the events do not outlast the server.
+	InMemory bool
 	// Unrecorded counts the events that no recorder has acknowledged.
 	Unrecorded uint64
 }
@@ -179,6 +206,7 @@ func (b *Bus) State(ctx context.Context, s Stream) (StreamState, error) {
 		FirstSequence: info.State.FirstSeq,
 		LastSequence:  info.State.LastSeq,
 		Replicas:      info.Config.Replicas,
+		InMemory:      info.Config.Storage == jetstream.MemoryStorage,
 		Unrecorded:    info.State.Msgs,
 	}
 
@@ -218,6 +246,11 @@ func (b *Bus) WaitForRoom(ctx context.Context, s Stream, waiting func(StreamStat
 func hasCode(err error, code jetstream.ErrorCode) bool {
 	api, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && api.ErrorCode == code
+}
+
+// lacksDisk reports that a server, or too many servers of a cluster, cannot reserve a stream's size.
+func lacksDisk(err error) bool {
+	return hasCode(err, codeNoStorage) || hasCode(err, codeNoPeers) && strings.Contains(err.Error(), "insufficient storage")
 }
 
 // wrap adds to an error what was being done to a stream, whose name replaces the %s in doing. It keeps nil as nil.

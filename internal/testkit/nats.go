@@ -34,6 +34,7 @@ func NATS(t testing.TB) *NATSServer {
 	defer b.Close()
 
 	require.NoError(t, b.EnsureStreams(t.Context()))
+	require.NoError(t, b.OpenFleet(t.Context()))
 	return server
 }
 

@@ -53,3 +53,24 @@ func TestASubscriptionKeepsItsPlaceAndAStuckOneHoldsUpNobody(t *testing.T) {
 	ignore := func(context.Context, *events.Fault) error { return nil }
 	require.ErrorContains(t, client.Subscribe(t.Context(), c, client.Subscription{Name: "a.b"}, ignore), "letters, digits")
 }
+
+func TestASubscriptionToActionsGetsNoLaterTypeOfTheirStream(t *testing.T) {
+	t.Parallel()
+	b := testkit.Bus(t)
+	since := time.Now()
+
+	_, err := b.JetStream().Publish(t.Context(), "gpuyard.fleet.v1.finding.a", []byte("later"))
+	require.NoError(t, err)
+	sent := &events.Action{Envelope: events.NewSource("test").Next(events.TypeAction, since), Node: "a"}
+	require.NoError(t, b.Publish(t.Context(), sent))
+
+	actions := make(chan *events.Action, 1)
+	testkit.Go(t, func(ctx context.Context) error {
+		subscription := client.Subscription{Name: "scaler", Since: since}
+		return client.Subscribe(ctx, client.Over(b, nil), subscription, func(_ context.Context, a *events.Action) error {
+			actions <- a
+			return nil
+		})
+	})
+	require.Equal(t, sent, testkit.Receive(t, actions))
+}

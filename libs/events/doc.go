@@ -1,4 +1,5 @@
-// Package events defines what gpuyard publishes: measurements, faults, trends, routing records, grants and migrations.
+// Package events defines what gpuyard publishes: measurements, faults, trends, routing records, grants, migrations
+// and actions.
 //
 // An event is a MessagePack map with snake_case keys, or the same object in JSON. Readers ignore keys that they do not
 // know. A reading that is unknown is a nil pointer, which is written as null. It is never zero.

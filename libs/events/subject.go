@@ -6,7 +6,7 @@ import "strings"
 // the NATS protocol's limit on a line.
 const maxKey = 512
 
-// Subject returns where an event is published: gpuyard.v1.<type>.<key>.
+// Subject returns where an event is published: gpuyard.v1.<type>.<key>, or gpuyard.fleet.v1.action.<key>.
 // The key is the model for a routing record and otherwise the node. An empty key is written as "%00".
 func Subject(e Event) string {
 	t, key := e.route()
@@ -22,13 +22,7 @@ func Filter(t Type, key string) string {
 }
 
 // subjectStart returns all of a type's subject that comes before the key.
-func (t Type) subjectStart() string {
-	prefix := prefixV1
-	if row := t.row(); row != nil {
-		prefix = row.prefix
-	}
-	return prefix + string(t) + "."
-}
+func (t Type) subjectStart() string { return t.Prefix() + string(t) + "." }
 
 // token escapes each byte outside A-Za-z0-9_- as %XX, so that a name is one token and never a wildcard.
 func token(key string) string {

@@ -35,9 +35,12 @@ type typeRow struct {
 	stream string
 }
 
-// prefixV1 begins the subjects of the first release's types. Its subscribers to gpuyard.v1.> expect no others, so a
-// later type needs another prefix.
-const prefixV1 = "gpuyard.v1."
+const (
+	// prefixV1 begins the subjects of the first release's types. Its subscribers to gpuyard.v1.> expect no others.
+	prefixV1 = "gpuyard.v1."
+	// prefixFleet begins those of every later type. Its subscribers expect types that they do not know.
+	prefixFleet = "gpuyard.fleet.v1."
+)
 
 // typeTable declares each type of event once. Decoding, subjects, the streams' subjects and the schemas follow from it.
 var typeTable = []typeRow{
@@ -77,6 +80,12 @@ var typeTable = []typeRow{
 		prefix:   prefixV1,
 		stream:   "GPUYARD_CONTROL",
 	},
+	{
+		name:     TypeAction,
+		newEvent: func() Event { return new(Action) },
+		prefix:   prefixFleet,
+		stream:   "GPUYARD_FLEET",
+	},
 }
 
 // Types lists every type of event.
@@ -104,6 +113,14 @@ func (t Type) Stream() string {
 		return row.stream
 	}
 	return ""
+}
+
+// Prefix returns what comes before the type in its subjects, such as "gpuyard.v1.".
+func (t Type) Prefix() string {
+	if row := t.row(); row != nil {
+		return row.prefix
+	}
+	return prefixV1
 }
 
 // row returns the type's row of the table, or nil for an unknown type.

@@ -21,6 +21,9 @@ func (r *recorder) audit(ctx context.Context) {
 
 	retry.Every(ctx, r.UpkeepInterval, func() {
 		for _, a := range auditors {
+			if a.stream == bus.Fleet && r.Bus.OpenFleet(ctx) != nil {
+				continue // its consumer has said why
+			}
 			if err := a.pass(ctx); err != nil && ctx.Err() == nil {
 				a.previous = bus.StreamState{}
 				r.Log.Debug("cannot look for gaps", "stream", a.stream, "error", err)

@@ -49,7 +49,7 @@ type Config struct {
 	KeepSamples time.Duration
 	// KeepRequests is how long routing records are kept. The default is 30 days.
 	KeepRequests time.Duration
-	// KeepEvents is how long faults, grants, moves, gaps and past workloads are kept. The default is 400 days.
+	// KeepEvents is how long faults, grants, moves, actions, gaps and past workloads are kept. The default is 400 days.
 	KeepEvents time.Duration
 	// UpkeepInterval is how often it looks for hours to roll up and for gaps. The default is 5 s.
 	// It looks for forgotten grants every 2 intervals, and for what has expired every 120.

@@ -145,7 +145,8 @@ func TestEveryKeyOfEveryEventReachesItsColumn(t *testing.T) {
 	routing := filled[events.Routing](events.TypeRouting)
 	grant := filled[events.Grant](events.TypeGrant)
 	move := filled[events.Migration](events.TypeMigration)
-	url := recordertest.Database(t, m, fault, trend, routing, grant, move)
+	action := filled[events.Action](events.TypeAction)
+	url := recordertest.Database(t, m, fault, trend, routing, grant, move, action)
 
 	const relay = "device_identifier= memory_used=memory_used_bytes compute_utilization=utilization_percent "
 	requireKeys(t, url, "gpu_samples", m.Devices[0], relay+"name=gpu_name pci_address= allocations= "+
@@ -160,6 +161,7 @@ func TestEveryKeyOfEveryEventReachesItsColumn(t *testing.T) {
 	requireKeys(t, url, "grants", grant, "granted_unix_us= schedule= keeps_faults=")
 	requireKeys(t, url, "schedules", grant.Schedule, "grant_id= producer_occurrences=")
 	requireKeys(t, url, "migrations", move, "")
+	requireKeys(t, url, "actions", action, "")
 
 	c := routing.Candidates[0]
 	candidate, err := json.Marshal([]any{c.Worker, c.Score, c.DPRank, c.OverlapTokens, c.Requests, c.BacklogTokens, c.Throttled})

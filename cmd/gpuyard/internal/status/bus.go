@@ -46,12 +46,19 @@ func checkBus(ctx context.Context, options bus.Options) []part {
 func checkStream(ctx context.Context, b *bus.Bus, stream bus.Stream) part {
 	state, err := b.State(ctx, stream)
 	if err != nil {
-		return failed(string(stream), err)
+		result := failed(string(stream), err)
+		if stream == bus.Fleet {
+			result.state = warning // only actions need it
+		}
+		return result
 	}
 
 	detail := fmt.Sprintf("%d events, %s (%.0f%% of its limit), %d not yet recorded",
 		state.Messages, units.FormatSize(int64(state.Bytes)), 100*state.Fullness(), state.Unrecorded)
 	result := part{name: string(stream), state: ok, detail: detail}
+	if state.InMemory {
+		result.detail += ", kept in memory"
+	}
 	if state.Backlog() > backlogWarning {
 		result.warn("check the recorder before the stream drops them")
 	}

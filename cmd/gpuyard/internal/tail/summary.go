@@ -29,6 +29,9 @@ func summarise(event events.Event) (key, summary string) {
 
 	case *events.Migration:
 		return e.Node, fmt.Sprintf("%s %s: %s from %s to %s", e.MigrationID, e.Step, e.Workload, e.FromGPUID, e.ToGPUID)
+
+	case *events.Action:
+		return e.Node, summariseAction(e)
 	}
 	return "", ""
 }
@@ -42,11 +45,22 @@ func summariseMeasurement(m *events.Measurement) string {
 }
 
 func summariseFault(f *events.Fault) string {
-	subject := "the whole node"
-	if f.GPUID != nil {
-		subject = *f.GPUID
+	return fmt.Sprintf("%s %s (%s) on %s: %s", f.Kind, orDash("%d", f.Code), f.Class, gpuOrNode(f.GPUID), f.Detail)
+}
+
+func summariseAction(a *events.Action) string {
+	summary := fmt.Sprintf("%s %s (%s, by %s): %s", a.Kind, gpuOrNode(a.GPUID), a.Outcome, a.Actor, a.Reason)
+	if a.Detail != nil {
+		summary += "; " + *a.Detail
 	}
-	return fmt.Sprintf("%s %s (%s) on %s: %s", f.Kind, orDash("%d", f.Code), f.Class, subject, f.Detail)
+	return summary
+}
+
+func gpuOrNode(gpuID *string) string {
+	if gpuID == nil {
+		return "the whole node"
+	}
+	return *gpuID
 }
 
 func summariseGrant(g *events.Grant) string {

@@ -80,6 +80,17 @@ var examples = map[events.Type]example{
 		key:     "node-0",
 		summary: "m1 done: train from node-0/GPU-b to node-1/GPU-a",
 	},
+	events.TypeAction: {
+		event: &events.Action{
+			Node:    "node-1",
+			Kind:    events.ActionEmptied,
+			Outcome: events.OutcomeDone,
+			Actor:   "planner",
+			Reason:  "its work fits elsewhere",
+		},
+		key:     "node-1",
+		summary: "emptied the whole node (done, by planner): its work fits elsewhere",
+	},
 }
 
 func TestEveryTypeOfEventIsNamedSummarisedAndFoundByItsNode(t *testing.T) {

@@ -19,6 +19,7 @@ type Batch struct {
 	routing    pgcopy.Buffer
 	grants     pgcopy.Buffer
 	migrations pgcopy.Buffer
+	actions    pgcopy.Buffer
 
 	devices  deviceSet
 	holdings holdingSet
@@ -65,6 +66,7 @@ func (b *Batch) Tables() iter.Seq2[string, *pgcopy.Buffer] {
 			{"gpu_faults", &b.faults},
 			{"grants", &b.grants},
 			{"migrations", &b.migrations},
+			{"actions", &b.actions},
 		}
 
 		for _, table := range tables {

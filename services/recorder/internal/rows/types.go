@@ -23,6 +23,7 @@ var storageByType = map[events.Type]storage{
 	events.TypeRouting:     storedBy(checkRouting, (*Batch).addRouting),
 	events.TypeGrant:       storedBy(checkGrant, (*Batch).addGrant),
 	events.TypeMigration:   storedBy(checkMigration, (*Batch).addMigration),
+	events.TypeAction:      storedBy(checkAction, (*Batch).addAction),
 }
 
 func storedBy[E events.Event](check func(E) error, add func(*Batch, E)) storage {

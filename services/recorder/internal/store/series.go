@@ -37,7 +37,12 @@ var (
 	}
 	liveTrends = &series{name: "trends", tables: []string{"trends_live"}}
 	routing    = &series{name: "routing", tables: []string{"routing_records"}}
-	control    = &series{name: "control", tables: []string{"gpu_faults", "grants", "migrations"}, monthly: true}
+	control    = &series{
+		name:    "control",
+		tables:  []string{"gpu_faults", "grants", "migrations"},
+		later:   []string{"actions"},
+		monthly: true,
+	}
 )
 
 // allSeries is in the order in which writers lock the stored ids.

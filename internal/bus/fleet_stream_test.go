@@ -1,0 +1,77 @@
+package bus_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/testkit"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+// busWithDisk connects to an empty server whose streams may reserve so many bytes.
+func busWithDisk(t *testing.T, bytes int64) *bus.Bus {
+	s, err := server.NewServer(&server.Options{
+		Host:               "127.0.0.1",
+		Port:               server.RANDOM_PORT,
+		NoSigs:             true,
+		JetStream:          true,
+		StoreDir:           t.TempDir(),
+		JetStreamMaxStore:  bytes,
+		JetStreamMaxMemory: 64 << 20,
+	})
+	require.NoError(t, err)
+
+	s.Start()
+	t.Cleanup(s.WaitForShutdown)
+	t.Cleanup(s.Shutdown)
+	require.True(t, s.ReadyForConnections(testkit.Patience))
+	return testkit.Connect(t, s.ClientURL())
+}
+
+// requireActionsPass publishes an action and reads it back, and returns the state of its stream.
+func requireActionsPass(t *testing.T, b *bus.Bus) bus.StreamState {
+	sent := &events.Action{Envelope: source.Next(events.TypeAction, time.Now()), Node: "a", Kind: events.ActionEmptied}
+	require.NoError(t, b.Publish(t.Context(), sent))
+	require.Equal(t, sent, testkit.Receive(t, testkit.Events[*events.Action](t, b, events.TypeAction)))
+
+	state, err := b.State(t.Context(), bus.Fleet)
+	require.NoError(t, err)
+	return state
+}
+
+func TestActionsPassWhereTheOtherStreamsHaveReservedAllTheDisk(t *testing.T) {
+	t.Parallel()
+	const disk = 6400 << 20
+	b := busWithDisk(t, disk)
+	require.NoError(t, b.EnsureStreams(t.Context()))
+
+	account, err := b.JetStream().AccountInfo(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, disk, account.ReservedStore)
+
+	require.True(t, requireActionsPass(t, b).InMemory)
+}
+
+func TestTheStreamOfActionsTakesNoDiskFromTheOthersOrFromBuckets(t *testing.T) {
+	t.Parallel()
+	b := busWithDisk(t, 3<<30) // the others leave 256 MiB
+	require.False(t, requireActionsPass(t, b).InMemory)
+
+	measurements, err := b.State(t.Context(), bus.Measurements)
+	require.NoError(t, err)
+	require.EqualValues(t, 512<<20, measurements.MaxBytes)
+
+	_, err = bus.OpenBucket[int](t.Context(), b, bus.BucketConfig{Name: "AFTERWARDS"})
+	require.NoError(t, err)
+}
+
+func TestALaterTypeNeedsNoChangeToTheStream(t *testing.T) {
+	t.Parallel()
+	ack, err := testkit.Bus(t).JetStream().Publish(t.Context(), "gpuyard.fleet.v1.finding.a", nil)
+	require.NoError(t, err)
+	require.EqualValues(t, bus.Fleet, ack.Stream)
+}
