@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/render"
+	"github.com/gpuyard/gpuyard/internal/sheet"
 	"github.com/gpuyard/gpuyard/services/importer/internal/smilog"
 )
 
@@ -68,7 +69,7 @@ func (c Config) logOptions() (smilog.Options, error) {
 	options := smilog.Options{
 		Columns:   c.Columns,
 		GPUs:      c.GPUs,
-		DateOrder: smilog.DateOrder(c.DateOrder),
+		DateOrder: sheet.DateOrder(c.DateOrder),
 		Interval:  c.Cadence,
 	}
 
@@ -83,7 +84,7 @@ func (c Config) logOptions() (smilog.Options, error) {
 	}
 
 	switch options.DateOrder {
-	case "", smilog.DayFirst, smilog.MonthFirst:
+	case "", sheet.DayFirst, sheet.MonthFirst:
 	default:
 		return options, errors.New("--date-order is dmy or mdy")
 	}
@@ -93,7 +94,7 @@ func (c Config) logOptions() (smilog.Options, error) {
 	}
 
 	if c.TimeZone != "" {
-		zone, err := smilog.ParseZone(c.TimeZone)
+		zone, err := sheet.ParseZone(c.TimeZone)
 		if err != nil {
 			return options, err
 		}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 const (
@@ -86,7 +88,7 @@ func (c *cadence) assign(row *Row) error {
 	s := c.series[key]
 	switch {
 	case s == nil && len(c.series) >= MaxGPUs:
-		return ambiguous("the log names more than %d GPUs: import each node's log on its own", MaxGPUs)
+		return sheet.Ambiguous("the log names more than %d GPUs: import each node's log on its own", MaxGPUs)
 	case s == nil:
 		s = &series{time: row.Time, interval: c.usual, gaps: slices.Repeat([]time.Duration{c.usual}, recentGaps)}
 		c.series[key] = s
@@ -95,7 +97,7 @@ func (c *cadence) assign(row *Row) error {
 	case row.ProcessID != nil && !slices.Contains(s.processes, *row.ProcessID):
 		// This is another process of the same tick.
 	case row.lacksSeconds:
-		return ambiguous("timestamps repeat because they have lost their seconds, as in a spreadsheet: " + spreadsheetAdvice)
+		return sheet.Ambiguous("timestamps repeat because they have lost their seconds, as in a spreadsheet: " + sheet.TimestampAdvice)
 	default:
 		return errRepeated
 	}

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // maxTextBytes bounds the name of a model or a program.
@@ -146,7 +148,7 @@ func (c *cellReader) integer(f field) *int64 {
 		return nil
 	}
 	if (f == index || f == processID) && *value != math.Trunc(*value) {
-		c.fail(f, fmt.Errorf("%s is not a whole number", quote(c.text(f))))
+		c.fail(f, fmt.Errorf("%s is not a whole number", sheet.Quote(c.text(f))))
 	}
 	return new(int64(math.Round(*value)))
 }
@@ -157,7 +159,7 @@ func (c *cellReader) uuid() string {
 	match := uuidPattern.FindStringSubmatch(cell)
 	if match == nil {
 		if cell != "" && !strings.ContainsAny(cell, "*<") {
-			c.fail(uuid, fmt.Errorf("%s is not a GPU's UUID", quote(cell)))
+			c.fail(uuid, fmt.Errorf("%s is not a GPU's UUID", sheet.Quote(cell)))
 		}
 		return ""
 	}
@@ -176,7 +178,7 @@ func (c *cellReader) busID() string {
 	match := busIDPattern.FindStringSubmatch(cell)
 	if match == nil {
 		if cell != "" {
-			c.fail(busID, fmt.Errorf("%s is not a PCI address", quote(cell)))
+			c.fail(busID, fmt.Errorf("%s is not a PCI address", sheet.Quote(cell)))
 		}
 		return ""
 	}
@@ -188,7 +190,7 @@ func (c *cellReader) reasons() *int64 {
 	if cell := c.text(reasons); cell != "" {
 		mask, err := strconv.ParseInt(cell, 0, 64)
 		if err != nil || mask < 0 {
-			c.fail(reasons, fmt.Errorf("%s is not a mask of bits", quote(cell)))
+			c.fail(reasons, fmt.Errorf("%s is not a mask of bits", sheet.Quote(cell)))
 		}
 		return &mask
 	}
@@ -200,7 +202,7 @@ func (c *cellReader) reasons() *int64 {
 			continue
 		}
 		if state != "active" && state != "not active" {
-			c.fail(reason.field, fmt.Errorf("%s is neither Active nor Not Active", quote(state)))
+			c.fail(reason.field, fmt.Errorf("%s is neither Active nor Not Active", sheet.Quote(state)))
 		}
 
 		if mask == nil {

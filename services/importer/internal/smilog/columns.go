@@ -3,7 +3,8 @@ package smilog
 import (
 	"errors"
 	"strings"
-	"unicode"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // field is the meaning of a column. The order matters: the fields from utilization to processID are readings, and
@@ -123,7 +124,7 @@ type layout struct {
 // newLayout reads a header, or the names given in its place. Of two columns
 // with one meaning, the first counts.
 func newLayout(names []string) *layout {
-	names = withoutEmptyTail(names)
+	names = sheet.WithoutEmptyTail(names)
 	l := &layout{width: len(names)}
 
 	for position, text := range names {
@@ -226,13 +227,7 @@ var respellings = strings.NewReplacer("throttlereasons", "eventreasons", "utilis
 
 // reduceName turns a column's name into the form of the keys of fieldNames.
 func reduceName(name string) string {
-	reduced := strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, name)
-	return respellings.Replace(reduced)
+	return respellings.Replace(sheet.ReduceName(name))
 }
 
 func startsWithDigit(text string) bool { return text != "" && text[0] >= '0' && text[0] <= '9' }

@@ -3,12 +3,9 @@ package smilog
 import (
 	"errors"
 	"fmt"
-	"strings"
-	"time"
-)
 
-// separators are the characters that may stand between cells, in the order in which they are tried.
-const separators = ",;\t|"
+	"github.com/gpuyard/gpuyard/internal/sheet"
+)
 
 // dialect is how one log is written.
 type dialect struct {
@@ -19,11 +16,11 @@ type dialect struct {
 	// decimal is the decimal mark, or 0 if nothing has shown it.
 	decimal byte
 	// order is the order of dates, or "" if nothing has shown it.
-	order DateOrder
+	order sheet.DateOrder
 }
 
 // learnDialect works out the dialect from the head of a log.
-func learnDialect(head []line, options Options) (dialect, error) {
+func learnDialect(head []sheet.Line, options Options) (dialect, error) {
 	d := findHeader(head)
 	if len(options.Columns) > 0 {
 		if err := d.useColumns(head, options.Columns); err != nil {
@@ -33,7 +30,7 @@ func learnDialect(head []line, options Options) (dialect, error) {
 	if d.layout == nil {
 		return d, fmt.Errorf("found no header of nvidia-smi --format=csv, and line %d reads %s: "+
 			"name the columns, as in --columns timestamp,index,utilization.gpu,memory.used",
-			head[0].number, quote(head[0].text))
+			head[0].Number, sheet.Quote(head[0].Text))
 	}
 	if err := d.layout.check(); err != nil {
 		return d, err
@@ -42,7 +39,7 @@ func learnDialect(head []line, options Options) (dialect, error) {
 	d.decimal = options.Decimal
 	d.order = options.DateOrder
 	for _, l := range head {
-		d.learnSpelling(splitCells(l.text, d.separator))
+		d.learnSpelling(sheet.Split(l.Text, d.separator))
 	}
 	if d.decimal == 0 && d.separator == ',' {
 		d.decimal = '.'
@@ -52,16 +49,16 @@ func learnDialect(head []line, options Options) (dialect, error) {
 
 // findHeader returns the first usable header, split by the separator that shows the most known columns.
 // If none is usable, it returns the last line that looks like one, so that the error can say what that lacks.
-func findHeader(head []line) dialect {
+func findHeader(head []sheet.Line) dialect {
 	var best dialect
 	for _, l := range head {
-		for _, separator := range separators {
-			header := parseHeader(splitCells(l.text, separator))
+		for _, separator := range sheet.Separators {
+			header := parseHeader(sheet.Split(l.Text, separator))
 			if header == nil {
 				continue
 			}
 			if !best.hasUsableLayout() || header.known > best.layout.known {
-				best = dialect{separator: separator, layout: header, headerLine: l.number}
+				best = dialect{separator: separator, layout: header, headerLine: l.Number}
 			}
 		}
 
@@ -77,7 +74,7 @@ func (d *dialect) hasUsableLayout() bool { return d.layout != nil && d.layout.ch
 // parseHeader returns the layout that cells name, or nil if they are no header.
 func parseHeader(cells []string) *layout {
 	// A shell loop that puts the time before every line puts it before the header too.
-	if len(cells) > 1 && isTimestamp(cells[0]) {
+	if len(cells) > 1 && sheet.IsTimestamp(cells[0]) {
 		header := newLayout(append([]string{"timestamp"}, cells[1:]...))
 		if header.hasReading() && !startsWithDigit(cells[1]) {
 			return header
@@ -92,14 +89,8 @@ func parseHeader(cells []string) *layout {
 	return nil
 }
 
-func isTimestamp(cell string) bool {
-	reader := timeReader{zone: time.UTC}
-	_, err := reader.read(cell)
-	return err == nil || isAmbiguous(err)
-}
-
 // useColumns puts the given names in place of a header, and checks them against the log.
-func (d *dialect) useColumns(head []line, names []string) error {
+func (d *dialect) useColumns(head []sheet.Line, names []string) error {
 	given := newLayout(names)
 	if d.layout != nil && !d.layout.agrees(given) {
 		return fmt.Errorf("--columns contradicts the header on line %d: leave the flag out", d.headerLine)
@@ -125,17 +116,17 @@ func (d *dialect) useColumns(head []line, names []string) error {
 
 // commonWidth returns the first separator that cuts at least a tenth of the lines into want cells.
 // If none does, it returns the most common separator and number of cells instead.
-func commonWidth(head []line, want int) (separator rune, width int) {
+func commonWidth(head []sheet.Line, want int) (separator rune, width int) {
 	separator = ','
 	width = 1
 	mostLines := 0
 
-	for _, candidate := range separators {
+	for _, candidate := range sheet.Separators {
 		linesByWidth := map[int]int{}
 		for _, l := range head {
-			cells := splitCells(l.text, candidate)
+			cells := sheet.Split(l.Text, candidate)
 			// Empty cells at the end count only as far as they are wanted.
-			lineWidth := max(len(withoutEmptyTail(cells)), min(len(cells), want))
+			lineWidth := max(len(sheet.WithoutEmptyTail(cells)), min(len(cells), want))
 			linesByWidth[lineWidth]++
 		}
 		if linesByWidth[want]*10 >= len(head) {
@@ -162,16 +153,13 @@ func (d *dialect) learnSpelling(cells []string) {
 		cell := cells[col.position]
 
 		// In a row with too many cells, the columns may have shifted.
-		if quantities[f] != nil && d.decimal == 0 && len(withoutEmptyTail(cells)) <= d.layout.width {
-			digits, _ := splitNumber(cell)
-			d.decimal = decimalShown(digits)
+		if quantities[f] != nil && d.decimal == 0 && len(sheet.WithoutEmptyTail(cells)) <= d.layout.width {
+			digits, _ := sheet.SplitNumber(cell)
+			d.decimal = sheet.DecimalShown(digits)
 		}
 
 		if field(f) == timestamp && d.order == "" {
-			parts, _ := splitTimestamp(cell) // The date is empty for a timestamp of another form.
-			if date, ok := splitNumericDate(strings.TrimSpace(parts.date)); ok {
-				d.order = date.orderShown()
-			}
+			d.order = sheet.OrderShown(cell)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package smilog
 import (
 	"slices"
 	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // A log that is still being written may end in the middle of a value, so that 433.78 reads as 43. This file decides
@@ -25,10 +27,10 @@ type rowEnd struct {
 }
 
 // isComplete reports whether the final cell of a line with no line end cannot be the start of a longer value.
-func (p *parser) isComplete(cell string, row *Row, l line) bool {
+func (p *parser) isComplete(cell string, row *Row, l sheet.Line) bool {
 	last := p.layout.lastField()
-	endsWithSeparator := strings.HasSuffix(strings.TrimSpace(l.text), string(p.separator))
-	hasOpenQuote := strings.Count(l.text, `"`)%2 == 1
+	endsWithSeparator := strings.HasSuffix(strings.TrimSpace(l.Text), string(p.separator))
+	hasOpenQuote := strings.Count(l.Text, `"`)%2 == 1
 
 	// The punctuation may settle it, whatever the field.
 	switch {
@@ -36,14 +38,14 @@ func (p *parser) isComplete(cell string, row *Row, l line) bool {
 		return true
 	case hasOpenQuote, cell == "":
 		return false
-	case strings.HasSuffix(l.text, `"`), strings.EqualFold(cell, "n/a"):
+	case strings.HasSuffix(l.Text, `"`), strings.EqualFold(cell, "n/a"):
 		return true
 	}
 
 	repeated := slices.Contains(p.recentEnds[:], rowEnd{gpu: row.Identifier(), cell: cell})
 	switch {
 	case last == timestamp && p.previousStamp == "":
-		return len(cell) == len(nativeLayout)
+		return len(cell) == len(sheet.SMILayout)
 	case last == timestamp:
 		return len(cell) == len(p.previousStamp)
 	case quantities[last] != nil:
@@ -58,7 +60,7 @@ func (p *parser) isComplete(cell string, row *Row, l line) bool {
 
 // isCompleteNumber reports whether no digit can be missing from the end of a number.
 func (p *parser) isCompleteNumber(f field, cell string) bool {
-	digits, unit := splitNumber(cell)
+	digits, unit := sheet.SplitNumber(cell)
 	if unit != "" {
 		return true
 	}

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // unixSecondsDigits is the length of a Unix time in seconds, which is the shortest that a shell loop writes.
@@ -23,7 +25,7 @@ var embeddedDate = regexp.MustCompile(`\d{4}/\d\d/\d\d \d\d:`)
 // parser turns lines into rows, and follows the header when a restart changes it.
 type parser struct {
 	dialect
-	times timeReader
+	times sheet.TimeReader
 	// fixedLayout is set if the user has named the columns, so that no later header replaces them.
 	fixedLayout bool
 	// started is set by the first row. A line that fails before it may be a title.
@@ -35,10 +37,10 @@ type parser struct {
 }
 
 // parse reads one line. With an error, the row holds the line's number, and its time if that could be read.
-func (p *parser) parse(l line) (Row, error) {
-	cells := splitCells(l.text, p.separator)
+func (p *parser) parse(l sheet.Line) (Row, error) {
+	cells := sheet.Split(l.Text, p.separator)
 	row, err := p.parseCells(cells, l)
-	row.Line = l.number
+	row.Line = l.Number
 	if err == nil {
 		p.started = true
 		return row, nil
@@ -46,50 +48,50 @@ func (p *parser) parse(l line) (Row, error) {
 
 	// The line is no row, but it need not be a damaged one.
 	header := parseHeader(cells)
-	if header != nil || l.number == p.headerLine {
+	if header != nil || l.Number == p.headerLine {
 		return row, p.followHeader(header, l)
 	}
 	if p.isDecoration(l, cells) {
 		return row, errNoRow
 	}
 
-	if l.unended && !isAmbiguous(err) && (p.started || len(cells) < p.layout.width) {
+	if l.Unended && !sheet.IsAmbiguous(err) && (p.started || len(cells) < p.layout.width) {
 		err = errCutShort
 	}
 	return row, err
 }
 
 // followHeader takes the layout of a header that comes after the first. It returns errNoRow unless that is unusable.
-func (p *parser) followHeader(header *layout, l line) error {
-	if p.fixedLayout || l.unended || l.number <= p.headerLine {
+func (p *parser) followHeader(header *layout, l sheet.Line) error {
+	if p.fixedLayout || l.Unended || l.Number <= p.headerLine {
 		return errNoRow
 	}
 	if err := header.check(); err != nil {
-		return ambiguous("the header changes, and %w", err)
+		return sheet.Ambiguous("the header changes, and %w", err)
 	}
 	p.layout = header
 	return errNoRow
 }
 
 // isDecoration recognises titles above the table, comments, and nvidia-smi's words for an empty list.
-func (p *parser) isDecoration(l line, cells []string) bool {
-	isComment := strings.HasPrefix(l.text, "#") || strings.HasPrefix(l.text, "```")
-	if isComment || strings.Contains(l.text, "No running processes found") {
+func (p *parser) isDecoration(l sheet.Line, cells []string) bool {
+	isComment := strings.HasPrefix(l.Text, "#") || strings.HasPrefix(l.Text, "```")
+	if isComment || strings.Contains(l.Text, "No running processes found") {
 		return true
 	}
 
-	beforeTable := !p.started && (p.headerLine == 0 || l.number < p.headerLine)
+	beforeTable := !p.started && (p.headerLine == 0 || l.Number < p.headerLine)
 	return beforeTable && !slices.ContainsFunc(cells, startsWithDigit)
 }
 
 // parseCells reads a line's cells as a row.
-func (p *parser) parseCells(cells []string, l line) (Row, error) {
+func (p *parser) parseCells(cells []string, l sheet.Line) (Row, error) {
 	cells, err := p.alignCells(cells)
 	if err != nil {
 		return Row{}, err
 	}
 	stamp := cells[p.layout.columns[timestamp].position]
-	at, err := p.times.read(stamp)
+	at, err := p.times.Read(stamp)
 	if err != nil {
 		return Row{}, err
 	}
@@ -97,25 +99,25 @@ func (p *parser) parseCells(cells []string, l line) (Row, error) {
 	reader := cellReader{layout: p.layout, cells: cells, decimal: p.decimal}
 	row, err := reader.row()
 	row.Time = at
-	row.lacksSeconds = p.times.lackedSeconds
+	row.lacksSeconds = p.times.LackedSeconds
 
 	lastCell := cells[len(cells)-1]
-	if l.unended && err == nil && !p.isComplete(lastCell, &row, l) {
+	if l.Unended && err == nil && !p.isComplete(lastCell, &row, l) {
 		return row, errCutShort
 	}
-	if l.unended && err == nil {
+	if l.Unended && err == nil {
 		p.layout.dropCutFurther(&row, lastCell)
 	}
 
 	p.previousStamp = stamp
-	p.recentEnds[l.number%len(p.recentEnds)] = rowEnd{gpu: row.Identifier(), cell: lastCell}
+	p.recentEnds[l.Number%len(p.recentEnds)] = rowEnd{gpu: row.Identifier(), cell: lastCell}
 	return row, err
 }
 
 // alignCells returns exactly one cell for each column.
 func (p *parser) alignCells(cells []string) ([]string, error) {
 	width := p.layout.width
-	extra := len(withoutEmptyTail(cells)) - width
+	extra := len(sheet.WithoutEmptyTail(cells)) - width
 
 	switch {
 	case len(cells) >= width && extra <= 0:
@@ -135,7 +137,7 @@ func (p *parser) alignCells(cells []string) ([]string, error) {
 	}
 
 	if len(cells) == 1 {
-		return nil, fmt.Errorf("%s is not a row", quote(cells[0]))
+		return nil, fmt.Errorf("%s is not a row", sheet.Quote(cells[0]))
 	}
 	return nil, fmt.Errorf("the row has %d columns, not %d", len(cells), width)
 }
@@ -146,7 +148,7 @@ func (p *parser) lacksShellStamp(cells []string) bool {
 	if len(cells) != p.layout.width-1 || p.layout.columns[timestamp].position != 0 {
 		return false
 	}
-	if !plainNumber.MatchString(p.previousStamp) || len(cells[0]) >= unixSecondsDigits {
+	if !sheet.IsNumericTime(p.previousStamp) || len(cells[0]) >= unixSecondsDigits {
 		return false
 	}
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // These bound the head of a log: the first lines, which are held while the dialect and the cadence are learnt.
@@ -23,7 +25,7 @@ type Options struct {
 	// Zone is the time zone of timestamps that carry none.
 	Zone *time.Location
 	// DateOrder settles dates such as 01/02/2025.
-	DateOrder DateOrder
+	DateOrder sheet.DateOrder
 	// Decimal is '.' or ',', and settles numbers such as 1.234.
 	Decimal byte
 	// Interval is the time between ticks, for a log too short to show it.
@@ -62,9 +64,9 @@ func Read(log io.Reader, options Options, onRow func(*Row) error, onSkip func(Sk
 		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", options.GPUs, MaxGPUs)
 	}
 
-	r := &logReader{lines: newLineReader(log), onRow: onRow, onSkip: onSkip}
+	r := &logReader{lines: sheet.NewLineReader(log), onRow: onRow, onSkip: onSkip}
 	err := r.run(options)
-	r.UsedZone = r.parser.times.usedZone
+	r.UsedZone = r.parser.times.UsedZone
 
 	// A log in which every line is damaged is an error. One whose first row is still being written is not.
 	if err == nil && r.Rows == 0 && r.firstSkip != nil && !errors.Is(r.firstSkip, errCutShort) {
@@ -80,7 +82,7 @@ func Read(log io.Reader, options Options, onRow func(*Row) error, onSkip func(Sk
 // numberer gives it a GPU if the log names none, and the cadence gives it an interval.
 type logReader struct {
 	Summary
-	lines    *lineReader
+	lines    *sheet.LineReader
 	parser   parser
 	numberer *numberer
 	cadence  *cadence
@@ -104,7 +106,7 @@ func (r *logReader) run(options Options) error {
 	r.parser = parser{
 		dialect:     dialect,
 		fixedLayout: len(options.Columns) > 0,
-		times:       timeReader{zone: cmp.Or(options.Zone, time.Local), order: dialect.order},
+		times:       sheet.TimeReader{Zone: cmp.Or(options.Zone, time.Local), Order: dialect.order},
 	}
 	r.Ignored = dialect.layout.ignoredNames()
 
@@ -114,12 +116,12 @@ func (r *logReader) run(options Options) error {
 	return r.processRest()
 }
 
-func (r *logReader) readHead() ([]line, error) {
-	var head []line
+func (r *logReader) readHead() ([]sheet.Line, error) {
+	var head []sheet.Line
 	size := 0
 
 	for len(head) < headLines && size < headBytes {
-		l, err := r.lines.next()
+		l, err := r.lines.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
@@ -128,14 +130,14 @@ func (r *logReader) readHead() ([]line, error) {
 		}
 
 		head = append(head, l)
-		size += len(l.text)
+		size += len(l.Text)
 	}
 	return head, nil
 }
 
 // processHead takes the whole head through one stage at a time, since each stage is set up from the results of the
 // one before.
-func (r *logReader) processHead(head []line, options Options) (err error) {
+func (r *logReader) processHead(head []sheet.Line, options Options) (err error) {
 	var parsed []entry
 	for _, l := range head {
 		if err := r.parse(l, appendTo(&parsed)); err != nil {
@@ -151,7 +153,7 @@ func (r *logReader) processHead(head []line, options Options) (err error) {
 	if err := forEach(parsed, r.numberer.add); err != nil {
 		return err
 	}
-	if r.lines.exhausted {
+	if r.lines.Exhausted {
 		if err := r.numberer.flush(); err != nil {
 			return err
 		}
@@ -166,7 +168,7 @@ func (r *logReader) processHead(head []line, options Options) (err error) {
 // processRest takes each line after the head through all the stages.
 func (r *logReader) processRest() error {
 	for {
-		l, err := r.lines.next()
+		l, err := r.lines.Next()
 		if errors.Is(err, io.EOF) {
 			return r.numberer.flush()
 		}
@@ -181,13 +183,13 @@ func (r *logReader) processRest() error {
 }
 
 // parse gives a line's entry to next. A header or a title has none.
-func (r *logReader) parse(l line, next func(entry) error) error {
+func (r *logReader) parse(l sheet.Line, next func(entry) error) error {
 	row, err := r.parser.parse(l)
 	switch {
 	case errors.Is(err, errNoRow):
 		return nil
-	case isAmbiguous(err):
-		return fmt.Errorf("line %d: %w", l.number, err)
+	case sheet.IsAmbiguous(err):
+		return fmt.Errorf("line %d: %w", l.Number, err)
 	}
 	return next(entry{Row: row, err: err})
 }
@@ -197,7 +199,7 @@ func (r *logReader) deliver(e entry) error {
 	if e.err == nil {
 		e.err = r.cadence.assign(&e.Row)
 	}
-	if isAmbiguous(e.err) {
+	if sheet.IsAmbiguous(e.err) {
 		return fmt.Errorf("line %d: %w", e.Line, e.err)
 	}
 	if e.err != nil {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // result is all that Read gives for a log.
@@ -145,7 +147,7 @@ func TestEverySpellingGivesTheSameRows(t *testing.T) {
 }
 
 func TestRefusalsNameTheNextStep(t *testing.T) {
-	berlin, err := ParseZone("Europe/Berlin")
+	berlin, err := sheet.ParseZone("Europe/Berlin")
 	require.NoError(t, err)
 
 	for name, c := range map[string]struct {
@@ -183,7 +185,7 @@ func TestRefusalsNameTheNextStep(t *testing.T) {
 		"day or month": {
 			log:     header + "01/02/2025 10:00:00, 0, 1, 1, 1\n",
 			want:    "--date-order",
-			settled: &Options{DateOrder: DayFirst},
+			settled: &Options{DateOrder: sheet.DayFirst},
 		},
 		"mark or group": {
 			log:     "timestamp;index;memory.used\n2025/06/13 14:00:00;0;1.234\n",
@@ -269,7 +271,7 @@ func TestDamagedLinesAreSkippedByNumber(t *testing.T) {
 }
 
 func TestTheHourThatRepeatsKeepsItsOrder(t *testing.T) {
-	berlin, err := ParseZone("Europe/Berlin")
+	berlin, err := sheet.ParseZone("Europe/Berlin")
 	require.NoError(t, err)
 	log := header
 	for _, clock := range []string{"01:30", "02:00", "02:30", "02:00", "02:30", "03:00"} {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 // MaxGPUs bounds the GPUs of one log.
@@ -56,7 +58,7 @@ func newNumberer(head []entry, gpus int, emit func(entry) error) (*numberer, err
 	// A process's place in its tick says nothing about its GPU.
 	if slices.ContainsFunc(head, func(e entry) bool { return e.ProcessID != nil }) {
 		if gpus != 1 {
-			return nil, ambiguous("the log does not say which GPU a process is on: " +
+			return nil, sheet.Ambiguous("the log does not say which GPU a process is on: " +
 				"log gpu_uuid or gpu_bus_id too, or pass --gpus 1 if the node has one GPU")
 		}
 		return &numberer{gpus: 1, emit: emit}, nil
@@ -66,13 +68,13 @@ func newNumberer(head []entry, gpus int, emit func(entry) error) (*numberer, err
 	shownClearly := showsTickClearly(times, shown)
 	switch {
 	case gpus == 0 && shown != 1:
-		return nil, ambiguous("the log names no GPU, and its rows come %d at a time: "+
+		return nil, sheet.Ambiguous("the log names no GPU, and its rows come %d at a time: "+
 			"say how many GPUs it covers, as in --gpus %d", shown, shown)
 	case gpus == 0 && len(times) > clearTicks && !shownClearly:
-		return nil, ambiguous("the log names no GPU, and its rows come too fast to tell ticks apart: " +
+		return nil, sheet.Ambiguous("the log names no GPU, and its rows come too fast to tell ticks apart: " +
 			"say how many GPUs it covers, as in --gpus 1")
 	case gpus > 0 && shown != gpus && (shownClearly || gpus == 1):
-		return nil, ambiguous("--gpus is %d, but the log's rows come %d at a time: pass --gpus %d", gpus, shown, shown)
+		return nil, sheet.Ambiguous("--gpus is %d, but the log's rows come %d at a time: pass --gpus %d", gpus, shown, shown)
 	case shown == 1:
 		pause = 0
 	}
@@ -87,7 +89,7 @@ func (n *numberer) add(e entry) error {
 	case e.Time.IsZero(), !e.unnamed:
 		return n.emit(e)
 	case n.gpus == 0:
-		return ambiguous("line %d: from here on the log names no GPU: say how many it covers with --gpus", e.Line)
+		return sheet.Ambiguous("line %d: from here on the log names no GPU: say how many it covers with --gpus", e.Line)
 	default:
 		if err := n.closeTickAtPause(e.Time); err != nil {
 			return err

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
 var logStart = time.Date(2025, 6, 13, 14, 0, 0, 0, time.UTC)
@@ -22,7 +24,7 @@ func ticks(gpus, count int) string {
 	for tick := range count {
 		for gpu := range gpus {
 			at := logStart.Add(time.Duration(tick*1003+gpu) * time.Millisecond)
-			fmt.Fprintf(&log, "%s, %d, %d\n", at.Format(nativeLayout), gpu, 9+tick*tick*37%20000)
+			fmt.Fprintf(&log, "%s, %d, %d\n", at.Format(sheet.SMILayout), gpu, 9+tick*tick*37%20000)
 		}
 	}
 	return log.String()

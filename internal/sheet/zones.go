@@ -1,4 +1,4 @@
-package smilog
+package sheet
 
 import (
 	"fmt"
@@ -22,7 +22,7 @@ func ParseZone(name string) (*time.Location, error) {
 	zone, err := time.LoadLocation(name)
 	if err != nil {
 		return nil, fmt.Errorf("unknown time zone %s: "+
-			"give a name such as Europe/Berlin or UTC, or an offset such as +02:00", quote(name))
+			"give a name such as Europe/Berlin or UTC, or an offset such as +02:00", Quote(name))
 	}
 	return zone, nil
 }
@@ -42,15 +42,15 @@ func parseOffset(text string) time.Duration {
 }
 
 // inZone finds the instant at which the zone's clocks showed wall, which is given as if it were UTC.
-func (r *timeReader) inZone(wall time.Time) (time.Time, error) {
-	r.usedZone = true
+func (r *TimeReader) inZone(wall time.Time) (time.Time, error) {
+	r.UsedZone = true
 
 	// The offsets of the day before and the day after differ only when the clocks change.
 	early, earlyOK := r.withOffsetAt(wall, wall.Add(-24*time.Hour))
 	late, lateOK := r.withOffsetAt(wall, wall.Add(24*time.Hour))
 	switch {
 	case !earlyOK && !lateOK:
-		return wall, fmt.Errorf("clocks in %s never showed %s: check --timezone", r.zone, wall.Format(time.DateTime))
+		return wall, fmt.Errorf("clocks in %s never showed %s: check --timezone", r.Zone, wall.Format(time.DateTime))
 	case !earlyOK:
 		return late, nil
 	case !lateOK, early.Equal(late):
@@ -59,8 +59,8 @@ func (r *timeReader) inZone(wall time.Time) (time.Time, error) {
 
 	// The clocks showed this time twice. It is the second time if the first would take the log backwards.
 	if r.previous.IsZero() {
-		return wall, ambiguous("clocks in %s showed %s twice: give the offset, as --timezone %s or --timezone %s",
-			r.zone, wall.Format(time.DateTime), early.In(r.zone).Format("-07:00"), late.In(r.zone).Format("-07:00"))
+		return wall, Ambiguous("clocks in %s showed %s twice: give the offset, as --timezone %s or --timezone %s",
+			r.Zone, wall.Format(time.DateTime), early.In(r.Zone).Format("-07:00"), late.In(r.Zone).Format("-07:00"))
 	}
 	if early.Before(r.previous.Add(-time.Minute)) {
 		return late, nil
@@ -70,9 +70,9 @@ func (r *timeReader) inZone(wall time.Time) (time.Time, error) {
 
 // withOffsetAt reads wall with the offset that the zone has at probe. It reports whether the zone has that same offset
 // at the resulting instant.
-func (r *timeReader) withOffsetAt(wall, probe time.Time) (time.Time, bool) {
-	_, offset := probe.In(r.zone).Zone()
+func (r *TimeReader) withOffsetAt(wall, probe time.Time) (time.Time, bool) {
+	_, offset := probe.In(r.Zone).Zone()
 	instant := wall.Add(-time.Duration(offset) * time.Second)
-	_, actual := instant.In(r.zone).Zone()
+	_, actual := instant.In(r.Zone).Zone()
 	return instant, actual == offset
 }

@@ -1,4 +1,4 @@
-package smilog
+package sheet
 
 import (
 	"fmt"
@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// nativeLayout is how nvidia-smi writes a timestamp.
-	nativeLayout = "2006/01/02 15:04:05.000"
+	// SMILayout is how nvidia-smi writes a timestamp.
+	SMILayout = "2006/01/02 15:04:05.000"
 
 	// A timestamp outside these years is taken for damage.
 	firstYear = 2000
@@ -44,26 +44,27 @@ var (
 	lostDate = regexp.MustCompile(`^(?:\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|\d[.,]\d+[Ee]\+\d+)$`)
 )
 
-// timeReader reads a log's timestamps. It must be given them in order, since the previous one settles a local time
+// TimeReader reads a file's timestamps. It must be given them in order, since the previous one settles a local time
 // in the hour that repeats when clocks go back.
-type timeReader struct {
-	zone     *time.Location
-	order    DateOrder
+type TimeReader struct {
+	// Zone is that of timestamps that carry none.
+	Zone     *time.Location
+	Order    DateOrder
 	previous time.Time
-	// usedZone is set once a timestamp has carried no zone of its own.
-	usedZone bool
-	// lackedSeconds says that the latest timestamp had no seconds.
-	lackedSeconds bool
+	// UsedZone is set once a timestamp has carried no zone of its own.
+	UsedZone bool
+	// LackedSeconds says that the latest timestamp had no seconds.
+	LackedSeconds bool
 }
 
-// read returns a cell's time in UTC, in whole microseconds.
-func (r *timeReader) read(cell string) (time.Time, error) {
+// Read returns a cell's time in UTC, in whole microseconds.
+func (r *TimeReader) Read(cell string) (time.Time, error) {
 	instant, err := r.parse(cell)
 	if err != nil {
 		return instant, err
 	}
 	if instant.Year() < firstYear || instant.Year() > lastYear {
-		return instant, fmt.Errorf("timestamp %s is out of range", quote(cell))
+		return instant, fmt.Errorf("timestamp %s is out of range", Quote(cell))
 	}
 
 	r.previous = instant
@@ -71,9 +72,9 @@ func (r *timeReader) read(cell string) (time.Time, error) {
 }
 
 // parse tries each form of a timestamp in turn.
-func (r *timeReader) parse(cell string) (time.Time, error) {
-	r.lackedSeconds = false
-	if wall, err := time.Parse(nativeLayout, cell); err == nil {
+func (r *TimeReader) parse(cell string) (time.Time, error) {
+	r.LackedSeconds = false
+	if wall, err := time.Parse(SMILayout, cell); err == nil {
 		return r.inZone(wall)
 	}
 	if plainNumber.MatchString(cell) {
@@ -86,12 +87,12 @@ func (r *timeReader) parse(cell string) (time.Time, error) {
 	}
 
 	if lostDate.MatchString(cell) {
-		return time.Time{}, fmt.Errorf("timestamp %s has lost its date, as in a spreadsheet: "+spreadsheetAdvice, quote(cell))
+		return time.Time{}, fmt.Errorf("timestamp %s has lost its date, as in a spreadsheet: "+TimestampAdvice, Quote(cell))
 	}
 	return time.Time{}, notTimestamp(cell)
 }
 
-func notTimestamp(cell string) error { return fmt.Errorf("%s is not a timestamp", quote(cell)) }
+func notTimestamp(cell string) error { return fmt.Errorf("%s is not a timestamp", Quote(cell)) }
 
 // reorderShellDate rewrites what date(1) prints so that dateAndClock matches it. It leaves other text as it is.
 func reorderShellDate(cell string) string {
@@ -114,7 +115,7 @@ func reorderShellDate(cell string) string {
 }
 
 // parseNumber reads Unix time in any unit from seconds to nanoseconds, or a spreadsheet's count of days.
-func (r *timeReader) parseNumber(cell string) (time.Time, error) {
+func (r *TimeReader) parseNumber(cell string) (time.Time, error) {
 	whole, fraction, _ := strings.Cut(strings.Replace(cell, ",", ".", 1), ".")
 
 	switch len(whole) {
@@ -164,8 +165,8 @@ func splitTimestamp(cell string) (timestampParts, bool) {
 	}, true
 }
 
-func (r *timeReader) parseParts(parts timestampParts) (time.Time, error) {
-	day, err := parseDate(parts.date, r.order)
+func (r *TimeReader) parseParts(parts timestampParts) (time.Time, error) {
+	day, err := parseDate(parts.date, r.Order)
 	if err != nil {
 		return day, err
 	}
@@ -183,7 +184,7 @@ func (r *timeReader) parseParts(parts timestampParts) (time.Time, error) {
 	case "pm":
 		hour = hour%12 + 12
 	}
-	r.lackedSeconds = parts.second == ""
+	r.LackedSeconds = parts.second == ""
 
 	wall := time.Date(day.Year(), day.Month(), day.Day(), hour, minute, second, nanosecond, time.UTC)
 	if parts.zone == "" {
@@ -197,3 +198,13 @@ func atoi(digits string) int {
 	n, _ := strconv.Atoi(digits)
 	return n
 }
+
+// IsTimestamp reports whether a cell holds a date and a time, even if they can be read in two ways.
+func IsTimestamp(cell string) bool {
+	reader := TimeReader{Zone: time.UTC}
+	_, err := reader.Read(cell)
+	return err == nil || IsAmbiguous(err)
+}
+
+// IsNumericTime reports whether a cell is written as a Unix time or a spreadsheet's count of days is.
+func IsNumericTime(cell string) bool { return plainNumber.MatchString(cell) }

@@ -1,4 +1,4 @@
-package smilog
+package sheet
 
 import (
 	"cmp"
@@ -64,8 +64,8 @@ func parseDate(text string, order DateOrder) (time.Time, error) {
 		case order == MonthFirst:
 			layouts = []string{"1/2/2006", "1/2/06"}
 		default:
-			return time.Time{}, ambiguous("the date %s may start with the day or the month: "+
-				"say which with --date-order dmy or --date-order mdy", quote(text))
+			return time.Time{}, Ambiguous("the date %s may start with the day or the month: "+
+				"say which with --date-order dmy or --date-order mdy", Quote(text))
 		}
 	}
 
@@ -74,7 +74,7 @@ func parseDate(text string, order DateOrder) (time.Time, error) {
 			return day, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("%s is not a date", quote(text))
+	return time.Time{}, fmt.Errorf("%s is not a date", Quote(text))
 }
 
 // orderShown returns the order that the date proves, or "". Dates with dots start with the day everywhere.
@@ -87,6 +87,17 @@ func (d numericDate) orderShown() DateOrder {
 		return MonthFirst
 	case atoi(d.first) > lastMonth, d.separator == ".":
 		return DayFirst
+	}
+	return ""
+}
+
+// OrderShown returns the order that a timestamp or a date proves, or "".
+func OrderShown(cell string) DateOrder {
+	if parts, ok := splitTimestamp(cell); ok {
+		cell = strings.TrimSpace(parts.date)
+	}
+	if date, ok := splitNumericDate(cell); ok {
+		return date.orderShown()
 	}
 	return ""
 }

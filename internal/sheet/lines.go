@@ -1,4 +1,4 @@
-package smilog
+package sheet
 
 import (
 	"bufio"
@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -16,33 +17,42 @@ import (
 // maxLineBytes bounds a line. A row with every column that nvidia-smi knows takes about 8 KiB.
 const maxLineBytes = 1 << 20
 
-// line is one line of the log that holds more than separators and spaces.
-type line struct {
-	number int
-	text   string
-	// unended marks a last line with no line end, which may have been cut short.
-	unended bool
+const (
+	// Separators are the characters that may stand between cells, in the order in which to try them.
+	Separators = ",;\t|"
+	// blanks are all that an empty row holds. Some programs end a file with 0x1A.
+	blanks = Separators + " \"\x1a"
+)
+
+// Line is one line of a file that holds more than separators and spaces.
+type Line struct {
+	// Number counts from 1.
+	Number int
+	Text   string
+	// Unended marks a last line with no line end, which may have been cut short.
+	Unended bool
 }
 
-// lineReader yields a log's lines, whichever of LF, CRLF and CR ends them.
-type lineReader struct {
+// LineReader yields a file's lines, whichever of LF, CRLF and CR ends them.
+type LineReader struct {
 	scanner *bufio.Scanner
 	number  int
 	// unended is set by a last line with no line end.
 	unended bool
-	// exhausted is set once next has returned io.EOF.
-	exhausted bool
+	// Exhausted is set once Next has returned io.EOF.
+	Exhausted bool
 }
 
-func newLineReader(r io.Reader) *lineReader {
-	l := &lineReader{scanner: bufio.NewScanner(r)}
+// NewLineReader reads UTF-8 text.
+func NewLineReader(r io.Reader) *LineReader {
+	l := &LineReader{scanner: bufio.NewScanner(r)}
 	l.scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
 	l.scanner.Split(l.split)
 	return l
 }
 
 // split is a bufio.SplitFunc for the three kinds of line end.
-func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
+func (l *LineReader) split(data []byte, atEOF bool) (int, []byte, error) {
 	// A crash leaves runs of NUL of any length where the file system lost writes.
 	zeros := len(data) - len(bytes.TrimLeft(data, "\x00"))
 	if zeros > 0 && !atEOF {
@@ -63,30 +73,30 @@ func (l *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
 	return end + 1, data[:end], nil
 }
 
-// next returns the next line with content, or io.EOF.
-func (l *lineReader) next() (line, error) {
+// Next returns the next line with content, or io.EOF.
+func (l *LineReader) Next() (Line, error) {
 	for l.scanner.Scan() {
 		l.number++
 		text := clean(l.scanner.Text())
-		if strings.Trim(text, " \t,;|\"") != "" {
-			return line{number: l.number, text: text, unended: l.unended}, nil
+		if strings.Trim(text, blanks) != "" {
+			return Line{Number: l.number, Text: text, Unended: l.unended}, nil
 		}
 	}
 
 	err := l.scanner.Err()
 	if errors.Is(err, bufio.ErrTooLong) {
-		return line{}, fmt.Errorf("line %d is longer than 1 MiB, so this is no nvidia-smi log", l.number+1)
+		return Line{}, fmt.Errorf("line %d is longer than 1 MiB: check that this is the right file", l.number+1)
 	}
 	if err != nil {
-		return line{}, err
+		return Line{}, err
 	}
-	l.exhausted = true
-	return line{}, io.EOF
+	l.Exhausted = true
+	return Line{}, io.EOF
 }
 
 var (
 	// colourCodes matches a terminal's escape sequences.
-	colourCodes = regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]")
+	colourCodes = regexp.MustCompile("\x1b\\[[0-9;?]*[A-Za-z]")
 	// invisibles drops NULs, byte order marks and zero-width spaces, and makes no-break spaces ordinary.
 	invisibles = strings.NewReplacer("\x00", "", "\ufeff", "", "\u200b", "", "\u00a0", " ", "\u202f", " ")
 )
@@ -102,9 +112,13 @@ func clean(text string) string {
 	return norm.NFC.String(invisibles.Replace(text))
 }
 
-// splitCells splits a line and trims each cell. Quoting never spans lines, so
-// that one stray quote costs one row and not the rest of the log.
-func splitCells(text string, separator rune) []string {
+// Split splits a line and trims each cell. Quoting never spans lines, so
+// that one stray quote costs one row and not the rest of the file. The separator ' ' stands for any run of spaces.
+func Split(text string, separator rune) []string {
+	if separator == ' ' {
+		return strings.Fields(strings.Trim(text, blanks))
+	}
+
 	cells := strings.Split(text, string(separator))
 	if strings.Contains(text, `"`) {
 		cells = splitQuoted(text, separator, cells)
@@ -127,17 +141,27 @@ func splitQuoted(text string, separator rune, fallback []string) []string {
 		return fallback
 	}
 
-	// A spreadsheet that did not split the log keeps each line whole in its first column.
-	if len(withoutEmptyTail(cells)) == 1 && strings.ContainsRune(cells[0], separator) {
+	// A spreadsheet that did not split the file keeps each line whole in its first column.
+	if len(WithoutEmptyTail(cells)) == 1 && strings.ContainsRune(cells[0], separator) {
 		return strings.Split(cells[0], string(separator))
 	}
 	return cells
 }
 
-// withoutEmptyTail drops the empty cells at the end of a row, which spreadsheets add.
-func withoutEmptyTail(cells []string) []string {
+// WithoutEmptyTail drops the empty cells at the end of a row, which spreadsheets add.
+func WithoutEmptyTail(cells []string) []string {
 	for len(cells) > 0 && cells[len(cells)-1] == "" {
 		cells = cells[:len(cells)-1]
 	}
 	return cells
+}
+
+// ReduceName leaves the letters and digits of a column's name, in lower case, so that its spellings compare equal.
+func ReduceName(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, name)
 }
