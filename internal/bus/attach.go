@@ -24,11 +24,14 @@ type reader interface {
 	watch(ctx context.Context, stream jetstream.Stream) error
 }
 
-// attach keeps r reading until ctx ends.
-func (b *Bus) attach(ctx context.Context, s Stream, r reader) {
+// attach keeps r reading until ctx ends. failed, if set, is called on each failure that differs from the last.
+func (b *Bus) attach(ctx context.Context, s Stream, r reader, failed func()) {
 	read := func() error { return b.readUntilFailure(ctx, s, r) }
 	_ = retry.Until(ctx, read, func(err error) {
 		b.log.Warn("cannot read the stream; trying again", "stream", s, "error", err)
+		if failed != nil {
+			failed()
+		}
 	})
 }
 

@@ -52,7 +52,7 @@ func (b *Bus) Consume(ctx context.Context, c Consumer, handle func(context.Conte
 	c.AckWait = cmp.Or(c.AckWait, 30*time.Second)
 	c.MaxUnacked = cmp.Or(c.MaxUnacked, 16384)
 
-	b.attach(ctx, c.Stream, &durable{Consumer: c, bus: b, handle: handle})
+	b.attach(ctx, c.Stream, &durable{Consumer: c, bus: b, handle: handle}, nil)
 }
 
 // durable is the reader behind Consume.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -32,16 +31,6 @@ var (
 func (b *Bus) OpenFleet(ctx context.Context) error {
 	_, err := b.fleetStream(ctx)
 	return err
-}
-
-// awaitFleet returns once Fleet opens or ctx ends. It calls outOfReach if NATS is there and the stream is not.
-func (b *Bus) awaitFleet(ctx context.Context, outOfReach func()) {
-	_ = retry.Until(ctx, func() error { return b.OpenFleet(ctx) }, func(err error) {
-		if b.Ready(ctx) == nil {
-			b.log.Warn("going on without actions", "error", err)
-			outOfReach()
-		}
-	})
 }
 
 func (b *Bus) fleetStream(ctx context.Context) (jetstream.Stream, error) {

@@ -56,12 +56,12 @@ func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 			handle:    handle,
 			caughtUp:  sync.OnceFunc(streamCaughtUp),
 		}
-		following.Go(func() {
-			if stream == Fleet {
-				b.awaitFleet(ctx, f.caughtUp)
+		failed := func() {
+			if stream == Fleet && b.Ready(ctx) == nil {
+				f.caughtUp()
 			}
-			b.attach(ctx, stream, f)
-		})
+		}
+		following.Go(func() { b.attach(ctx, stream, f, failed) })
 	}
 	following.Wait()
 }

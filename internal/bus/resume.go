@@ -23,7 +23,7 @@ func (b *Bus) Resume(
 		pace:   pace,
 		handle: handle,
 		fail:   fail,
-	})
+	}, nil)
 	return context.Cause(ctx)
 }
 

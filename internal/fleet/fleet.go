@@ -30,7 +30,7 @@ const (
 
 // Types lists the events that Apply uses.
 func Types() []events.Type {
-	return []events.Type{events.TypeMeasurement, events.TypeFault, events.TypeGrant}
+	return []events.Type{events.TypeMeasurement, events.TypeFault, events.TypeGrant, events.TypeAction}
 }
 
 // Fleet is the snapshot. It is not safe for concurrent use.
@@ -40,6 +40,8 @@ type Fleet struct {
 	gpus      map[string]*GPU       // by id
 	histories map[string]*history   // by GPU id
 	reporters map[string]*reporters // by node name
+	// emptiedNodes outlasts Forget, since such a node may be switched off for long.
+	emptiedNodes map[string]bool
 }
 
 // Node is a machine at its latest measurement.
@@ -49,6 +51,8 @@ type Node struct {
 	GPUs        []*GPU
 	// FreshUntil is three sampling intervals after the measurement, and at least 15 seconds.
 	FreshUntil time.Time
+	// Emptied says that the planner has freed the whole node, and that it still shows no work.
+	Emptied bool
 
 	// Conflict holds the latest measurement of each machine, while several use this name. It is nil otherwise.
 	Conflict []*events.Measurement
@@ -72,6 +76,8 @@ type GPU struct {
 	Overridden bool
 	// HasSlices marks the parent of MIG slices.
 	HasSlices bool
+	// Emptied says that the planner has freed the GPU or its node, and that it still shows no work. It may take some.
+	Emptied bool
 }
 
 // New returns an empty fleet.
@@ -81,6 +87,8 @@ func New() *Fleet {
 		gpus:      map[string]*GPU{},
 		histories: map[string]*history{},
 		reporters: map[string]*reporters{},
+
+		emptiedNodes: map[string]bool{},
 	}
 }
 
@@ -101,6 +109,11 @@ func (f *Fleet) Apply(e events.Event, now time.Time) *Node {
 		nodeName = e.Node
 	case *events.Grant:
 		if !f.applyGrant(e, now) {
+			return nil
+		}
+		nodeName = e.Node
+	case *events.Action:
+		if !f.applyAction(e, now) {
 			return nil
 		}
 		nodeName = e.Node
@@ -209,6 +222,7 @@ func (f *Fleet) replaceNode(name string) *Node {
 
 	node.FreshUntil = m.Time().Add(staleAge(m))
 	f.judgeNode(node)
+	f.markEmptied(node)
 	return node
 }
 
@@ -245,7 +259,7 @@ func (f *Fleet) remove(name string) {
 }
 
 // Forget drops the nodes that have been silent since before a time, and the faults of GPUs that are gone.
-// What an operator has said of a GPU stays.
+// What an operator or the planner has said of a GPU stays.
 func (f *Fleet) Forget(before time.Time) {
 	for name, node := range f.nodes {
 		if node.Measurement.Time().Before(before) {
@@ -255,7 +269,7 @@ func (f *Fleet) Forget(before time.Time) {
 	}
 
 	maps.DeleteFunc(f.histories, func(id string, h *history) bool {
-		return h.touched.Before(before) && f.gpus[id] == nil && h.drain == nil && !h.overridden()
+		return h.touched.Before(before) && f.gpus[id] == nil && h.drain == nil && !h.overridden() && !h.emptied
 	})
 }
 

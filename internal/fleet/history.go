@@ -45,6 +45,9 @@ type history struct {
 	drain      *grants.Drain
 	drainUS    int64 // the latest drain or undrain
 	overrideUS int64 // the latest undrain that named the card
+
+	// From actions.
+	emptied bool
 }
 
 // heldFault is a fault event that has not been seen to end.

@@ -76,12 +76,14 @@ func (s *service) openLedger(ctx context.Context) (*ledger.Ledger, error) {
 	})
 }
 
-// followFleet passes measurements and faults to the ledger until ctx ends. It closes caughtUp after the recent ones.
+// followFleet passes measurements, faults and actions to the ledger until ctx ends.
+// It closes caughtUp after the recent ones.
 func (s *service) followFleet(ctx context.Context, l *ledger.Ledger, caughtUp chan<- struct{}) {
 	feed.Follow(ctx, s.Bus, feed.Config{
 		Event: func(e events.Event) {
 			l.Apply(func(state *decide.State, now time.Time) { state.Observe(e, now) })
 		},
+		Actions:  true,
 		CaughtUp: func() { close(caughtUp) },
 	})
 }

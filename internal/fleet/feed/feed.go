@@ -37,6 +37,8 @@ type Config struct {
 	Event func(events.Event)
 	// Listing gets what Fleet.ApplyListing takes. If it is nil, as for admission itself, no drains are read.
 	Listing func(listing grants.Listing, asked time.Time)
+	// Actions has those read too, from the oldest on, for a caller that asks which GPUs and nodes are emptied.
+	Actions bool
 	// CaughtUp, if set, is called once, when all that was known at the start has been handed over.
 	CaughtUp func()
 }
@@ -60,7 +62,11 @@ func follow(ctx context.Context, b *bus.Bus, c Config, recent time.Time) {
 		f.reading.Go(func() { f.followListings(ctx, drainsKnown) })
 	}
 
-	if !await(ctx, f.start(ctx, time.Time{}, events.TypeFault)) {
+	stored := []events.Type{events.TypeFault}
+	if c.Actions {
+		stored = append(stored, events.TypeAction)
+	}
+	if !await(ctx, f.start(ctx, time.Time{}, stored...)) {
 		return
 	}
 	if await(ctx, f.start(ctx, recent, live...)) && await(ctx, drainsKnown) && c.CaughtUp != nil {

@@ -114,11 +114,12 @@ func checkFleet(ctx context.Context, b *bus.Bus) []part {
 			defer mu.Unlock()
 			snapshot.ApplyListing(listing, asked)
 		},
+		Actions:  true,
 		CaughtUp: stop,
 	})
 
 	nodes := snapshot.Nodes()
-	return append([]part{describeFleet(nodes)}, describeConflicts(nodes, time.Now())...)
+	return slices.Concat([]part{describeFleet(nodes)}, describeEmptied(nodes), describeConflicts(nodes, time.Now()))
 }
 
 func describeFleet(nodes []*fleet.Node) part {
@@ -129,7 +130,7 @@ func describeFleet(nodes []*fleet.Node) part {
 
 	var silent, gpus, simulated, outOfService int
 	for _, node := range nodes {
-		if !node.Fresh(time.Now()) {
+		if !node.Fresh(time.Now()) && !node.Emptied { // an emptied one may have been switched off
 			silent++
 		}
 		for _, gpu := range node.GPUs {

@@ -27,6 +27,7 @@ type gpu struct {
 	attainable int64
 	// attainableWhole says that it would then also be unused.
 	attainableWhole bool
+	tier            float64 // a higher one is filled later
 }
 
 // availability is the part of a GPU that a simulation of the queue changes and puts back.
@@ -43,6 +44,7 @@ type nodeBound struct {
 	leastFree      int64
 	mostAttainable int64
 	leastLoad      float64
+	leastTier      float64
 	staleAtUS      int64
 }
 
@@ -57,17 +59,20 @@ func (s *State) refreshGPUs(n *node) {
 	bound := nodeBound{
 		leastFree: math.MaxInt64,
 		leastLoad: math.Inf(1),
+		leastTier: tierEmptiedNode,
 		staleAtUS: n.latest.FreshUntil.UnixMicro(),
 	}
 	n.gpus = n.gpus[:0]
 	for _, device := range n.latest.GPUs {
 		g := n.assess(device, s.settings.HeadroomBytes)
+		g.tier = n.tierOf(&g)
 		n.gpus = append(n.gpus, g)
 		if g.open() {
 			bound.mostFree = max(bound.mostFree, g.free)
 			bound.leastFree = min(bound.leastFree, g.free)
 			bound.mostAttainable = max(bound.mostAttainable, g.attainable)
 			bound.leastLoad = min(bound.leastLoad, g.load)
+			bound.leastTier = min(bound.leastTier, g.tier)
 		}
 	}
 

@@ -9,7 +9,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Observe takes in a measurement or a fault, under package fleet's rules for what is live.
+// Observe takes in a measurement, a fault or an action, under package fleet's rules for what is live.
 func (s *State) Observe(e events.Event, now time.Time) {
 	latest := s.fleet.Apply(e, now)
 	if latest == nil || latest.Name == AnyNode || len(latest.Name) > maxNameBytes {

@@ -18,12 +18,17 @@ type placement struct {
 
 // score ranks GPUs and placements. Lower is better.
 type score struct {
+	tier     float64
 	primary  float64
 	tieBreak float64
 }
 
 func (s score) compare(other score) int {
-	return cmp.Or(cmp.Compare(s.primary, other.primary), cmp.Compare(s.tieBreak, other.tieBreak))
+	return cmp.Or(
+		cmp.Compare(s.tier, other.tier),
+		cmp.Compare(s.primary, other.primary),
+		cmp.Compare(s.tieBreak, other.tieBreak),
+	)
 }
 
 // spreadScore prefers the least busy GPU, and among equals the emptiest.
@@ -43,7 +48,18 @@ type criteria struct {
 	score    func(free int64, load float64) score
 	maySuit  func(*nodeBound) bool  // false only if no GPU of the node suits
 	bestCase func(*nodeBound) score // no GPU of the node that suits scores lower
+	byTier   bool                   // a GPU's tier goes before its score
 }
+
+// tiered puts a tier before a score, if the search goes by tier.
+func (want criteria) tiered(tier float64, s score) score {
+	if want.byTier {
+		s.tier = tier
+	}
+	return s
+}
+
+func (want criteria) scoreOf(g *gpu) score { return want.tiered(g.tier, want.score(g.free, g.load)) }
 
 // minBytes is what c needs free on each GPU. A request for whole GPUs may give no size, but a full GPU never suits.
 func (c *Claim) minBytes() int64 { return max(c.Bytes, 1) }
@@ -56,6 +72,7 @@ func (s *State) findFit(c *Claim, now time.Time) *placement {
 		score:    spreadScore,
 		maySuit:  func(b *nodeBound) bool { return b.mostFree >= need },
 		bestCase: func(b *nodeBound) score { return spreadScore(b.mostFree, b.leastLoad) },
+		byTier:   true,
 	}
 	if s.settings.Pack {
 		want.score = packScore
@@ -88,7 +105,7 @@ func (s *State) search(c *Claim, want criteria, now time.Time) *placement {
 		if bound.staleAtUS <= nowUS || !want.maySuit(bound) {
 			continue
 		}
-		if best != nil && want.bestCase(bound).compare(best.score) >= 0 {
+		if best != nil && want.tiered(bound.leastTier, want.bestCase(bound)).compare(best.score) >= 0 {
 			continue
 		}
 
@@ -125,7 +142,7 @@ func (n *node) chooseGPUs(c *Claim, want criteria, chosen []*gpu) []*gpu {
 	}
 
 	slices.SortStableFunc(chosen, func(a, b *gpu) int {
-		return want.score(a.free, a.load).compare(want.score(b.free, b.load))
+		return want.scoreOf(a).compare(want.scoreOf(b))
 	})
 	if c.GPUCount > 1 {
 		chosen = keepOneVendor(chosen, c.GPUCount)
@@ -165,13 +182,14 @@ func (n *node) isNamedBy(c *Claim, device *fleet.GPU) bool {
 func (want criteria) meanScore(gpus []*gpu) score {
 	var sum score
 	for _, g := range gpus {
-		each := want.score(g.free, g.load)
+		each := want.scoreOf(g)
+		sum.tier += each.tier
 		sum.primary += each.primary
 		sum.tieBreak += each.tieBreak
 	}
 
 	count := float64(len(gpus))
-	return score{primary: sum.primary / count, tieBreak: sum.tieBreak / count}
+	return score{tier: sum.tier / count, primary: sum.primary / count, tieBreak: sum.tieBreak / count}
 }
 
 // bytesFor is what c gets on each GPU of p. A request for whole GPUs gets all that the smallest of them has free.

@@ -25,6 +25,7 @@ func describe(record *fleet.GPU, now time.Time) *GPU {
 		WhyClosed:   verdict.Closed,
 		Seen:        measurement.Time(),
 		Simulated:   measurement.Simulated,
+		NodeEmptied: record.Node.Emptied,
 		MemoryTotal: show.Float(record.MemoryTotalBytes),
 		Owners:      ownersOf(record),
 	}
@@ -67,6 +68,8 @@ func stateOf(record *fleet.GPU, owned bool) State {
 		return Held
 	case !owned && !record.Open():
 		return Closed
+	case record.Emptied:
+		return Emptied
 	case !owned:
 		return Free
 	case record.ComputeUtilization == nil:

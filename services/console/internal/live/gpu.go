@@ -23,6 +23,7 @@ const (
 	Busy     State = "busy"
 	Idle     State = "idle" // it has an owner, who is not using it
 	Free     State = "free"
+	Emptied  State = "emptied"  // it is free because the planner has moved its work away, and is filled last
 	Held     State = "held"     // it has an owner, and reports no utilisation or cannot name the owner
 	Sliced   State = "sliced"   // its MIG slices carry the work
 	Drained  State = "drained"  // an operator has taken it out of service
@@ -48,6 +49,9 @@ func (s State) NeedsALook() bool {
 	return s == Idle || s == Throttled || s == Stale || s == Unmeasured || s == Drained
 }
 
+// IsFree reports whether the GPU has no work and may take some.
+func (s State) IsFree() bool { return s == Free || s == Emptied }
+
 // Reporting reports whether fresh measurements of the GPU are arriving.
 func (s State) Reporting() bool { return s != Stale && s != Imported && s != Gone }
 
@@ -64,6 +68,8 @@ type GPU struct {
 	WhyClosed string        // why it takes no new work; empty if it does
 	Seen      time.Time     // when it was last measured
 	Simulated bool
+	// NodeEmptied says that the planner has emptied its whole node, which may since have been switched off.
+	NodeEmptied bool
 
 	// A reading is nil when it is unknown or stale.
 	Utilization *float64
@@ -130,6 +136,9 @@ func (g *GPU) Matches(words []string) bool {
 func (g *GPU) matchesWord(word string) bool {
 	hasWord := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
 	if hasWord(g.ID) || hasWord(g.Model) || word == string(g.State) {
+		return true
+	}
+	if word == string(Free) && g.State.IsFree() {
 		return true
 	}
 	if word == string(Drained) && g.Drain != nil {

@@ -12,6 +12,7 @@ type Totals struct {
 	Owned      int // not stale, and with an owner on the GPU or on one of its slices
 	Idle       int
 	Free       int
+	Emptied    int // these count as free too
 
 	Utilization *float64 // the mean over the GPUs that report one
 	MemoryUsed  *float64 // over the GPUs that report both their use and their capacity
@@ -71,6 +72,9 @@ func (t *Totals) count(gpu *GPU, hasOwnedSlice bool) {
 		t.Idle++
 	case gpu.State == Free:
 		t.Free++
+	case gpu.State == Emptied:
+		t.Free++
+		t.Emptied++
 	}
 
 	if gpu.State != Stale && (hasOwnedSlice || len(gpu.Owners) > 0) {

@@ -33,6 +33,7 @@ func (t *Tracker) Follow(ctx context.Context, b *bus.Bus, node string) {
 		Node:     node,
 		Event:    func(e events.Event) { t.Apply(e, time.Now()) },
 		Listing:  t.applyListing,
+		Actions:  true,
 		CaughtUp: func() { close(t.caughtUp) },
 	})
 }

@@ -35,8 +35,9 @@ func listFindings(req *pageRequest, inv inventory, past history) []ui.Finding {
 			broken = append(broken, brokenFinding(req, gpu, faults[gpu.ID]))
 		case gpu.State == live.Stale:
 			// A node is listed once, and not at all while the console itself cannot read the stream.
+			// Nor is an emptied one, which may have been switched off.
 			isListed := i > 0 && inv.gpus[i-1].Node == gpu.Node && inv.gpus[i-1].State == live.Stale
-			if inv.streamProblem == "" && !isListed {
+			if inv.streamProblem == "" && !isListed && !gpu.NodeEmptied {
 				silent = append(silent, silentFinding(req, gpu))
 			}
 		case gpu.State == live.Unmeasured:

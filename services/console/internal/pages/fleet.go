@@ -120,7 +120,7 @@ func fleetStats(totals live.Totals) ui.Stats {
 		{
 			Label: "Free",
 			Value: formatInt(totals.Free),
-			Note:  "with no owner",
+			Note:  describeFree(totals),
 		},
 		{
 			Label: "Power",
@@ -177,4 +177,11 @@ func fleetMarks(req *pageRequest, past history, simulated bool) (marks []chart.M
 		}
 	}
 	return marks
+}
+
+func describeFree(totals live.Totals) string {
+	if totals.Emptied > 0 {
+		return formatInt(totals.Emptied) + " emptied by the planner"
+	}
+	return "with no owner"
 }

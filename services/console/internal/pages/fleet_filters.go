@@ -28,7 +28,8 @@ var gpuStateFilters = []struct {
 	{value: "drained", label: "Drained", matches: func(s live.State) bool { return s == live.Drained }},
 	{value: "busy", label: "Busy", matches: func(s live.State) bool { return s == live.Busy }},
 	{value: "idle", label: "Idle", matches: func(s live.State) bool { return s == live.Idle }},
-	{value: "free", label: "Free", matches: func(s live.State) bool { return s == live.Free }},
+	{value: "free", label: "Free", matches: live.State.IsFree},
+	{value: "emptied", label: "Emptied", matches: func(s live.State) bool { return s == live.Emptied }},
 	{value: "imported", label: "Imported", matches: func(s live.State) bool { return s == live.Imported }},
 	{value: "gone", label: "Gone", matches: func(s live.State) bool { return s == live.Gone }},
 }
