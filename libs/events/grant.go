@@ -56,6 +56,10 @@ type Grant struct {
 	Schedule *schedule.Record `json:"schedule"`
 	// KeepsFaults marks an undrain that only ends a drain, as that of a whole node does, and overrides no hardware fault.
 	KeepsFaults bool `json:"keeps_faults,omitempty"`
+	// Name is the user's own name for the job, if it has one.
+	Name string `json:"name,omitempty"`
+	// Priority orders the job among its own user's waiters, the highest first. It is left out if it is 0.
+	Priority int64 `json:"priority,omitempty"`
 }
 
 func (g *Grant) route() (Type, string) { return TypeGrant, g.Node }

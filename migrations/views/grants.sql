@@ -22,7 +22,9 @@ SELECT
     g.exit_code,
     g.reason,
     g.schedule ->> 'fingerprint' AS schedule_fingerprint,
-    g.simulated
+    g.simulated,
+    g.name,
+    CASE WHEN g.grant_id IS NOT NULL THEN coalesce(g.priority, 0) END AS priority
 FROM gpuyard_store.grants g;
 
 CALL gpuyard_store.describe_view(
@@ -45,5 +47,7 @@ CALL gpuyard_store.describe_view(
     'wait_ms', 'Time spent in the queue.',
     'exit_code', 'The job''s exit status, on a release that reports one.',
     'reason', 'Why, in words. It begins with "inferred" on an end that the recorder added because the real one was lost.',
-    'schedule_fingerprint', 'The fingerprint of the job''s memory schedule, if it gave one.'
+    'schedule_fingerprint', 'The fingerprint of the job''s memory schedule, if it gave one.',
+    'name', 'The user''s own name for the job. Null if it has none.',
+    'priority', 'Its order among its own user''s waiters, the highest first. Null for drained and undrained.'
 );

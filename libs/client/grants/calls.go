@@ -23,6 +23,8 @@ type Renewal struct {
 	// Resume is the grant as it was given. If it expired while its holder could not reach the service,
 	// it is granted again under the same id, ahead of the queue, provided that it still fits.
 	Resume *Grant `json:"resume,omitempty"`
+	// KeptBy becomes the grant's KeptBy, until the next renewal.
+	KeptBy *Process `json:"kept_by,omitempty"`
 }
 
 // Adoption takes over a reservation that was made for a move. The first one wins.

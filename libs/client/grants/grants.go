@@ -21,6 +21,12 @@ type Request struct {
 	UserName string `json:"user_name"`
 	// Workload names the job, as <kind>:<scope>/<name>.
 	Workload string `json:"workload,omitempty"`
+	// Name is the user's own name for the job. Several jobs may have the same.
+	Name string `json:"name,omitempty"`
+	// Priority orders the user's own waiters, the highest first. It gains nothing against another user's.
+	Priority int64 `json:"priority,omitempty"`
+	// Model keeps to GPUs whose name has all of these words, such as "a100 80gb".
+	Model string `json:"model,omitempty"`
 	// Node limits the choice to one machine.
 	Node string `json:"node,omitempty"`
 	// GPUIDs asks for exactly these GPUs, each as <node>/<UUID> or <node>/<index>.
@@ -90,6 +96,8 @@ type Decision struct {
 	RetryMS int64 `json:"retry_ms,omitempty"`
 	// GPUs says how much is free where, and who holds the rest, for the roomiest GPUs.
 	GPUs []Room `json:"gpus,omitempty"`
+	// Warnings answer a renewal. They say that the job exceeds its grant, or that a GPU of it has failed or is drained.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Grant is memory that is held, or waited for.
@@ -103,6 +111,9 @@ type Grant struct {
 	Whole       bool   `json:"whole"`
 	UserName    string `json:"user_name"`
 	Workload    string `json:"workload"`
+	Name        string `json:"name,omitempty"`
+	Priority    int64  `json:"priority,omitempty"`
+	Model       string `json:"model,omitempty"`
 	Movable     bool   `json:"movable"`
 	Simulated   bool   `json:"simulated"`
 	MigrationID string `json:"migration_id,omitempty"`
@@ -113,6 +124,9 @@ type Grant struct {
 	AskedUnixUS   int64  `json:"asked_unix_us"`
 	GrantedUnixUS *int64 `json:"granted_unix_us"`
 	PeakUsedBytes *int64 `json:"peak_used_bytes"` // on one GPU; null until a process is measured
+
+	// KeptBy is a process of the job, while the `run` that started it has ended or is suspended. Nothing can move it then.
+	KeptBy *Process `json:"kept_by,omitempty"`
 
 	// Schedule is bound to the first GPU. Listings leave it out.
 	Schedule *schedule.Record `json:"schedule,omitempty"`
@@ -125,6 +139,12 @@ func (g *Grant) GPUIDs() []string {
 		ids[i] = gpu.GPUID
 	}
 	return ids
+}
+
+// Process is a process on a grant's node.
+type Process struct {
+	PID  int    `json:"pid"`
+	Name string `json:"name"` // its program's, with no arguments
 }
 
 // GPU says how to address a granted device.

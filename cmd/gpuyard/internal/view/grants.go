@@ -19,7 +19,7 @@ var unknown render.Cell
 func Queue(listing grants.Listing, now time.Time) render.Table {
 	table := render.Table{Columns: []string{
 		"grant_id", "state", "position", "user_name", "workload", "node", "gpu_ids", "gpu_count", "grant_bytes",
-		"peak_used_bytes", "age_seconds", "notes",
+		"peak_used_bytes", "age_seconds", "notes", "name", "priority",
 	}}
 
 	for _, grant := range slices.Concat(listing.Grants, listing.Waiters) {
@@ -39,6 +39,8 @@ func Queue(listing grants.Listing, now time.Time) render.Table {
 			unknown, // peak_used_bytes
 			age(drain.SinceUnixUS, now),
 			render.TextOrUnknown(drain.Reason),
+			unknown, // name
+			unknown, // priority
 		)
 	}
 	return table
@@ -77,6 +79,8 @@ func grantRow(grant grants.Grant, now time.Time) []render.Cell {
 		render.Maybe(grant.PeakUsedBytes, render.Bytes),
 		age(since, now),
 		render.TextOrUnknown(strings.Join(grantNotes(grant), ", ")),
+		render.TextOrUnknown(grant.Name),
+		render.Int(grant.Priority),
 	}
 }
 
@@ -101,6 +105,12 @@ func gpuList(gpus []grants.GPU) render.Cell {
 // grantNotes lists what is special about a grant, in alphabetical order.
 func grantNotes(grant grants.Grant) []string {
 	var notes []string
+	if grant.KeptBy != nil {
+		notes = append(notes, fmt.Sprintf("kept by process %d (%s)", grant.KeptBy.PID, grant.KeptBy.Name))
+	}
+	if grant.Model != "" {
+		notes = append(notes, "model "+grant.Model)
+	}
 	if grant.Movable {
 		notes = append(notes, "movable")
 	}

@@ -15,6 +15,7 @@ func (s *State) Acquire(r grants.Request, now time.Time) grants.Decision {
 	if err != nil {
 		return refusal(grants.Invalid, "%v", err)
 	}
+	s.inheritFromMovingJob(asked)
 
 	knownAt, c, ending := s.lookup(asked.GrantID)
 	switch {
@@ -67,8 +68,9 @@ type attempt struct {
 
 func (a attempt) decide() grants.Decision {
 	outcome := a.state.simulateQueue(a.claim, a.now)
+	var refused *grants.Decision
 	if p := outcome.placement; p != nil {
-		refused := p.node.checkGrantLimits(a.claim, a.schedule)
+		refused = p.node.checkGrantLimits(a.claim, a.schedule)
 		if refused == nil {
 			return a.grant(p)
 		}
@@ -89,6 +91,9 @@ func (a attempt) decide() grants.Decision {
 		return a.refuse(d)
 	}
 
+	if refused != nil {
+		d.Reason = refused.Reason
+	}
 	d.State = grants.Queued
 	d.Position = outcome.position
 	d.RetryMS = pollAfter(outcome.position).Milliseconds()

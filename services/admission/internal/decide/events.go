@@ -20,6 +20,8 @@ func (s *State) addEvent(n *node, c *Claim, action, reason string, now time.Time
 		GrantBytes:    c.Bytes,
 		Whole:         c.Whole,
 		Workload:      c.Workload,
+		Name:          c.Name,
+		Priority:      c.Priority,
 		UserName:      c.UserName,
 		Movable:       c.Movable,
 		GrantedUnixUS: c.GrantedUnixUS,

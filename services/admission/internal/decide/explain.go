@@ -31,6 +31,13 @@ func describeNode(name string) string {
 
 // describe says what c asks for, such as "2 whole GPUs" or "6 GiB".
 func (c *Claim) describe() string {
+	if c.Model != "" {
+		return fmt.Sprintf("%s of the model %q", c.describeSize(), c.Model)
+	}
+	return c.describeSize()
+}
+
+func (c *Claim) describeSize() string {
 	atLeast := ""
 	if c.Whole && c.Bytes != 0 {
 		atLeast = " of " + size(c.Bytes) + " or more"
@@ -48,9 +55,13 @@ func (c *Claim) describe() string {
 }
 
 // explainShortage says why c cannot be granted now: how much is free where, and who holds the rest.
+// The reason gives the cause first, and figures that change with each measurement only after a semicolon.
 // The caller fills in the decision's State.
 func (s *State) explainShortage(c *Claim, outcome queueOutcome, now time.Time) grants.Decision {
 	d := grants.Decision{GPUs: s.emptiestGPUs(c, now)}
+	n := s.nodes[c.Node]
+	closed, inService := n.closedGPUs(c, now)
+
 	switch {
 	case outcome.overCap:
 		d.Reason = fmt.Sprintf("%s holds %s, and %s more, after that user's earlier requests, would pass the cap of %s",
@@ -63,14 +74,46 @@ func (s *State) explainShortage(c *Claim, outcome queueOutcome, now time.Time) g
 	case outcome.blockedByQueue:
 		d.Reason = fmt.Sprintf("the room for %s is kept for the %d request(s) ahead in the queue",
 			c.describe(), outcome.position-1)
+	case n != nil && n.latest != nil && !n.fresh(now):
+		d.Reason = describeNode(c.Node) + " has fallen silent: check that gpuyard producer runs there"
+	case len(closed) > 0 && inService < c.GPUCount:
+		d.Reason = fmt.Sprintf("%s has too few GPUs in service for %s", describeNode(c.Node), c.describe())
 	default:
 		d.Reason = fmt.Sprintf("%s has no room for %s", describeNode(c.Node), c.describe())
 	}
 
+	for _, room := range closed {
+		d.Reason += ", and " + s.describeRoom(room)
+	}
 	for _, room := range firstN(d.GPUs, maxReasonGPUs) {
-		d.Reason += "; " + describeRoom(room)
+		if !slices.ContainsFunc(closed, func(named grants.Room) bool { return named.GPUID == room.GPUID }) {
+			d.Reason += "; " + s.describeRoom(room)
+		}
 	}
 	return d
+}
+
+// closedGPUs looks at those of n's GPUs that are large enough for c, or may be. It describes the first few that are
+// closed, broken ones first, and counts the open ones. It finds none on a node that is unknown or silent.
+func (n *node) closedGPUs(c *Claim, now time.Time) (closed []grants.Room, open int) {
+	if n == nil || !n.fresh(now) {
+		return nil, 0
+	}
+
+	var broken, others []grants.Room
+	for _, g := range n.gpus {
+		tooSmall := g.MemoryTotalBytes != nil && g.capacity < c.minBytes()
+		switch {
+		case tooSmall || !n.eligible(c, g.GPU):
+		case g.open():
+			open++
+		case g.Broken():
+			broken = append(broken, n.room(g.GPUID, now))
+		default:
+			others = append(others, n.room(g.GPUID, now))
+		}
+	}
+	return firstN(slices.Concat(broken, others), maxReasonGPUs), open
 }
 
 // emptiestGPUs describes the GPUs with the most free memory among those that c could use. Closed ones come last.
@@ -199,14 +242,14 @@ func sanitizeOptional(text *string) string {
 	return sanitize(*text)
 }
 
-func describeRoom(room grants.Room) string {
+func (s *State) describeRoom(room grants.Room) string {
 	if room.Closed != "" {
 		return room.GPUID + " is closed: " + sanitize(room.Closed)
 	}
 
 	var holders []string
 	for _, h := range firstN(room.Holders, maxReasonHolders) {
-		holders = append(holders, describeHolder(h))
+		holders = append(holders, s.describeHolder(h))
 	}
 
 	text := fmt.Sprintf("%s has %s free of %s", room.GPUID, size(*room.FreeBytes), size(*room.TotalBytes))
@@ -216,12 +259,17 @@ func describeRoom(room grants.Room) string {
 	return text
 }
 
-func describeHolder(h grants.Holder) string {
+func (s *State) describeHolder(h grants.Holder) string {
 	owner := cmp.Or(h.Workload, h.UserName, "an unknown owner")
-	if h.GrantID != "" {
-		return fmt.Sprintf("%s holds %s", owner, size(h.Bytes))
+	if h.GrantID == "" {
+		return fmt.Sprintf("%s uses %s outside any grant", owner, size(h.Bytes))
 	}
-	return fmt.Sprintf("%s uses %s outside any grant", owner, size(h.Bytes))
+
+	text := fmt.Sprintf("%s holds %s", owner, size(h.Bytes))
+	if c := s.nodeOfGrant[h.GrantID].findClaim(h.GrantID); c != nil && c.KeptBy != nil {
+		text += fmt.Sprintf(" for its process %d, %s", c.KeptBy.PID, c.KeptBy.Name)
+	}
+	return text
 }
 
 // firstN returns the first n items, or all if there are fewer.

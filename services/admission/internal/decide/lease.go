@@ -3,6 +3,8 @@ package decide
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -10,6 +12,9 @@ import (
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
+
+// maxProcessNameBytes is as long as the names that Linux keeps.
+const maxProcessNameBytes = 15
 
 func unknownGrant(id string) grants.Decision {
 	return refusal(grants.Unknown, "the ledger has no grant %.40q: gpuyard queue lists those that it has", id)
@@ -45,7 +50,44 @@ func (s *State) Renew(r grants.Renewal, now time.Time) grants.Decision {
 			s.addEvent(n, c, events.GrantRenewed, "renewals have resumed", now)
 		})
 	}
-	return c.decision()
+	s.setKeptBy(n, c, r.KeptBy)
+
+	d := c.decision()
+	d.Warnings = n.warningsFor(c, now)
+	return d
+}
+
+// setKeptBy stores the process that keeps a grant, or that there is none, if that has changed.
+func (s *State) setKeptBy(n *node, c *Claim, process *grants.Process) {
+	if process != nil {
+		name := process.Name[:min(len(process.Name), maxProcessNameBytes)]
+		process = &grants.Process{PID: process.PID, Name: sanitize(name)}
+	}
+
+	if !reflect.DeepEqual(process, c.KeptBy) {
+		s.edit(n, func() { c.KeptBy = process })
+	}
+}
+
+// warningsFor says what c's user should know: that the job exceeds its grant, or that work must leave one of its GPUs.
+// A warning keeps its wording for as long as it holds, so that a caller can show it once.
+func (n *node) warningsFor(c *Claim, now time.Time) (warnings []string) {
+	if c.ExceededBytes > 0 {
+		warnings = append(warnings, fmt.Sprintf(
+			"the job exceeds its grant: it has used %s, and was granted %s; other jobs may run out of memory, so ask for more next time",
+			size(c.ExceededBytes), size(c.Bytes)))
+	}
+
+	for _, granted := range c.GPUs {
+		g := n.findGPU(granted.GPUID)
+		if g == nil {
+			continue
+		}
+		if why := g.Judge(now).WhyLeave(); why != "" {
+			warnings = append(warnings, fmt.Sprintf("the job's GPU %s is %s", g.GPUID, sanitize(why)))
+		}
+	}
+	return warnings
 }
 
 // resume grants a running job's GPUs to it again, without going through the queue.
@@ -55,6 +97,9 @@ func (s *State) resume(r grants.Renewal, id string, now time.Time) grants.Decisi
 		RequestID:      r.RequestID,
 		UserName:       old.UserName,
 		Workload:       old.Workload,
+		Name:           old.Name,
+		Priority:       old.Priority,
+		Model:          old.Model,
 		Node:           old.Node,
 		GPUIDs:         old.GPUIDs(),
 		Bytes:          old.Bytes,

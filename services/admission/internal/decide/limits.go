@@ -21,6 +21,7 @@ const (
 	eventBaseJSON      = 600
 	claimBaseJSON      = 500
 	gpuBaseJSON        = 200 // one GPU of a claim
+	keptByJSON         = 150 // the process that a renewal may add to a grant, with its name
 	scheduleBaseJSON   = 1024
 	occurrenceBaseJSON = 180 // one stage of a schedule
 )
@@ -33,7 +34,7 @@ func (n *node) backlogged() bool {
 	total := 0
 	for _, e := range n.Unpublished {
 		total += eventBaseJSON
-		total += textJSONSize(e.Reason, e.Workload, e.UserName, e.Node)
+		total += textJSONSize(e.Reason, e.Workload, e.Name, e.UserName, e.Node)
 		total += textJSONSize(e.GPUIDs...)
 		total += scheduleJSONSize(e.Schedule)
 	}
@@ -97,8 +98,11 @@ func (n *node) claimsJSONSize() int {
 
 // jsonSize leaves out the schedule. It counts a waiter's GPUs before it has them, so that there is room to grant it.
 func (c *Claim) jsonSize() int {
-	text := textJSONSize(c.UserName, c.Workload, c.MigrationID, c.Node) + textJSONSize(c.NamedGPUs...)
+	text := textJSONSize(c.UserName, c.Workload, c.Name, c.Model, c.MigrationID, c.Node) + textJSONSize(c.NamedGPUs...)
 	gpus := c.GPUCount * (gpuBaseJSON + textJSONSize(c.Node))
+	if c.State != grants.Queued {
+		text += keptByJSON
+	}
 	return claimBaseJSON + text + gpus
 }
 

@@ -1,7 +1,9 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -46,6 +48,8 @@ type capacitySurvey struct {
 	overCap    bool  // some GPU, if it were granted whole, would exceed the user's cap
 	gpus       int   // how many are eligible
 	largest    int64 // the greatest capacity among them
+
+	otherModels []string // names of GPUs that are not of the request's model, up to maxReasonGPUs
 }
 
 // add takes in a node, and returns how many of its GPUs might one day suit c.
@@ -56,6 +60,9 @@ func (s *capacitySurvey) add(n *node, c *Claim, userCap int64) (suitable int) {
 	for _, g := range n.gpus {
 		if g.Integrated && (len(c.NamedGPUs) == 0 || n.isNamedBy(c, g.GPU)) {
 			s.integrated = true
+		}
+		if !g.MayBeModel(c.Model) {
+			s.addOtherModel(g.Name)
 		}
 		if !n.eligible(c, g.GPU) || g.HasSlices {
 			continue
@@ -74,6 +81,13 @@ func (s *capacitySurvey) add(n *node, c *Claim, userCap int64) (suitable int) {
 	return suitable
 }
 
+func (s *capacitySurvey) addOtherModel(name *string) {
+	model := cmp.Or(sanitizeOptional(name), "a GPU of unknown model")
+	if len(s.otherModels) < maxReasonGPUs && !slices.Contains(s.otherModels, model) {
+		s.otherModels = append(s.otherModels, model)
+	}
+}
+
 // explain says why none of the surveyed nodes can ever take c, and what to do about it.
 func (s *capacitySurvey) explain(c *Claim, settings Settings) string {
 	place := describeNode(c.Node)
@@ -83,6 +97,9 @@ func (s *capacitySurvey) explain(c *Claim, settings Settings) string {
 			": start gpuyard producer there, or give the name that it uses with --node"
 	case s.gpus == 0 && s.simulated:
 		return place + " has only simulated GPUs: pass --allow-simulated to use them"
+	case s.gpus < c.GPUCount && len(s.otherModels) > 0:
+		return fmt.Sprintf("%s has %d usable GPU(s) of the model %q, and the job needs %d; it has %s: give whole words of a name",
+			place, s.gpus, c.Model, c.GPUCount, strings.Join(s.otherModels, ", "))
 	case s.gpus == 0 && s.integrated:
 		return place + " has only integrated graphics for this job, and those are never granted: " +
 			"gpuyard queue --free lists the GPUs"

@@ -171,6 +171,9 @@ func (n *node) eligible(c *Claim, device *fleet.GPU) bool {
 	if c.GPUCount != 1 && device.ParentGPUID != nil {
 		return false // A process can reach only one MIG slice.
 	}
+	if !device.MayBeModel(c.Model) {
+		return false
+	}
 	return len(c.NamedGPUs) == 0 || n.isNamedBy(c, device)
 }
 

@@ -48,37 +48,63 @@ func (s *State) competingWaiters(nodeName string) []*Claim {
 	return waiters
 }
 
+// compareAsked puts the earlier request first.
+func compareAsked(a, b *Claim) int {
+	return cmp.Or(cmp.Compare(a.AskedUnixUS, b.AskedUnixUS), cmp.Compare(a.GrantID, b.GrantID))
+}
+
+// compareOwn orders one user's requests: by priority, and then as they were asked.
+func compareOwn(a, b *Claim) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), compareAsked(a, b))
+}
+
 // sortByTurn orders waiters in rounds: every user's first request, then every user's second, and so on.
 // Within a round, whoever has gone longest without being served is first.
+//
+// The turns are shared out among users without regard to priority. That only says which request takes a user's turn.
 func sortByTurn(waiters []*Claim) {
-	slices.SortFunc(waiters, func(a, b *Claim) int {
-		return cmp.Or(cmp.Compare(a.AskedUnixUS, b.AskedUnixUS), cmp.Compare(a.GrantID, b.GrantID))
-	})
+	slices.SortFunc(waiters, compareAsked)
 
-	type rankedWaiter struct {
-		*Claim
-		round int // how many earlier requests of its user wait
+	type userQueue struct {
+		waiters []*Claim
+		sinceUS []int64 // their TurnUnixUS
 	}
-	ranked := make([]rankedWaiter, len(waiters))
-	countByUser := map[string]int{}
+	type turn struct {
+		user  *userQueue
+		round int // how many turns of that user come before it
+	}
+
+	turns := make([]turn, len(waiters))
+	users := map[string]*userQueue{}
 	for i, c := range waiters {
-		ranked[i] = rankedWaiter{Claim: c, round: countByUser[c.UserName]}
-		countByUser[c.UserName]++
+		user := users[c.UserName]
+		if user == nil {
+			user = &userQueue{}
+			users[c.UserName] = user
+		}
+		turns[i] = turn{user: user, round: len(user.waiters)}
+		user.waiters = append(user.waiters, c)
+		user.sinceUS = append(user.sinceUS, c.TurnUnixUS)
 	}
 
-	slices.SortStableFunc(ranked, func(a, b rankedWaiter) int {
-		return cmp.Or(cmp.Compare(a.round, b.round), cmp.Compare(a.TurnUnixUS, b.TurnUnixUS))
+	for _, user := range users {
+		slices.SortFunc(user.waiters, compareOwn)
+		slices.Sort(user.sinceUS)
+	}
+	slices.SortStableFunc(turns, func(a, b turn) int {
+		return cmp.Or(cmp.Compare(a.round, b.round), cmp.Compare(a.user.sinceUS[a.round], b.user.sinceUS[b.round]))
 	})
-	for i, waiter := range ranked {
-		waiters[i] = waiter.Claim
+
+	for i, t := range turns {
+		waiters[i] = t.user.waiters[t.round]
 	}
 }
 
-// endTurn is called when c is granted. It sends the later requests of c's user behind other users' requests.
-// Earlier ones keep their turn, so that a user's small jobs never push back the large one that they pass.
+// endTurn is called when c is granted. The requests of c's user that come after c go behind other users' requests.
+// Those before c keep their turn, so that a user's small jobs never push back the large one that they pass.
 func (s *State) endTurn(c *Claim, now time.Time) {
 	for _, waiter := range s.competingWaiters(c.Node) {
-		if waiter.UserName == c.UserName && waiter.AskedUnixUS >= c.AskedUnixUS {
+		if waiter.UserName == c.UserName && compareOwn(waiter, c) >= 0 {
 			waiter.TurnUnixUS = now.UnixMicro()
 			s.nodeOfGrant[waiter.GrantID].version++
 		}

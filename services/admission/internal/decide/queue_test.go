@@ -176,3 +176,68 @@ func TestALargeJobIsNeverStarved(t *testing.T) {
 		t.Fatal("the large job is still waiting")
 	})
 }
+
+func priority(p int64) option { return func(r *grants.Request) { r.Priority = p } }
+
+// serveInTurn releases z0, and then each waiter as it is served. It returns the order, for a node that takes one at a time.
+func (s *scenario) serveInTurn(waiting map[string]int64, afterEach func(served int)) (served []string) {
+	s.release("z0")
+	for len(waiting) > 0 {
+		next := s.List(grants.Query{}, s.now).Waiters[0].Workload[len("run:a/"):]
+		s.get(next, 6*gib, wait, priority(waiting[next]))
+		delete(waiting, next)
+		served = append(served, next)
+
+		afterEach(len(served))
+		s.release(next)
+	}
+	return served
+}
+
+func TestPriorityOrdersOnlyAUsersOwnJobs(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		users := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 12).Draw(t, "users")
+		priorities := rapid.SliceOfN(rapid.Int64Range(-2, 2), len(users), len(users)).Draw(t, "priorities")
+
+		// Half of the jobs wait from the start, and one more comes each time that one is served.
+		serve := func(priorities []int64) []string {
+			s := newScenario(t, decide.Settings{})
+			s.addNode("a", 11)
+			s.get("z0", 6*gib)
+
+			waiting := map[string]int64{}
+			asked := 0
+			askUntil := func(count int) {
+				for ; asked < min(count, len(users)); asked++ {
+					id := fmt.Sprintf("%s%02d", users[asked], asked)
+					waiting[id] = priorities[asked]
+					s.ask(id, 6*gib, wait, priority(priorities[asked]))
+				}
+			}
+			first := (len(users) + 1) / 2
+			askUntil(first)
+
+			return s.serveInTurn(waiting, func(served int) {
+				askUntil(first + served)
+				requireOwnOrder(t, s.List(grants.Query{}, s.now).Waiters)
+			})
+		}
+
+		plain := serve(make([]int64, len(users)))
+		for i, id := range serve(priorities) {
+			require.Equal(t, plain[i][:1], id[:1], "the user of turn %d", i)
+		}
+	})
+}
+
+// requireOwnOrder checks that each user's waiters stand by priority, and then as they were asked.
+func requireOwnOrder(t require.TestingT, waiters []grants.Grant) {
+	last := map[string]grants.Grant{}
+	for _, waiter := range waiters {
+		if before, found := last[waiter.UserName]; found {
+			require.GreaterOrEqual(t, before.Priority, waiter.Priority)
+			require.True(t, before.Priority > waiter.Priority || before.AskedUnixUS < waiter.AskedUnixUS)
+		}
+		last[waiter.UserName] = waiter
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/schedule"
 )
@@ -19,7 +20,8 @@ const (
 	maxNameBytes   = 256
 	maxReasonBytes = 512
 	maxGPUCount    = 64
-	maxStages      = 100 // producers in its schedule
+	maxStages      = 100       // producers in its schedule
+	maxPriority    = 1_000_000 // above or below 0
 )
 
 // The limits of a lease.
@@ -42,6 +44,9 @@ func (s *State) newClaim(r grants.Request, now time.Time) (*Claim, error) {
 			Whole:       r.Whole,
 			UserName:    r.UserName,
 			Workload:    r.Workload,
+			Name:        r.Name,
+			Priority:    r.Priority,
+			Model:       r.Model,
 			Movable:     r.Movable,
 			MigrationID: r.MigrationID,
 			LeaseMS:     cmp.Or(r.LeaseMS, s.settings.Lease.Milliseconds()),
@@ -66,6 +71,8 @@ func (s *State) newClaim(r grants.Request, now time.Time) (*Claim, error) {
 		checkRequired("request_id", r.RequestID),
 		checkRequired("user_name", r.UserName),
 		checkName("workload", r.Workload),
+		checkName("name", r.Name),
+		checkModel(r.Model),
 		checkName("node", r.Node),
 		checkName("migration_id", r.MigrationID),
 		c.checkSizes(),
@@ -74,12 +81,30 @@ func (s *State) newClaim(r grants.Request, now time.Time) (*Claim, error) {
 	)
 }
 
+// inheritFromMovingJob gives the reservation for a move the name, priority and model of the job that is to move.
+func (s *State) inheritFromMovingJob(c *Claim) {
+	n := s.nodes[c.Node]
+	if c.MigrationID == "" || n == nil {
+		return
+	}
+
+	for _, held := range n.Grants {
+		if held.Workload == c.Workload {
+			c.Name = cmp.Or(c.Name, held.Name)
+			c.Priority = cmp.Or(c.Priority, held.Priority)
+			c.Model = cmp.Or(c.Model, held.Model)
+		}
+	}
+}
+
 func (c *Claim) checkSizes() error {
 	switch {
 	case c.Bytes < 0 || c.Bytes > maxDeviceBytes || (c.Bytes == 0 && !c.Whole):
 		return fmt.Errorf("bytes is %d: ask for 1 byte to %s on each GPU, or for whole GPUs", c.Bytes, size(maxDeviceBytes))
 	case c.GPUCount < 1 || c.GPUCount > maxGPUCount:
 		return fmt.Errorf("gpu_count is %d: ask for 1 to %d GPUs", c.GPUCount, maxGPUCount)
+	case c.Priority < -maxPriority || c.Priority > maxPriority:
+		return fmt.Errorf("priority is %d: give %d to %d", c.Priority, -maxPriority, maxPriority)
 	case c.LeaseMS < ShortestLease.Milliseconds() || c.LeaseMS > LongestLease.Milliseconds():
 		return fmt.Errorf("lease_ms is %d: a lease lasts from %v to %v", c.LeaseMS, ShortestLease, LongestLease)
 	}
@@ -161,6 +186,13 @@ func (c *Claim) bindSchedule(unbound *schedule.Record) {
 	bound.GrantID = new(c.GrantID)
 	bound.GrantBytes = new(c.Bytes)
 	c.Schedule = &bound
+}
+
+func checkModel(model string) error {
+	if model != "" && len(fleet.ModelWords(model)) == 0 {
+		return fmt.Errorf("model is %.40q: give words of a GPU's name, such as \"a100 80gb\"", model)
+	}
+	return checkName("model", model)
 }
 
 // checkRequired is checkName for a value that cannot be empty.

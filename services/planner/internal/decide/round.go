@@ -241,7 +241,7 @@ func (r *roundState) applyGrant(grant *grants.Grant, g *gpuState) {
 	switch {
 	case len(grant.GPUs) > 1:
 		w.pinReason = whySpans
-	case !grant.Movable || grant.State == grants.Lapsed:
+	case !grant.Movable || grant.State == grants.Lapsed || grant.KeptBy != nil:
 		w.pinReason = whyNotOptedIn
 	case w.pinReason == whyNotOptedIn:
 		w.pinReason = ""

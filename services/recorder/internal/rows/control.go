@@ -46,6 +46,7 @@ func (b *Batch) addGrant(g *events.Grant) {
 	w.OptionalInt("wait_ms", g.WaitMS)
 	w.OptionalInt("peak_used_bytes", g.PeakUsedBytes)
 	w.OptionalInt("exit_code", g.ExitCode)
+	w.Int("priority", g.Priority)
 
 	w.Bool("whole", g.Whole)
 	w.Bool("movable", g.Movable)
@@ -55,6 +56,7 @@ func (b *Batch) addGrant(g *events.Grant) {
 	w.Text("action", g.Action)
 	w.Text("grant_id", g.GrantID)
 	w.Text("workload", g.Workload)
+	w.Text("name", g.Name)
 	w.Text("user_name", g.UserName)
 	w.OptionalText("migration_id", g.MigrationID)
 	w.Text("reason", g.Reason)

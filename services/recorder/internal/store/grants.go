@@ -60,11 +60,11 @@ const (
 	// inferEnd repeats a request's latest step as its end, at the time $2 and for the reason $3.
 	inferEnd = `INSERT INTO gpuyard_store.grants
 			(time, id, action, reason, granted_at, gpu_count, grant_bytes, wait_ms, peak_used_bytes, whole, movable,
-			 simulated, node, grant_id, workload, user_name, migration_id, gpu_ids, schedule)
+			 simulated, node, grant_id, workload, user_name, migration_id, gpu_ids, schedule, name, priority)
 		SELECT
 			$2, gpuyard_store.inferred_id(grant_id), CASE action WHEN 'queued' THEN 'refused' ELSE 'expired' END, $3,
 			granted_at, gpu_count, grant_bytes, wait_ms, peak_used_bytes, whole, movable,
-			simulated, node, grant_id, workload, user_name, migration_id, gpu_ids, schedule
+			simulated, node, grant_id, workload, user_name, migration_id, gpu_ids, schedule, name, priority
 		FROM gpuyard_store.grants
 		WHERE grant_id = $1
 		ORDER BY time DESC, action = 'queued'
