@@ -24,7 +24,15 @@ const (
 	// moveStepRank orders steps that share a time.
 	moveStepRank = `array_position('{proposed,started,expired,failed,done,measured}', step)`
 
-	// latestMoveSteps holds the latest step of each move that had a step in the range, with the time of its proposal.
+	// standingAdvice names the advice that was given in the 30 days before the range, and still stood when it began.
+	standingAdvice = `SELECT migration_id
+		FROM gpuyard.migrations
+		WHERE advice AND time >= @from::timestamptz - interval '30 days' AND time < @from
+		GROUP BY migration_id
+		HAVING bool_and(step = 'proposed')`
+
+	// latestMoveSteps holds the latest step of each move that had a step in the range, or stood as advice, with the time
+	// of its proposal.
 	latestMoveSteps = `WITH latest AS (
 		SELECT DISTINCT ON (migration_id)
 			*,
@@ -36,7 +44,7 @@ const (
 				ELSE 'pending'
 			END AS state
 		FROM gpuyard.migrations
-		WHERE migration_id IN (SELECT migration_id FROM gpuyard.migrations WHERE` + inRange + `)
+		WHERE migration_id IN (SELECT migration_id FROM gpuyard.migrations WHERE` + inRange + `UNION ALL ` + standingAdvice + `)
 		ORDER BY migration_id, time DESC, ` + moveStepRank + ` DESC
 	) `
 )

@@ -24,11 +24,13 @@ const (
 type leader struct {
 	*service
 	admission *client.Client
+	tookOver  time.Time
 	offers    atomic.Pointer[[]moveapi.Move] // what executors may claim; read without the lock
 
 	mu             sync.Mutex // guards what follows, and is held while a move takes a step
 	store          *moves.Store
-	retryReleaseAt time.Time // after a failure, no reservation is released before this
+	retryReleaseAt time.Time         // after a failure, no reservation is released before this
+	reviews        map[string]review // of the standing advice, by migration id
 }
 
 // lead answers calls and plans, until ctx ends or a move cannot be stored or published.
@@ -64,7 +66,7 @@ func (s *service) takeOver(ctx context.Context, term uint64) (*leader, error) {
 		return nil, err
 	}
 
-	l := &leader{service: s, store: store, admission: client.Over(s.Bus, s.Log)}
+	l := &leader{service: s, store: store, admission: client.Over(s.Bus, s.Log), tookOver: time.Now()}
 	l.refreshOffers()
 	return l, nil
 }

@@ -150,7 +150,6 @@ func TestAdviceReservesNothingAndCannotBeClaimed(t *testing.T) {
 	_, err := f.client.ClaimMove(t.Context(), advice.MigrationID, "eager")
 	require.ErrorIs(t, err, client.ErrMoveGone)
 	assert.ErrorContains(t, err, "--execute")
-	f.expect(events.StepExpired)
 }
 
 func TestTheFirstClaimWinsAndOutlastsThePlannerAndNATS(t *testing.T) {

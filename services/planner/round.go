@@ -30,6 +30,10 @@ func (l *leader) round(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
+	if err := l.reviewAdvice(ctx, listing, time.Now()); err != nil {
+		return err
+	}
+
 	began := time.Now()
 	plan := l.plan(listing, false)
 	l.metrics.roundSeconds.Observe(time.Since(began).Seconds())

@@ -13,9 +13,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 )
 
-// adviceWindows is for how many windows a move that is only advice stays open.
-const adviceWindows = 10
-
 // advanceMoves takes each unsettled move a step on, and forgets the settled ones that are too old to affect a plan.
 func (l *leader) advanceMoves(ctx context.Context, now time.Time) error {
 	l.mu.Lock()
@@ -74,8 +71,8 @@ func (l *leader) expiryReason(r *moves.Record, now time.Time, window time.Durati
 	switch {
 	case m.Advice == l.Execute:
 		return "withdrawn, as the planner's --execute has changed"
-	case m.Advice && now.Sub(r.Proposed) > adviceWindows*window:
-		return "it was advice only"
+	case m.Advice && r.Proposed.Before(l.tookOver) && now.Sub(l.tookOver) < startWindows*window:
+		return ""
 	case !m.Advice && now.Sub(r.Proposed) > l.ClaimTimeout:
 		return "no executor claimed it within " + l.ClaimTimeout.String()
 	}
