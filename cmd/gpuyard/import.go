@@ -4,6 +4,7 @@ import (
 	_ "time/tzdata" // --timezone works in an image with no zone files
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/units"
@@ -12,20 +13,32 @@ import (
 
 func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "import FILE --node NAME",
-		Short: "Publish a log of nvidia-smi as history",
+		Use:   "import {FILE --node NAME | --prometheus URL}",
+		Short: "Load history from a log, or from dcgm-exporter's series in Prometheus",
 		Long: `Publish a CSV log of nvidia-smi --query-gpu or --query-compute-apps, or standard input for -.
-It ends once the stream has every row. Importing a log again, or after it has grown, adds no duplicate.`,
+It ends once the stream has every row. Importing a log again, or after it has grown, adds no duplicate.` +
+			prometheusHelp,
 		Example: `  gpuyard import gpu.csv --node gpu-1 --timezone Europe/Berlin
-  gpuyard import bare.csv --node gpu-2 --columns timestamp,utilization.gpu,memory.used --gpus 4`,
-		Args: cobra.ExactArgs(1),
+  gpuyard import bare.csv --node gpu-2 --columns timestamp,utilization.gpu,memory.used --gpus 4
+  gpuyard import --prometheus http://prometheus:9090 --since 30d`,
+		Args: cobra.MaximumNArgs(1),
 	}
 	nats := bindNATS(cmd)
 	output := bindOutput(cmd)
-	config := bindImport(cmd)
+	logFlags := pflag.NewFlagSet("log", pflag.ContinueOnError)
+	config := bindImport(logFlags)
+	cmd.Flags().AddFlagSet(logFlags)
+	prometheus := bindPrometheus(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the rows, and publish nothing")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := prometheus.checkSource(cmd, args, logFlags); err != nil {
+			return err
+		}
+		if len(args) == 0 {
+			return prometheus.run(cmd, nats, output, *dryRun)
+		}
+
 		config.Path = args[0]
 		config.Notes = cmd.ErrOrStderr()
 		config.Connect = func() (*bus.Bus, error) { return nats.connect("import") }
@@ -46,10 +59,9 @@ It ends once the stream has every row. Importing a log again, or after it has gr
 }
 
 // bindImport adds the flags that describe a log, and returns the config that they fill.
-func bindImport(cmd *cobra.Command) *importer.Config {
+func bindImport(flags *pflag.FlagSet) *importer.Config {
 	config := &importer.Config{}
-	flags := cmd.Flags()
-	flags.StringVar(&config.Node, "node", "", "the machine that the log comes from (required)")
+	flags.StringVar(&config.Node, "node", "", "the machine that the log comes from (required for a log)")
 	flags.StringSliceVar(&config.Columns, "columns", nil,
 		"the columns of a log with no header, as given to nvidia-smi")
 	flags.IntVar(&config.GPUs, "gpus", 0, "how many GPUs a log covers that has no index, UUID or PCI address")

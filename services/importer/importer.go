@@ -1,4 +1,5 @@
-// Package importer publishes a node's past measurements, read from a log of nvidia-smi, as history.
+// Package importer publishes a node's past measurements, read from a log of nvidia-smi, as history. It does
+// the same for a fleet's, read from the series of dcgm-exporter that a Prometheus server has stored.
 //
 // Unlike the other services it has an end: Run returns once the stream has acknowledged every row. One goroutine
 // reads the log and another publishes, in the log's order, with a bounded queue between them. While the recorder is

@@ -36,19 +36,23 @@ func runWithDefaultSpool(ctx context.Context, config producer.Config) error {
 	}
 }
 
-// defaultSpoolDir is a folder for the node under $XDG_STATE_HOME, else under /var/lib for root, else ~/.local/state.
-func defaultSpoolDir(config producer.Config) string {
+// StateDir is the folder gpuyard under $XDG_STATE_HOME, else under /var/lib for root, else under ~/.local/state.
+func StateDir() string {
 	root := os.Getenv("XDG_STATE_HOME")
 	if root == "" && os.Geteuid() != 0 {
 		if home, err := os.UserHomeDir(); err == nil {
 			root = filepath.Join(home, ".local", "state")
 		}
 	}
+	return filepath.Join(cmp.Or(root, "/var/lib"), "gpuyard")
+}
 
+// defaultSpoolDir is a folder for the node in StateDir.
+func defaultSpoolDir(config producer.Config) string {
 	host, _ := os.Hostname() // producer.Run reports a missing one
 	name := url.QueryEscape(cmp.Or(config.Node, host))
 	if config.Source == producer.SourceSim {
 		name += "+sim"
 	}
-	return filepath.Join(cmp.Or(root, "/var/lib"), "gpuyard", "spool", name)
+	return filepath.Join(StateDir(), "spool", name)
 }
