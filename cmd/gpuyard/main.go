@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/job"
 	"github.com/gpuyard/gpuyard/internal/render"
 )
 
@@ -26,6 +27,8 @@ const (
 )
 
 func main() {
+	job.RunHelper()
+
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(execute(ctx, newRootCommand()))

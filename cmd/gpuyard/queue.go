@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/job"
 	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/view"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
@@ -56,10 +57,11 @@ func newQueueCommand() *cobra.Command {
 
 func newCancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "cancel GRANT...",
-		Short: "Take your requests out of the queue",
-		Long:  "GRANT is a grant id, or its first 6 digits or more.",
-		Args:  cobra.MinimumNArgs(1),
+		Use:   "cancel JOB...",
+		Short: "Take your jobs out of the queue, or stop them",
+		Long: `JOB is a job's name, its id, its workload or its grant's id. The first 6 digits of an id are enough.
+A running job is cancelled on its own node, by its own user. All its processes get SIGTERM, and SIGKILL after its --grace.`,
+		Args: cobra.MinimumNArgs(1),
 	}
 	nats := bindNATS(cmd)
 	forceFlag := cmd.Flags().Bool("force", false,
@@ -71,7 +73,7 @@ func newCancelCommand() *cobra.Command {
 		return withAdmission(cmd, nats, func(ctx context.Context, admission *client.Client) error {
 			var problems []error
 			for _, id := range ids {
-				if err := admission.Cancel(ctx, id, force); err != nil {
+				if err := job.Cancel(ctx, admission, id, force); err != nil {
 					problems = append(problems, err)
 					continue
 				}

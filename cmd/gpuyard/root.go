@@ -39,6 +39,7 @@ Each flag has a variable: --nats-url is GPUYARD_NATS_URL. A flag beats its varia
 	addSection(root, "Run jobs and steer",
 		newRunCommand(),
 		newQueueCommand(),
+		newLogsCommand(),
 		newScheduleCommand(),
 		newPlanCommand(),
 		newDrainCommand(),

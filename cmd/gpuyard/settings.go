@@ -19,6 +19,8 @@ const (
 	noEnvFile = "no-env-file"
 	// fromVariable annotates a flag whose value did not come from the command line.
 	fromVariable = "from-variable"
+	// beatenValue annotates a flag on the command line with the value that its variable would have given it.
+	beatenValue = "beaten-value"
 )
 
 // bindSettings gives every flag its variable, and sets up the default logger, before any command runs.
@@ -57,7 +59,11 @@ func applyVariables(flags *pflag.FlagSet, file map[string]string) error {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := variableOf(flag.Name)
 		value := cmp.Or(os.Getenv(name), file[name])
-		if flag.Changed || value == "" || flag.Name == "help" || flag.Name == "version" {
+		if value == "" || flag.Name == "help" || flag.Name == "version" {
+			return
+		}
+		if flag.Changed {
+			problems = append(problems, flags.SetAnnotation(flag.Name, beatenValue, []string{value}))
 			return
 		}
 

@@ -140,3 +140,26 @@ func TestAMoveWaitsForProcessesOutsideTheJobsTree(t *testing.T) {
 	e.endJobs()
 	assert.Zero(t, e.job.Wait())
 }
+
+func TestAMovedJobKeepsItsFirstIDItsNameAndItsKeeper(t *testing.T) {
+	e := evict(t, "--probation 300ms --name train", `say {grant}; hold`)
+	e.awaitStep(events.StepDone)
+	assert.Equal(t, "train", e.awaitOnlyGrantOn("n1/GPU-b").Name)
+
+	e.job.Kill()
+	e.awaitKeptBy("sh")
+
+	e.output("queue", "cancel", e.awaitLog(2)[0])
+	e.awaitNoGrants()
+}
+
+func TestAJobCancelledInMidMoveIsNotStartedAgain(t *testing.T) {
+	e := evict(t, "--grace 1m --name train", `trap 'trap "exit 5" TERM; say saving' TERM; say {gpus}; hold`)
+	e.awaitLog(2)
+	e.output("queue", "cancel", "train")
+	assert.Equal(t, 5, e.job.Wait())
+
+	e.awaitStep(events.StepFailed)
+	e.awaitNoGrants()
+	assert.Equal(t, []string{"GPU-a", "saving"}, e.awaitLog(2))
+}

@@ -122,8 +122,7 @@ func TestWaitingRefusalAndCancelling(t *testing.T) {
 	assert.Equal(t, 1, second.Wait())
 	assert.Contains(t, second.Stderr(), "cancelled by")
 
-	// A running job is cancelled only with --force.
-	assert.Equal(t, 1, s.start("queue", "cancel", listing.Grants[0].GrantID).Wait())
+	// An operator cancels a running job through admission.
 	s.output("queue", "cancel", "--force", listing.Grants[0].GrantID)
 	assert.Equal(t, 128+int(syscall.SIGTERM), holder.Wait())
 	assert.Equal(t, []string{"held"}, s.awaitLog(1))
@@ -169,40 +168,6 @@ func TestAJobOutlivesNATSAndAdmission(t *testing.T) {
 	assert.Equal(t, []string{"start", "end", "second"}, s.awaitLog(3))
 }
 
-func TestAKilledRunKeepsItsMemoryUntilTheJobEnds(t *testing.T) {
-	s := newSite(t, elevenFree())
-	s.startAdmission("--lease", "1s")
-	job := s.run("--memory 6GiB", "use 1G; say start; hold; say end")
-	s.awaitListing("the job's process", func(l grants.Listing) bool {
-		return len(l.Grants) == 1 && l.Grants[0].PeakUsedBytes != nil
-	})
-
-	job.Signal(syscall.SIGKILL)
-	s.awaitEvent(events.GrantLapsed)
-	waiter := s.run("--memory 6GiB", "say second")
-	waiter.AwaitText("place 1")
-
-	s.endJobs()
-	s.awaitEvent(events.GrantExpired)
-	assert.Zero(t, waiter.Wait())
-	assert.Equal(t, []string{"start", "end", "second"}, s.awaitLog(3))
-}
-
-func TestAStoppedRunGetsItsExpiredGrantBack(t *testing.T) {
-	s := newSite(t, elevenFree())
-	s.startAdmission("--lease", "1s")
-	job := s.run("--memory 6GiB", "say start; hold")
-	s.awaitLog(1)
-
-	job.Signal(syscall.SIGSTOP)
-	expired := s.awaitEvent(events.GrantExpired)
-	job.Signal(syscall.SIGCONT)
-	assert.Equal(t, expired.GrantID, s.awaitEvent(events.GrantGranted).GrantID)
-
-	s.endJobs()
-	assert.Zero(t, job.Wait())
-}
-
 func TestSQLShowsAskedAgainstPeakUsedAndTheSchedule(t *testing.T) {
 	s := newSite(t, fakenvml.GPU{}, fakenvml.GPU{})
 	url := testkit.Database(t)
@@ -213,7 +178,7 @@ func TestSQLShowsAskedAgainstPeakUsedAndTheSchedule(t *testing.T) {
 	const plan = "attempt_wide_fixed_bytes: 1GiB\nproducer_occurrences: [{occurrence_id: scan, isolated_peak_bytes: 3GiB}]"
 	require.NoError(t, os.WriteFile(file, []byte(plan), 0o600))
 
-	job := s.run("--gpu 1 --schedule "+file, "use 5G; hold")
+	job := s.run("--name scan --priority 2 --gpu 1 --schedule "+file, "use 5G; hold")
 	s.awaitEvent(events.GrantExceeded)
 	s.endJobs()
 	require.Zero(t, job.Wait())
@@ -222,6 +187,8 @@ func TestSQLShowsAskedAgainstPeakUsedAndTheSchedule(t *testing.T) {
 	testkit.AwaitValue(t, "granted 4 5, exceeded 4 5, released 4 5, refused 1024", url, `
 		SELECT coalesce(string_agg(concat_ws(' ', action, grant_bytes >> 30, peak_used_bytes >> 30), ', ' ORDER BY time), '')
 		FROM gpuyard.grants`)
+	testkit.AwaitValue(t, "scan 2, scan 2, scan 2, 0", url, `
+		SELECT string_agg(concat_ws(' ', name, priority), ', ' ORDER BY time) FROM gpuyard.grants`)
 	testkit.AwaitValue(t, true, url, `
 		SELECT count(*) > 0
 		FROM gpuyard.schedules s

@@ -62,7 +62,7 @@ func newSite(t *testing.T, gpus ...fakenvml.GPU) *site {
 // command prepares a call of gpuyard on this site.
 func (s *site) command(args ...string) *exec.Cmd {
 	cmd := testkit.Command(s.t, append([]string{"GPUYARD_NATS_URL=" + s.nats.URL, "GPUYARD_NODE=n1"}, args...)...)
-	cmd.Env = append(cmd.Env, "JOBS="+s.gpus.JobsPath, "DIR="+s.dir)
+	cmd.Env = append(cmd.Env, "JOBS="+s.gpus.JobsPath, "DIR="+s.dir, "XDG_STATE_HOME="+s.dir)
 	return cmd
 }
 

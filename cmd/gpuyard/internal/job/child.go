@@ -1,9 +1,10 @@
 package job
 
 import (
-	"errors"
+	"fmt"
 	"os"
-	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,65 +18,182 @@ const (
 	emptyPollsNeeded = 2
 )
 
-// child is one start of the command.
+// child is one start of the command, under its keeper.
 type child struct {
 	process *os.Process
 	exited  chan struct{}
-	// status is the exit status. It is set before exited is closed.
-	status int
+	// ending is set before exited is closed.
+	ending
+
+	keeper       *os.Process
+	link         *link
+	keeperExited chan struct{}
 }
 
-// start starts the command on the GPUs of a lease.
-func (j *job) start(lease *client.Lease) (*child, error) {
-	args, env := prepare(j.Command, os.Environ(), j.id, lease.Grant())
-	cmd := exec.Command(args[0], args[1:]...)
-	if errors.Is(cmd.Err, exec.ErrDot) {
-		// The user's PATH has the current folder, and their shell would run the program from there.
-		cmd.Err = nil
-	}
-	cmd.Env = env
-	cmd.Stdin = os.Stdin
-	cmd.Stdout = os.Stdout
-	cmd.Stderr = os.Stderr
+// startError says why the command did not start.
+type startError struct{ ending }
 
-	wait, err := j.processes.start(cmd, roleCommand)
+func (e startError) Error() string { return e.Failure }
+
+// start starts the command on the GPUs of a lease. Nothing may be left of an earlier start.
+func (j *job) start(lease *client.Lease) (*child, error) {
+	j.child.dismissKeeper()
+	c, err := j.startKeeper()
+	if err != nil {
+		return nil, startError{ending{Status: exitFailed, Failure: "cannot start the job's keeper: " + err.Error()}}
+	}
+	send(c.link, j.ordersFor(lease))
+
+	first, err := receive[report](c.link)
+	if first.StartedPID == 0 {
+		c.dismissKeeper()
+		_ = c.link.socket.Close()
+		if err != nil {
+			first.Ended = &ending{Status: exitFailed, Failure: "the job's keeper ended before it had started the command"}
+		}
+		return nil, startError{*first.Ended}
+	}
+
+	c.process, _ = os.FindProcess(first.StartedPID) // It never fails on Unix.
+	j.processes.track(first.StartedPID)
+	go j.followKeeper(c)
+
+	j.detachment.started(lease.Grant())
+	return c, nil
+}
+
+// startKeeper starts a keeper that has this process's group and standard streams, to pass on to the command.
+func (j *job) startKeeper() (*child, error) {
+	cmd, keeper, started, err := helperCommand(keeperName, j.Request.Workload)
 	if err != nil {
 		return nil, err
 	}
+	defer started()
 
-	started := &child{process: cmd.Process, exited: make(chan struct{})}
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	wait, err := j.processes.start(cmd, roleKeeper)
+	if err != nil {
+		_ = keeper.socket.Close()
+		return nil, err
+	}
+
+	c := &child{exited: make(chan struct{}), keeper: cmd.Process, link: keeper, keeperExited: make(chan struct{})}
 	go func() {
 		wait()
-		started.status = statusOf(cmd.ProcessState)
-		close(started.exited)
+		close(c.keeperExited)
 	}()
-	return started, nil
+	return c, nil
 }
 
-// statusOf gives the status that a shell would: 128 plus the number, for an end by signal.
-func statusOf(state *os.ProcessState) int {
-	if state == nil {
-		return exitFailed
+// ordersFor describes a start of the command to its keeper. The first start begins the time limit.
+func (j *job) ordersFor(lease *client.Lease) keeperOrders {
+	if j.firstStart.IsZero() {
+		j.firstStart = time.Now()
 	}
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+
+	orders := keeperOrders{
+		NATS:        j.NATS,
+		RequestID:   j.requestIDOf(lease.Grant()),
+		Grant:       lease.Grant(),
+		InContainer: j.namesGrant(),
+		Grace:       j.Grace,
+		TimeLimit:   j.TimeLimit,
+		TimeLeft:    j.TimeLimit - time.Since(j.firstStart),
+	}
+	orders.NATS.Log = nil
+	orders.Args, orders.Env = prepare(j.Command, os.Environ(), j.id, lease.Grant(), j.GPUNumbers)
+	return orders
+}
+
+// namesGrant reports whether the command names its grant, as the label of a container does.
+func (j *job) namesGrant() bool {
+	return slices.ContainsFunc(j.Command, func(arg string) bool {
+		return strings.Contains(arg, "{grant}") || strings.Contains(arg, "gpuyard.grant")
+	})
+}
+
+// followKeeper acts on a keeper's reports until the keeper has gone.
+func (j *job) followKeeper(c *child) {
+	defer c.link.socket.Close()
+	defer j.processes.untrack(c.process.Pid)
+
+	for {
+		r, err := receive[report](c.link)
+		switch {
+		case err != nil && c.running():
+			j.replaceKeeper(c)
+			return
+		case err != nil:
+			return
+		case r.Stopping:
+			j.signals.caught <- keeperStopping{}
+		case r.Ended != nil:
+			c.ending = *r.Ended
+			close(c.exited)
+		default:
+			fmt.Fprint(j.Notes, r.Note)
+		}
+	}
+}
+
+// replaceKeeper waits for the command after its keeper has been killed, which has made it a child of this process.
+func (j *job) replaceKeeper(c *child) {
+	defer close(c.exited)
+	<-c.keeperExited
+	j.note("the job's keeper was killed: the job keeps its grant only while this run lives, and has no time limit")
+
+	c.Status = exitFailed
+	if state, err := c.process.Wait(); err == nil {
+		c.Status = shellStatus(state.Sys().(syscall.WaitStatus))
+	}
+	c.Outlived = j.processes.oldest() != nil
+}
+
+// dismissKeeper ends the keeper of a start that has no process left. It does nothing before the first start.
+func (c *child) dismissKeeper() {
+	if c != nil {
+		_ = c.keeper.Kill() // It may have ended already.
+		<-c.keeperExited
+	}
+}
+
+// shellStatus gives the status that a shell would: 128 plus the number, for an end by signal.
+func shellStatus(status syscall.WaitStatus) int {
+	if status.Signaled() {
 		return exitSignalled + int(status.Signal())
 	}
-	return state.ExitCode()
+	return status.ExitStatus()
 }
 
-func (c *child) running() bool {
+func (c *child) running() bool { return !isClosed(c.exited) }
+
+func isClosed(done <-chan struct{}) bool {
 	select {
-	case <-c.exited:
-		return false
-	default:
+	case <-done:
 		return true
+	default:
+		return false
 	}
+}
+
+// stop ends the job for good. Its keeper does that if it can, since it may have heard of the same reason.
+func (j *job) stop(reason string) {
+	if !isClosed(j.child.keeperExited) {
+		send(j.child.link, reason)
+		return
+	}
+
+	j.noteStopping(reason)
+	j.terminate()
+	j.child.Status = max(j.child.Status, exitFailed)
 }
 
 // terminate ends the command and all that it started: SIGTERM, the grace period, and then SIGKILL.
 // It returns only when no process is left, however long that takes, and reports whether it sent SIGKILL.
 func (j *job) terminate() (killed bool) {
-	j.signalAll(syscall.SIGTERM)
+	j.processes.signalAll(j.child.process, syscall.SIGTERM)
 	deadline := time.Now().Add(j.Grace)
 	poll := time.NewTicker(pollEvery)
 	defer poll.Stop()
@@ -97,27 +215,13 @@ func (j *job) terminate() (killed bool) {
 
 		if time.Now().After(deadline) {
 			if !killed {
-				j.note("the job is still running %v after SIGTERM; killing it", j.Grace)
+				j.noteKilling(j.Grace)
 			}
 			killed = true
-			j.signalAll(syscall.SIGKILL)
+			j.processes.signalAll(j.child.process, syscall.SIGKILL)
 		}
 	}
+
+	j.child.Outlived = false
 	return killed
-}
-
-// signalAll sends a signal to every process of the job. Signalling one that has just ended fails, harmlessly.
-func (j *job) signalAll(sig os.Signal) {
-	pids := j.processes.running()
-	_ = j.child.process.Signal(sig)
-
-	for _, pid := range pids {
-		if pid == j.child.process.Pid {
-			continue
-		}
-		if process, err := os.FindProcess(pid); err == nil {
-			_ = process.Signal(sig)
-			_ = process.Release()
-		}
-	}
 }

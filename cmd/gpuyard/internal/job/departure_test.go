@@ -43,7 +43,7 @@ func TestWithoutProcessesAJobIsGoneOnlyOnceItsMemoryIs(t *testing.T) {
 
 func TestAnAPUWithoutAUniqueIDIsChosenByIndex(t *testing.T) {
 	for _, identifier := range []string{"GPU-0000000000000000", "0000:c5:00.0"} {
-		_, variables := selectGPUs([]grants.GPU{{Vendor: events.VendorAMD, DeviceIdentifier: identifier}})
+		_, variables := selectGPUs([]grants.GPU{{Vendor: events.VendorAMD, DeviceIdentifier: identifier}}, false)
 		assert.Equal(t, []string{"ROCR_VISIBLE_DEVICES=0"}, variables)
 	}
 }

@@ -19,9 +19,9 @@ var gpuVariables = []string{
 // amdUniqueID is the id that ROCm takes in place of an index, with or without its prefix.
 var amdUniqueID = regexp.MustCompile(`^(?:GPU-)?([0-9a-fA-F]{16})$`)
 
-// prepare returns the command line and the environment of a job under a grant.
-func prepare(command, inherited []string, jobID string, grant grants.Grant) (args, env []string) {
-	gpuList, selecting := selectGPUs(grant.GPUs)
+// prepare returns the command line and the environment of a job under a grant. With numbers, GPUs are given by index.
+func prepare(command, inherited []string, jobID string, grant grants.Grant, numbers bool) (args, env []string) {
+	gpuList, selecting := selectGPUs(grant.GPUs, numbers && !isSlice(grant.GPUs[0]))
 
 	placeholders := strings.NewReplacer("{gpus}", gpuList, "{grant}", grant.GrantID, "{job}", jobID)
 	for _, arg := range command {
@@ -48,10 +48,10 @@ func prepare(command, inherited []string, jobID string, grant grants.Grant) (arg
 }
 
 // selectGPUs lists the granted GPUs as their vendor's runtime names them, and returns the variables that pick them.
-func selectGPUs(gpus []grants.GPU) (list string, variables []string) {
+func selectGPUs(gpus []grants.GPU, numbers bool) (list string, variables []string) {
 	switch gpus[0].Vendor {
 	case events.VendorNVIDIA:
-		list, byIndex := listByUUID(gpus, nvidiaUUID)
+		list, byIndex := listGPUs(gpus, nvidiaUUID, numbers)
 		variables = []string{"CUDA_VISIBLE_DEVICES=" + list}
 		if byIndex {
 			variables = append(variables, "CUDA_DEVICE_ORDER=PCI_BUS_ID")
@@ -59,7 +59,7 @@ func selectGPUs(gpus []grants.GPU) (list string, variables []string) {
 		return list, variables
 
 	case events.VendorAMD:
-		list, _ = listByUUID(gpus, amdUUID)
+		list, _ = listGPUs(gpus, amdUUID, numbers)
 		return list, []string{"ROCR_VISIBLE_DEVICES=" + list}
 
 	case events.VendorIntel:
@@ -68,6 +68,9 @@ func selectGPUs(gpus []grants.GPU) (list string, variables []string) {
 	}
 	return listByIndex(gpus), nil
 }
+
+// isSlice reports whether a device is a MIG slice. It has no index: its card's would pick that card's first slice.
+func isSlice(gpu grants.GPU) bool { return strings.HasPrefix(gpu.DeviceIdentifier, "MIG-") }
 
 // nvidiaUUID returns CUDA's name for a device, if its identifier is a UUID.
 func nvidiaUUID(identifier string) (string, bool) {
@@ -80,12 +83,12 @@ func amdUUID(identifier string) (string, bool) {
 	return "GPU-" + digits, amdUniqueID.MatchString(identifier) && strings.Trim(digits, "0") != ""
 }
 
-// listByUUID lists the GPUs by UUID, or all by index if one has none: CUDA does not take a mixture.
-func listByUUID(gpus []grants.GPU, uuidOf func(identifier string) (string, bool)) (list string, byIndex bool) {
+// listGPUs lists the GPUs by UUID, or all by index if numbers are wanted or one has none: CUDA does not take a mixture.
+func listGPUs(gpus []grants.GPU, uuidOf func(identifier string) (string, bool), numbers bool) (list string, byIndex bool) {
 	var uuids []string
 	for _, gpu := range gpus {
 		uuid, ok := uuidOf(gpu.DeviceIdentifier)
-		if !ok {
+		if !ok || numbers {
 			return listByIndex(gpus), true
 		}
 		uuids = append(uuids, uuid)

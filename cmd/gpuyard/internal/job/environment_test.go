@@ -16,6 +16,7 @@ func TestEachVendorGetsItsOwnVariable(t *testing.T) {
 	for _, c := range []struct {
 		vendor      events.Vendor
 		identifiers []string
+		numbers     bool
 		list        string
 		variables   []string
 	}{
@@ -50,6 +51,27 @@ func TestEachVendorGetsItsOwnVariable(t *testing.T) {
 			variables:   []string{"ROCR_VISIBLE_DEVICES=2"},
 		},
 		{
+			vendor:      events.VendorNVIDIA,
+			identifiers: []string{"GPU-a", "GPU-b"},
+			numbers:     true,
+			list:        "2,3",
+			variables:   []string{"CUDA_VISIBLE_DEVICES=2,3", "CUDA_DEVICE_ORDER=PCI_BUS_ID"},
+		},
+		{
+			vendor:      events.VendorNVIDIA,
+			identifiers: []string{"MIG-a"},
+			numbers:     true,
+			list:        "MIG-a",
+			variables:   []string{"CUDA_VISIBLE_DEVICES=MIG-a"},
+		},
+		{
+			vendor:      events.VendorAMD,
+			identifiers: []string{"GPU-0123456789abcdef"},
+			numbers:     true,
+			list:        "2",
+			variables:   []string{"ROCR_VISIBLE_DEVICES=2"},
+		},
+		{
 			vendor:      events.VendorIntel,
 			identifiers: []string{"0000:03:00.0"},
 			list:        "2",
@@ -61,7 +83,7 @@ func TestEachVendorGetsItsOwnVariable(t *testing.T) {
 			grant.GPUs = append(grant.GPUs, grants.GPU{Vendor: c.vendor, DeviceIdentifier: id, VendorIndex: int64(2 + i)})
 		}
 
-		args, env := prepare(command, inherited, "j", grant)
+		args, env := prepare(command, inherited, "j", grant, c.numbers)
 
 		assert.Equal(t, []string{"x", "device=" + c.list, "g/j", "{other}"}, args)
 		wantEnv := append(c.variables, "HOME=/h", "GPUYARD_JOB_ID=j", "GPUYARD_GRANT_ID=g", "GPUYARD_GRANT_BYTES=5")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -58,7 +57,8 @@ func (j *job) claim(ctx context.Context, offer client.Move, ready chan<- claimed
 
 	adoptCtx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	move.target, err = j.client.Adopt(adoptCtx, grants.Adoption{GrantID: offer.GrantID, Schedule: j.Request.Schedule})
+	adoption := grants.Adoption{RequestID: j.adoptionID(offer.GrantID), GrantID: offer.GrantID, Schedule: j.Request.Schedule}
+	move.target, err = j.client.Adopt(adoptCtx, adoption)
 	if err != nil {
 		j.abandon(move, "cannot take over the reservation: "+err.Error())
 		return
@@ -166,10 +166,10 @@ func (j *job) startOnProbation(lease *client.Lease) error {
 			j.forward(sig)
 
 		case <-started.exited:
-			if started.status == 0 {
+			if started.Status == 0 {
 				return nil
 			}
-			return fmt.Errorf("the job ended with status %d on the target", started.status)
+			return fmt.Errorf("the job ended with status %d on the target", started.Status)
 		}
 	}
 }
@@ -182,11 +182,7 @@ func (j *job) startOnProbation(lease *client.Lease) error {
 func (j *job) stopUnder(lease *client.Lease) {
 	stopped := time.Now()
 	killed := j.terminate()
-	namesGrant := slices.ContainsFunc(j.Command, func(arg string) bool {
-		return strings.Contains(arg, "{grant}") || strings.Contains(arg, "gpuyard.grant")
-	})
-
-	if (killed || namesGrant) && !j.stopping {
+	if (killed || j.namesGrant()) && !j.stopping {
 		j.awaitUnused(lease.Grant(), stopped)
 	}
 }
@@ -205,7 +201,7 @@ func (j *job) awaitUnused(grant grants.Grant, stopped time.Time) {
 		Since: stopped.Add(-fleet.WarmUp),
 		Live:  true,
 	}
-	go j.Bus.Follow(ctx, view, func(event events.Event) {
+	go j.bus.Follow(ctx, view, func(event events.Event) {
 		if measurement, ok := event.(*events.Measurement); ok && gone.confirmedBy(measurement) {
 			confirm()
 		}

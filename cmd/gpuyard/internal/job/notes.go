@@ -3,17 +3,28 @@ package job
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
-// note prints a line for the user, marked so that it stands apart from the command's own output.
-func (j *job) note(format string, args ...any) {
-	fmt.Fprintln(j.Notes, "gpuyard:", render.Safe(fmt.Sprintf(format, args...)))
+// notes prints lines for the user.
+type notes struct{ to io.Writer }
+
+// note prints a line, marked so that it stands apart from the command's own output.
+func (n notes) note(format string, args ...any) {
+	fmt.Fprintln(n.to, "gpuyard:", render.Safe(fmt.Sprintf(format, args...)))
+}
+
+func (n notes) noteStopping(reason string) { n.note("%s; stopping the job", reason) }
+
+func (n notes) noteKilling(grace time.Duration) {
+	n.note("the job is still running %v after SIGTERM; killing it", grace)
 }
 
 // describe gives a grant's size and GPUs, as in "2 GiB on gpu-1/GPU-5f0c".

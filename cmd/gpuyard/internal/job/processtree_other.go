@@ -4,6 +4,14 @@ package job
 
 // Outside Linux only the command itself is known, not what it starts.
 
+func becomeSubreaper() {}
+
 func (*processTree) adoptOrphans() {}
 
-func (*processTree) running() []int { return nil }
+func (*processTree) running() []process { return nil }
+
+func (p process) refresh() (process, bool) { return p, false }
+
+func suspended(int) bool { return false }
+
+func keepersOf(string) []int { return nil }

@@ -99,7 +99,7 @@ func (j *job) forward(sig os.Signal) {
 	if asksToStop(sig) {
 		j.stopping = true
 	}
-	if !j.signals.reachedGroup() {
+	if sig != (keeperStopping{}) && !j.signals.reachedGroup() {
 		_ = j.child.process.Signal(sig) // The command may have just ended.
 	}
 }
@@ -121,8 +121,18 @@ func (j *job) waitUnlessStopped(done <-chan struct{}) os.Signal {
 	}
 }
 
+// keeperStopping is caught like a signal when the keeper has begun to end the job, which it sees to by itself.
+type keeperStopping struct{}
+
+func (keeperStopping) Signal()        {}
+func (keeperStopping) String() string { return "stopped by its keeper" }
+
 func asksToStop(sig os.Signal) bool {
-	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGQUIT || sig == syscall.SIGHUP
+	switch sig {
+	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, keeperStopping{}:
+		return true
+	}
+	return false
 }
 
 func signalNumber(sig os.Signal) int {
