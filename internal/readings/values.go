@@ -5,6 +5,7 @@ package readings
 type Values map[string]float64
 
 // Set records a reading. A value that is nil or outside the reading's range makes the reading unknown.
+// A percentage is rounded to 0.01.
 func (v *Values) Set(r *Reading, value *float64) {
 	if value == nil || !r.Allows(*value) {
 		delete(*v, r.Key)
@@ -13,7 +14,11 @@ func (v *Values) Set(r *Reading, value *float64) {
 	if *v == nil {
 		*v = Values{}
 	}
+
 	(*v)[r.Key] = *value
+	if r.Unit == Percent {
+		(*v)[r.Key] = Hundredths(*value)
+	}
 }
 
 // Get returns a reading, or nil if it is unknown.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"encoding/json"
 	"testing"
 	"time"
 
@@ -31,6 +32,10 @@ func TestTicksAreMarkedValidAndRepeatable(t *testing.T) {
 			require.NoError(t, err)
 			_, err = events.Unmarshal(body, "")
 			require.NoError(t, err)
+
+			text, err := json.Marshal(e)
+			require.NoError(t, err)
+			require.NotRegexp(t, `(_percent"|"value"):\d+\.\d{3}`, string(text), "percentages are rounded to 0.01")
 		}
 	})
 }

@@ -22,6 +22,7 @@ import (
 type node struct {
 	Config
 	out       *output
+	schedule  *schedule
 	sources   *sources
 	surveyor  surveyor
 	kernelLog *kernlog.Reader // nil if it is not read
@@ -30,7 +31,6 @@ type node struct {
 	host      usage.Host
 
 	expectNVML bool // a missing NVIDIA driver deserves a warning, even if other cards answer
-	lastTick   time.Time
 	lastView   owner.View
 	problems   map[string]string // the error that was last logged, by subject
 }
@@ -39,6 +39,7 @@ func newNode(c Config, out *output) *node {
 	n := &node{
 		Config:     c,
 		out:        out,
+		schedule:   newSchedule(c.Node, c.Interval),
 		sources:    newSources(c),
 		surveyor:   surveyor{Config: c},
 		owners:     newResolver(c, min(c.Interval, time.Second)),
@@ -88,27 +89,37 @@ func (n *node) tick(ctx context.Context) error {
 		return nil // the reading was cut short, so its silent cards must not be reported as lost
 	}
 	now := time.Now()
+	at, span := n.schedule.stamp(now)
 
+	// A change of health has the time of the measurement that shows it.
 	log := n.pollKernelLog(now)
 	cards := n.tracker.Complete(read.Cards, n.surveyor.survey(now, read, log))
 	reports := n.tracker.Reports(n.Node, now, n.xidWindow(), cards, log, read.XIDs)
-	statuses, changes := n.tracker.Observe(now, cards)
+	statuses, changes := n.tracker.Observe(at, cards)
 	view := n.owners.Resolve(ctx, now, cardsOf(statuses))
 
 	// The state is saved before the faults go out, so that after a restart an XID gets the same time again.
 	n.saveState()
-	for _, fault := range append(reports, changes...) {
+	faults := append(reports, changes...)
+	for _, fault := range faults {
 		n.publishFault(fault, view)
 	}
-	if len(statuses) > 0 {
-		n.publishMeasurement(now, statuses, view)
-	}
 
+	var measurement *events.Measurement
+	if len(statuses) > 0 {
+		measurement = n.newMeasurement(at, span, statuses, view)
+	}
 	problem := n.reportProblems(read, cards)
 	n.sources.searchForMissing(read, cards)
-
-	n.lastTick = now
 	n.lastView = view
+
+	// A measurement that comes with a fault is urgent, and waits for no turn.
+	if len(faults) == 0 {
+		n.schedule.awaitTurn(ctx)
+	}
+	if measurement != nil {
+		n.out.publish(measurement)
+	}
 	return problem
 }
 
@@ -182,17 +193,13 @@ func (n *node) workloadOf(fault health.Fault, view owner.View) *string {
 	return nil
 }
 
-func (n *node) publishMeasurement(now time.Time, statuses []health.Status, view owner.View) {
-	// A late tick covers all the time since the last one, up to a limit that keeps a suspend from being counted.
-	interval := n.Interval
-	if !n.lastTick.IsZero() {
-		interval = min(now.Sub(n.lastTick), n.Interval+time.Minute)
-	}
-
-	measurement, extras := record(n.Node, max(interval, time.Millisecond), statuses, view)
+// newMeasurement makes a tick's measurement, and shows it in the metrics at once.
+func (n *node) newMeasurement(at time.Time, span time.Duration, statuses []health.Status, view owner.View) *events.Measurement {
+	measurement, extras := record(n.Node, span, statuses, view)
 	n.logProblem("leaving out the smallest processes", trim(measurement))
 
 	measurement.Readings = n.host.Read()
-	measurement.Envelope = n.out.source.Next(events.TypeMeasurement, now)
-	n.out.send(measurement, extras)
+	measurement.Envelope = n.out.source.Next(events.TypeMeasurement, at)
+	n.out.metrics.Observe(measurement, extras)
+	return measurement
 }

@@ -66,9 +66,14 @@ func (o *output) start(ctx context.Context) (stop func() error) {
 	}
 }
 
-// send never waits for NATS or the disk.
+// send shows an event in the metrics, and publishes it.
 func (o *output) send(e events.Event, extras metrics.Extras) {
 	o.metrics.Observe(e, extras)
+	o.publish(e)
+}
+
+// publish never waits for NATS or the disk.
+func (o *output) publish(e events.Event) {
 	if o.publisher != nil {
 		o.publisher.Send(e)
 	}

@@ -22,7 +22,7 @@ func (n *node) reportProblems(read reading, cards []card.Card) error {
 	n.Ops.Set(readinessGPUs, problem)
 
 	// Run is about to return this error, so logging it would say it twice.
-	if errors.Is(problem, ErrNoGPU) && !n.WaitForGPU && n.lastTick.IsZero() {
+	if errors.Is(problem, ErrNoGPU) && !n.WaitForGPU && n.schedule.instant.IsZero() {
 		return problem
 	}
 

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/internal/sim"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/metrics"
@@ -84,16 +83,10 @@ func measure(ctx context.Context, c Config, out *output) error {
 		return err
 	}
 
-	ticker := time.NewTicker(c.Interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			_ = n.tick(ctx) // the tick has logged any problem, and set readiness
-		case <-ctx.Done():
-			return nil
-		}
+	for n.schedule.awaitTick(ctx) {
+		_ = n.tick(ctx) // the tick has logged any problem, and set readiness
 	}
+	return nil
 }
 
 // simulate publishes the events of a simulated fleet until ctx ends.
@@ -109,10 +102,14 @@ func simulate(ctx context.Context, c Config, out *output) {
 	})
 	c.Log.Info("measuring a simulated fleet; every event is marked as simulated", "nodes", fleet.Nodes())
 
-	retry.Every(ctx, c.Interval, func() {
-		for _, e := range fleet.Tick(time.Now().Truncate(time.Microsecond), c.Interval) {
+	ticks := newSchedule(c.Node, c.Interval)
+	for due := ctx.Err() == nil; due; due = ticks.awaitTick(ctx) {
+		at, span := ticks.stamp(time.Now())
+		ticks.awaitTurn(ctx)
+
+		for _, e := range fleet.Tick(at.Truncate(time.Microsecond), span.Round(time.Millisecond)) {
 			out.send(e, metrics.Extras{})
 		}
 		c.Ops.Set(readinessGPUs, nil)
-	})
+	}
 }

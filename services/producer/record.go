@@ -141,13 +141,15 @@ func putReadings(d *events.Device, values readings.Values) {
 // processRecord describes one process's use of a device. p is nil if nothing is known of the process's owner.
 func processRecord(d *events.Device, use card.Process, p *owner.Process) events.Process {
 	process := events.Process{
-		Vendor:             d.Vendor,
-		DeviceIdentifier:   d.DeviceIdentifier,
-		DeviceIndex:        d.DeviceIndex,
-		ProcessID:          int64(use.PID),
-		MemoryUsed:         (*events.Bytes)(use.Memory),
-		ComputeUtilization: (*events.Percent)(use.Utilization),
-		GPUID:              d.GPUID,
+		Vendor:           d.Vendor,
+		DeviceIdentifier: d.DeviceIdentifier,
+		DeviceIndex:      d.DeviceIndex,
+		ProcessID:        int64(use.PID),
+		MemoryUsed:       (*events.Bytes)(use.Memory),
+		GPUID:            d.GPUID,
+	}
+	if use.Utilization != nil {
+		process.ComputeUtilization = new(events.Percent(readings.Hundredths(*use.Utilization)))
 	}
 
 	if p != nil {

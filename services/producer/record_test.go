@@ -68,3 +68,17 @@ func TestARowAndASourceAreAllThatAReadingNeeds(t *testing.T) {
 	assert.Regexp(t, `gpuyard_gpu_power_limit_watts\{gpu_id="n1/index-1".*\} 700\n`, page)
 	assert.NotContains(t, page, `gpuyard_gpu_pump_energy_joules_total{gpu_id="n1/index-1"`)
 }
+
+func TestPercentagesAreRoundedToHundredthsAndNothingElseIs(t *testing.T) {
+	c := card.Card{Processes: []card.Process{{PID: 1, Utilization: new(200.0 / 3)}, {PID: 2}}}
+	for _, reading := range []*readings.Reading{readings.Utilization, readings.DRAMActive, readings.Power} {
+		c.Readings.Set(reading, new(33.333))
+	}
+
+	m, _ := record("n1", time.Second, []health.Status{{Card: c}}, owner.View{})
+	assert.Equal(t, new(events.Percent(33.33)), m.Devices[0].ComputeUtilization)
+	assert.Equal(t, new(33.33), m.Devices[0].Readings[readings.DRAMActive.Key])
+	assert.Equal(t, new(33.333), m.Devices[0].PowerWatts)
+	assert.Equal(t, new(events.Percent(66.67)), m.Processes[0].ComputeUtilization)
+	assert.Nil(t, m.Processes[1].ComputeUtilization)
+}

@@ -63,7 +63,7 @@ func TestAWindowIsSummedUp(t *testing.T) {
 	b := trends[0].Series[2]
 	assert.Equal(t, []float64{0.5, 50, 90}, []float64{gpu.Coverage, *gpu.MeanPercent, *gpu.PeakPercent})
 	assert.Equal(t, []int64{30, 90}, []int64{*gpu.MemoryUsedBytes, *gpu.MemoryPeakBytes})
-	assert.InDelta(t, 40.0/3, *a.MeanPercent, 1e-9)
+	assert.InDelta(t, 13.33, *a.MeanPercent, 1e-9)
 	assert.Equal(t, []int64{7, 14}, []int64{*a.MemoryUsedBytes, *a.MemoryPeakBytes})
 	assert.Equal(t, []bool{false, false, true}, []bool{gpu.Ended, a.Ended, b.Ended})
 }
@@ -170,4 +170,25 @@ func TestRepeatsAndRestartsChangeNothing(t *testing.T) {
 
 		require.Equal(t, want, append(got, track.Flush()...))
 	})
+}
+
+func TestEveryFigureOfATrendIsRoundedToHundredths(t *testing.T) {
+	var ticks []*events.Measurement
+	for minute := range int64(20) {
+		m := tick(60*minute+1, 7, float64(minute*minute)/7, "a")
+		m.Devices[0].MemoryUsed = new(events.Bytes(1000 * minute))
+		m.Devices[0].MemoryTotalBytes = new(int64(1 << 20))
+		ticks = append(ticks, m)
+	}
+	trends := feed(newTrack(), ticks...)
+	require.NotNil(t, trends[len(trends)-1].Series[0].SecondsUntilFull)
+
+	text, err := json.Marshal(trends)
+	require.NoError(t, err)
+	assert.NotRegexp(t, `\.\d{3}|:-0[,}]`, string(text))
+}
+
+func TestAWindowWithOneShortSampleStillCountsAsMeasured(t *testing.T) {
+	trends := feed(NewTrack(Key{Node: "n"}, time.Hour, State{}), tick(10, 5, 50), tick(3610, 5, 50))
+	assert.InDelta(t, 0.01, trends[0].Series[0].Coverage, 0)
 }

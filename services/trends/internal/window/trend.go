@@ -7,6 +7,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -82,6 +83,7 @@ func (w *window) seriesOf(id string, key Key, l *lane) (all []events.TrendSeries
 		s.Workload = workload
 		s.MemoryTotalBytes = g.device.totalBytes
 		l.smoother(xxh3.HashString(identity)).Advance(&s, w.endUS(), freeBytes)
+		round(&s)
 		return s
 	}
 
@@ -109,6 +111,22 @@ func (w *window) seriesOf(id string, key Key, l *lane) (all []events.TrendSeries
 		all = append(all, s)
 	}
 	return all
+}
+
+// round rounds a series' figures to 0.01. The smoothing has taken them in by then, and keeps all its digits.
+func round(s *events.TrendSeries) {
+	if s.Coverage > 0 {
+		s.Coverage = max(readings.Hundredths(s.Coverage), 0.01) // 0 would say that nothing was measured
+	}
+
+	for _, figure := range []*float64{
+		s.MeanPercent, s.PeakPercent, s.LevelPercent, s.SlopePercentPerHour,
+		s.ForecastPercent, s.ForecastErrorPercent, s.MemoryGrowthBytesPerSecond, s.SecondsUntilFull,
+	} {
+		if figure != nil {
+			*figure = readings.Hundredths(*figure)
+		}
+	}
 }
 
 // sizeOf returns the most bytes that the series can take in an event.
