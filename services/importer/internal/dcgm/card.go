@@ -40,6 +40,9 @@ type place struct {
 	owners   []*owner
 }
 
+// usualReadings is how many of the exporter's default metrics are read.
+const usualReadings = 24
+
 // value is one reading of a place.
 type value struct {
 	reading *readings.Reading
@@ -93,6 +96,10 @@ func (p *place) set(v value) {
 			*old = v
 		}
 		return
+	}
+
+	if p.values == nil {
+		p.values = make([]value, 0, usualReadings)
 	}
 	p.values = append(p.values, v)
 }

@@ -7,6 +7,7 @@
 package promapi
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -47,7 +48,7 @@ type Server struct {
 	Tenant string
 }
 
-// Client queries one server.
+// Client queries one server, one query at a time.
 type Client struct {
 	// base has no credentials and no parameters.
 	base       url.URL
@@ -56,6 +57,8 @@ type Client struct {
 	user       string
 	secrets    []string
 	http       http.Client
+	// body is reused, since growing it anew takes longer than reading what it holds.
+	body bytes.Buffer
 }
 
 // NewClient checks the settings, and sends nothing. Its errors name the command's flags.
@@ -147,8 +150,9 @@ func (c *Client) query(ctx context.Context, selector string, from, to time.Time)
 	}
 	defer response.Body.Close()
 
-	var body strings.Builder
-	_, err = io.Copy(&body, io.LimitReader(response.Body, maxAnswerBytes+1))
+	body := &c.body
+	body.Reset()
+	_, err = body.ReadFrom(io.LimitReader(response.Body, maxAnswerBytes+1))
 	switch {
 	case err != nil:
 		return answer{}, failure{kind: overloaded, reason: "the answer broke off: " + err.Error()}
