@@ -61,14 +61,14 @@ func (l labels) host() string {
 	return l.text("node", "kubernetes_node", "node_name", "nodename", "instance", "Hostname", "hostname")
 }
 
-// isExporter reports whether a pod is the exporter's own. A DaemonSet's pod has its name, a dash and five characters,
-// and the Service that Prometheus finds it by is usually named as the DaemonSet is.
+// isExporter reports whether a pod is the exporter's own. A DaemonSet's pod has its name, a dash and five characters.
+// Its Service is usually named as the DaemonSet is, and a ServiceMonitor names its job after that.
 func (l labels) isExporter(pod string) bool {
 	suffix, ofService := strings.CutPrefix(pod, l["service"]+"-")
-	if ofService && len(suffix) == 5 {
+	if ofService && len(suffix) == 5 && l["job"] == l["service"] {
 		return true
 	}
-	return strings.Contains(pod, "dcgm") && strings.Contains(pod+l["container"], "exporter")
+	return strings.Contains(pod, "dcgm") && strings.Contains(pod+l.text("container"), "exporter")
 }
 
 // identity is what a card's labels say of it.

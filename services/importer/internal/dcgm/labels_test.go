@@ -29,15 +29,19 @@ func TestOwners(t *testing.T) {
 
 		// The exporter's own pod, as its charts name it.
 		operator: "",
-		"namespace=monitoring pod=dcgm-x7k2p container=exporter":      "",
-		"namespace=monitoring pod=metrics-x7k2p service=metrics":      "",
-		"namespace=a pod=metrics-trainer service=metrics container=c": "k8s:a/metrics-trainer/c",
+		"namespace=monitoring pod=dcgm-x7k2p container=exporter":                  "",
+		"namespace=monitoring pod=metrics-x7k2p service=metrics job=metrics":      "",
+		"namespace=a pod=metrics-trainer service=metrics job=metrics container=c": "k8s:a/metrics-trainer/c",
 
 		operator + "exported_namespace=a exported_pod=b exported_container=c":       "k8s:a/b/c",
 		operator + "pod_namespace=a pod_name=b container_name=c":                    "k8s:a/b/c",
 		"namespace=monitoring exported_namespace=a pod=b container=c":               "k8s:a/b/c",
 		"pod=prometheus-0 exported_pod=dcgm-exporter-x7k2p":                         "",
 		"pod=prometheus-0 exported_pod=dcgm-exporter-x7k2p exported_exported_pod=b": "k8s:unknown/b",
+
+		// Pods that only look like the exporter's.
+		"pod=train-x7k2p service=train job=gpus":                                           "k8s:unknown/train-x7k2p",
+		operator + "exported_namespace=a exported_pod=dcgmproftester exported_container=c": "k8s:a/dcgmproftester/c",
 
 		"hpc_job=4711": "slurm:unknown/4711",
 		"hpc_job=4711 namespace=slurm pod=slurmd-0": "slurm:unknown/4711",
