@@ -3,7 +3,6 @@ package access
 import (
 	"slices"
 
-	"github.com/gpuyard/gpuyard/internal/inbox"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -80,10 +79,11 @@ func (r Role) rights() rights {
 		}
 
 	case Admission:
-		// A standby lists the grants to find out whether the leader answers. No other service answers the router.
+		// A standby lists the grants to find out whether the leader answers.
+		// No other service answers the router or the recorder.
 		return rights{
 			publish: slices.Concat(consumeStreams(), eventsOf(events.TypeGrant), ownBucket("GPUYARD_LEDGER"), holdLease(r),
-				[]string{rpcPrefix + "grant.list", inbox.Prefix(string(Router)) + ".>"}),
+				[]string{rpcPrefix + "grant.list"}, inboxesOf(Router, Recorder)),
 			listen: callsOf("grant", "gpu"),
 		}
 

@@ -91,6 +91,7 @@ func TestWhoMayPublish(t *testing.T) {
 		"gpuyard.rpc.v1.grant.acquire":                             {User, Planner},
 		"gpuyard.rpc.v1.grant.list":                                {User, Planner, Admission, Console, Router, Recorder},
 		"_INBOX_router.x":                                          {Admission},
+		"_INBOX_recorder.x":                                        {Admission},
 		"gpuyard.rpc.v1.move.claim":                                {User},
 		"gpuyard.rpc.v1.gpu.drain":                                 {Planner},
 		"$KV.GPUYARD_LEDGER.n1":                                    {Admission},
@@ -221,7 +222,10 @@ func TestServicesLeadAndAnswer(t *testing.T) {
 	})
 	require.NoError(t, testkit.Receive(t, leading))
 
-	for _, caller := range []Role{User, Planner, Console, Admission, Admin} {
+	for _, caller := range Roles {
+		if !s.permits(caller, func(c *nats.Conn) error { return c.Publish("gpuyard.rpc.v1.grant.list", nil) }) {
+			continue
+		}
 		got, err := bus.Request[int](t.Context(), s.as(caller), "grant.list", 1)
 		require.NoError(t, err, caller)
 		assert.Equal(t, 2, got)

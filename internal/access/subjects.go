@@ -49,7 +49,12 @@ func callsOf(topics ...string) []string { return surround(rpcPrefix, topics, ".>
 // could then write to any subject by sending itself a request with that reply subject.
 func replyInboxes() []string {
 	subjects := []string{"_INBOX.>", "_R_.>"} // the administrator's, and those of other accounts
-	for _, caller := range []Role{Admission, Planner, Console} {
+	return append(subjects, inboxesOf(Admission, Planner, Console)...)
+}
+
+// inboxesOf covers the subjects on which these services are answered.
+func inboxesOf(callers ...Role) (subjects []string) {
+	for _, caller := range callers {
 		subjects = append(subjects, inbox.Prefix(string(caller))+".>")
 	}
 	return subjects
