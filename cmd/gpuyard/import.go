@@ -15,7 +15,7 @@ func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import {FILE --node NAME | --prometheus URL}",
 		Short: "Load history from a log, or from dcgm-exporter's series in Prometheus",
-		Long: `Publish a CSV log of nvidia-smi --query-gpu or --query-compute-apps, or standard input for -.
+		Long: `Publish a log, or standard input for -: nvidia-smi's table, CSV, dmon or pmon, or amd-smi's CSV.
 It ends once the stream has every row. Importing a log again, or after it has grown, adds no duplicate.` +
 			prometheusHelp,
 		Example: `  gpuyard import gpu.csv --node gpu-1 --timezone Europe/Berlin
@@ -70,5 +70,7 @@ func bindImport(flags *pflag.FlagSet) *importer.Config {
 	flags.StringVar(&config.DateOrder, "date-order", "", "dmy or mdy, for dates such as 01/02/2025")
 	flags.StringVar(&config.Decimal, "decimal", "", "point or comma, for numbers such as 1.234")
 	flags.Var((*units.Span)(&config.Cadence), "cadence", "the time between ticks (default: as the log shows)")
+	flags.StringVar(&config.Start, "start", "",
+		"the `time` of the first row of a log with no times, or its date if the log has only times of day")
 	return config
 }

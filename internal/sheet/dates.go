@@ -93,6 +93,7 @@ func (d numericDate) orderShown() DateOrder {
 
 // OrderShown returns the order that a timestamp or a date proves, or "".
 func OrderShown(cell string) DateOrder {
+	cell = weekday.ReplaceAllString(cell, "")
 	if parts, ok := splitTimestamp(cell); ok {
 		cell = strings.TrimSpace(parts.date)
 	}

@@ -10,7 +10,7 @@ import (
 const maxQuotedRunes = 48
 
 // TimestampAdvice is the next step for timestamps that a spreadsheet has shortened.
-const TimestampAdvice = "import the original, or save the column as yyyy-mm-dd hh:mm:ss.000"
+const TimestampAdvice = "use the original, or save the column as yyyy-mm-dd hh:mm:ss.000"
 
 // ambiguityError reports a value that can be read in two ways. It stops the read, whereas any other error in a row
 // only skips that row.

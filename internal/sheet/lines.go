@@ -156,6 +156,14 @@ func WithoutEmptyTail(cells []string) []string {
 	return cells
 }
 
+// spreadsheetError matches a cell such as #N/A, #DIV/0! or ####.
+var spreadsheetError = regexp.MustCompile(`^#(N/A|[A-Z/0]+[!?]|#{3,}[,;\t])`)
+
+// IsComment reports whether a line is a comment, or the fence around a block of Markdown.
+func IsComment(text string) bool {
+	return strings.HasPrefix(text, "#") && !spreadsheetError.MatchString(text) || strings.HasPrefix(text, "```")
+}
+
 // ReduceName leaves the letters and digits of a column's name, in lower case, so that its spellings compare equal.
 func ReduceName(name string) string {
 	return strings.Map(func(r rune) rune {

@@ -2,6 +2,7 @@ package sheet
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -9,13 +10,19 @@ import (
 // thousandsSeparators are the characters that may stand between groups of three digits.
 const thousandsSeparators = ".,' "
 
+// exponent matches the end of a number such as 1.5E+03.
+var exponent = regexp.MustCompile(`^[Ee][+-]?\d{1,3}`)
+
 // SplitNumber splits a cell into its number and its unit, which it returns in lower case.
 func SplitNumber(cell string) (digits, unit string) {
 	end := strings.IndexFunc(cell, func(r rune) bool { return !strings.ContainsRune("0123456789.,+-' ", r) })
 	if end < 0 {
 		return cell, ""
 	}
-	return strings.TrimSpace(cell[:end]), strings.ToLower(cell[end:])
+	if end > 0 && (cell[end] == 'e' || cell[end] == 'E') {
+		end += len(exponent.FindString(cell[end:]))
+	}
+	return strings.TrimSpace(cell[:end]), strings.ToLower(strings.TrimSpace(cell[end:]))
 }
 
 // ParseDecimal reads digits with a decimal mark and thousands separators.
@@ -75,7 +82,7 @@ func DecimalShown(digits string) byte {
 
 	// A single mark may separate thousands only between one to three digits, with no leading 0, and exactly three.
 	digitsAfter := len(digits) - last - 1
-	if first >= 1 && first <= 3 && digits[0] != '0' && digitsAfter == 3 {
+	if first >= 1 && first <= 3 && digits[0] != '0' && digitsAfter == 3 && !strings.ContainsAny(digits, "Ee") {
 		return 0
 	}
 	return mark

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ const (
 
 	// spreadsheetEpochDay is 1 January 1970 in a spreadsheet's count of days.
 	spreadsheetEpochDay = 25569
+	serialDayDigits     = 5
 	millisecondsPerDay  = 86400e3
 
 	// zeroNanoseconds pads a fraction of a second to nine digits.
@@ -31,15 +33,16 @@ const (
 const (
 	datePattern  = `(.{6,32}?)(?:,? +|T|_)`
 	clockPattern = `(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([AaPp][Mm])?`
-	zonePattern  = ` ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?`
+	zonePattern  = ` ?([A-Z]{3,5}|Z|[+-]\d\d(?::?\d\d)?)?`
 )
 
 var (
 	dateAndClock = regexp.MustCompile(`^` + datePattern + clockPattern + zonePattern + `$`)
 	// plainNumber is a Unix time, or a spreadsheet's count of days.
 	plainNumber = regexp.MustCompile(`^\d{5,19}(?:[.,]\d+)?$`)
-	// shellDate is what date(1) prints: Fri Jun 13 00:27:52 UTC 2025.
-	shellDate = regexp.MustCompile(`^[A-Za-z]{3} ([A-Za-z]{3}) +(\d{1,2}) (\S+(?: [AP]M)?) ([A-Z]{3,5}|[+-]\d{2,4}) (\d{4})$`)
+	// shellDate is what date(1) prints after the weekday: Jun 13 00:27:52 UTC 2025. nvidia-smi's table has no zone in it.
+	shellDate = regexp.MustCompile(`^([A-Za-z]{3} +\d{1,2}) +(\d+:.*?) +(\d{4})$`)
+	weekday   = regexp.MustCompile(`^(?i:mon|tue|wed|thu|fri|sat|sun)[A-Za-z]*,? +`)
 	// lostDate is what a spreadsheet makes of a timestamp when left to itself: 27:52.2 or 1.75E+09.
 	lostDate = regexp.MustCompile(`^(?:\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|\d[.,]\d+[Ee]\+\d+)$`)
 )
@@ -51,6 +54,8 @@ type TimeReader struct {
 	Zone     *time.Location
 	Order    DateOrder
 	previous time.Time
+	// day is the date of a time of day that stands alone. It is zero until ContinueFrom is called.
+	day time.Time
 	// UsedZone is set once a timestamp has carried no zone of its own.
 	UsedZone bool
 	// LackedSeconds says that the latest timestamp had no seconds.
@@ -63,12 +68,20 @@ func (r *TimeReader) Read(cell string) (time.Time, error) {
 	if err != nil {
 		return instant, err
 	}
-	if instant.Year() < firstYear || instant.Year() > lastYear {
+	if CheckYear(instant) != nil {
 		return instant, fmt.Errorf("timestamp %s is out of range", Quote(cell))
 	}
 
 	r.previous = instant
 	return instant.UTC().Truncate(time.Microsecond), nil
+}
+
+// CheckYear refuses a time that no file can hold.
+func CheckYear(instant time.Time) error {
+	if instant.Year() < firstYear || instant.Year() > lastYear {
+		return fmt.Errorf("the year %d is out of range", instant.Year())
+	}
+	return nil
 }
 
 // parse tries each form of a timestamp in turn.
@@ -77,11 +90,15 @@ func (r *TimeReader) parse(cell string) (time.Time, error) {
 	if wall, err := time.Parse(SMILayout, cell); err == nil {
 		return r.inZone(wall)
 	}
-	if plainNumber.MatchString(cell) {
+	if plainNumber.MatchString(cell) && len(cell) != len("20060102") {
 		return r.parseNumber(cell)
 	}
 
-	cell = reorderShellDate(cell)
+	if IsClock(cell) {
+		return r.parseClock(cell)
+	}
+
+	cell = shellDate.ReplaceAllString(weekday.ReplaceAllString(cell, ""), "$1 $3 $2")
 	if parts, ok := splitTimestamp(cell); ok {
 		return r.parseParts(parts)
 	}
@@ -89,37 +106,20 @@ func (r *TimeReader) parse(cell string) (time.Time, error) {
 	if lostDate.MatchString(cell) {
 		return time.Time{}, fmt.Errorf("timestamp %s has lost its date, as in a spreadsheet: "+TimestampAdvice, Quote(cell))
 	}
+	if IsDate(cell) {
+		return time.Time{}, fmt.Errorf("the date %s has no time of day: give --start and --cadence", Quote(cell))
+	}
 	return time.Time{}, notTimestamp(cell)
 }
 
 func notTimestamp(cell string) error { return fmt.Errorf("%s is not a timestamp", Quote(cell)) }
-
-// reorderShellDate rewrites what date(1) prints so that dateAndClock matches it. It leaves other text as it is.
-func reorderShellDate(cell string) string {
-	match := shellDate.FindStringSubmatch(cell)
-	if match == nil {
-		return cell
-	}
-	month := match[1]
-	day := match[2]
-	timeOfDay := match[3]
-	zone := match[4]
-	year := match[5]
-
-	// An abbreviation such as CST names several zones, so the log's zone is used in its place.
-	isAbbreviation := zone[0] >= 'A'
-	if isAbbreviation && zone != "UTC" && zone != "GMT" {
-		zone = ""
-	}
-	return strings.TrimSpace(strings.Join([]string{month, day, year, timeOfDay, zone}, " "))
-}
 
 // parseNumber reads Unix time in any unit from seconds to nanoseconds, or a spreadsheet's count of days.
 func (r *TimeReader) parseNumber(cell string) (time.Time, error) {
 	whole, fraction, _ := strings.Cut(strings.Replace(cell, ",", ".", 1), ".")
 
 	switch len(whole) {
-	case 5: // Days, of which the fraction is the time of day.
+	case serialDayDigits: // Days, of which the fraction is the time of day.
 		if fraction != "" {
 			days, _ := strconv.ParseFloat(whole+"."+fraction, 64) // plainNumber admits only numbers.
 			milliseconds := math.Round((days - spreadsheetEpochDay) * millisecondsPerDay)
@@ -187,7 +187,10 @@ func (r *TimeReader) parseParts(parts timestampParts) (time.Time, error) {
 	r.LackedSeconds = parts.second == ""
 
 	wall := time.Date(day.Year(), day.Month(), day.Day(), hour, minute, second, nanosecond, time.UTC)
-	if parts.zone == "" {
+
+	// An abbreviation such as CST names several zones, so the file's zone is used in its place.
+	isAbbreviation := parts.zone >= "A" && !slices.Contains([]string{"Z", "UTC", "GMT"}, parts.zone)
+	if parts.zone == "" || isAbbreviation {
 		return r.inZone(wall)
 	}
 	return wall.Add(-parseOffset(parts.zone)), nil

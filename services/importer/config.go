@@ -18,7 +18,7 @@ const maxNodeBytes = 253
 
 // Config describes one import. Path and Node are required, and Run also needs Connect.
 type Config struct {
-	// Path is a CSV log of nvidia-smi --query-gpu or --query-compute-apps, or "-" for standard input.
+	// Path is a log of nvidia-smi or amd-smi, or "-" for standard input.
 	Path string
 	// Node is the machine that the log comes from.
 	Node string
@@ -43,6 +43,8 @@ type Config struct {
 	Decimal string
 	// Cadence is the time between ticks. The default is what the log shows.
 	Cadence time.Duration
+	// Start is the time of the first tick of a log with no times, or the first date of one with only times of day.
+	Start string
 }
 
 // Check refuses settings that no import can use. It does not open the log, and its errors name the command's flags.
@@ -71,6 +73,7 @@ func (c Config) logOptions() (smilog.Options, error) {
 		GPUs:      c.GPUs,
 		DateOrder: sheet.DateOrder(c.DateOrder),
 		Interval:  c.Cadence,
+		Start:     c.Start,
 	}
 
 	switch c.Decimal {
@@ -89,10 +92,6 @@ func (c Config) logOptions() (smilog.Options, error) {
 		return options, errors.New("--date-order is dmy or mdy")
 	}
 
-	if c.GPUs < 0 || c.GPUs > smilog.MaxGPUs {
-		return options, fmt.Errorf("--gpus is 1 to %d", smilog.MaxGPUs)
-	}
-
 	if c.TimeZone != "" {
 		zone, err := sheet.ParseZone(c.TimeZone)
 		if err != nil {
@@ -100,5 +99,5 @@ func (c Config) logOptions() (smilog.Options, error) {
 		}
 		options.Zone = zone
 	}
-	return options, nil
+	return options, options.Check()
 }

@@ -26,6 +26,9 @@ func Preview(ctx context.Context, c Config, out io.Writer, format render.Format)
 	writer := render.NewWriter(out, format, previewColumns)
 	summary, err := source.read(func(row *smilog.Row) error {
 		writeErr := writer.Row(previewRow(row, c.Node)...)
+		for i := range row.Processes {
+			writeErr = cmp.Or(writeErr, writer.Row(previewRow(&row.Processes[i], c.Node)...))
+		}
 		return cmp.Or(ctx.Err(), writeErr)
 	})
 

@@ -29,6 +29,8 @@ type cadence struct {
 	// stated is set if the user gave usual, which then holds for the whole log.
 	stated bool
 	series map[seriesKey]*series
+	// gpus holds the whole GPUs of all the series.
+	gpus map[string]bool
 }
 
 // seriesKey names a series of rows. A GPU's own rows and those of its processes are two series.
@@ -48,7 +50,7 @@ type series struct {
 
 // newCadence takes the stated time between ticks or, if that is 0, the median gap in the head of the log.
 func newCadence(head []entry, stated time.Duration) *cadence {
-	c := &cadence{usual: stated, stated: stated > 0, series: map[seriesKey]*series{}}
+	c := &cadence{usual: stated, stated: stated > 0, series: map[seriesKey]*series{}, gpus: map[string]bool{}}
 	if c.stated {
 		return c
 	}
@@ -92,6 +94,7 @@ func (c *cadence) assign(row *Row) error {
 	case s == nil:
 		s = &series{time: row.Time, interval: c.usual, gaps: slices.Repeat([]time.Duration{c.usual}, recentGaps)}
 		c.series[key] = s
+		c.gpus[row.wholeGPU()] = true
 	case !sameTick(row, s.time):
 		c.advance(s, row.Time)
 	case row.ProcessID != nil && !slices.Contains(s.processes, *row.ProcessID):
@@ -106,6 +109,10 @@ func (c *cadence) assign(row *Row) error {
 		s.processes = append(s.processes, *row.ProcessID)
 	}
 	row.Interval = min(s.interval, maxInterval)
+	for i := range row.Processes {
+		row.Processes[i].Time = row.Time
+		row.Processes[i].Interval = row.Interval
+	}
 	return nil
 }
 
@@ -122,7 +129,9 @@ func (c *cadence) advance(s *series, to time.Time) {
 	s.processes = s.processes[:0]
 	s.interval = gap
 	// A gap far longer than usual is a break in the log, which the row does not stand for.
-	if gap > usual+usual*3/4 {
+	// But a clock of whole seconds skips one now and then, if a tick takes a little over a second.
+	skippedSecond := to.Nanosecond() == 0 && gap == usual+time.Second
+	if gap > usual+usual*3/4 && !skippedSecond {
 		s.interval = usual
 	}
 }

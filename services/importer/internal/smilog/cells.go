@@ -57,6 +57,7 @@ func (c *cellReader) row() (Row, error) {
 		UUID:    c.uuid(),
 		BusID:   c.busID(),
 		Model:   shorten(c.text(model)),
+		Vendor:  c.vendor,
 		unnamed: !c.namesGPU(),
 	}
 	if c.has(processID) {
@@ -78,9 +79,15 @@ func (c *cellReader) row() (Row, error) {
 func (c *cellReader) readProcess(row *Row) {
 	row.ProcessID = c.integer(processID)
 	row.MemoryUsedBytes = c.integer(processMemory)
+	row.UtilizationPercent = c.number(processUtilization)
 	row.Program = programName(c.text(processName))
 
-	if row.ProcessID == nil && c.err == nil {
+	switch {
+	case row.ProcessID != nil, c.err != nil:
+	case c.listsIdleGPUs:
+		row.ProcessID = new(int64)
+		row.vacant = true
+	default:
 		c.err = errors.New("the row has no pid")
 	}
 }
@@ -89,7 +96,7 @@ func (c *cellReader) readDevice(row *Row) {
 	row.UtilizationPercent = c.number(utilization)
 	row.MemoryCopyPercent = c.number(copyUtilization)
 	row.PowerWatts = c.number(power, powerAverage, powerInstant)
-	row.TemperatureCelsius = c.number(temperature)
+	row.TemperatureCelsius = c.number(temperature, hotspot)
 	row.SMClockMHz = c.integer(smClock)
 	row.MemoryClockMHz = c.integer(memoryClock)
 	row.ClockReasons = c.reasons()
@@ -135,6 +142,7 @@ func (c *cellReader) number(fields ...field) *float64 {
 		value, err := quantities[f].parse(cell, c.columns[f].unit, c.decimal)
 		if err != nil {
 			c.fail(f, err)
+			return nil
 		}
 		return &value
 	}

@@ -1,10 +1,12 @@
 package smilog
 
 import (
-	"errors"
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/sheet"
+	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 // field is the meaning of a column. The order matters: the fields from utilization to processID are readings, and
@@ -14,6 +16,8 @@ type field int
 const (
 	ignored field = iota
 	timestamp
+	// timestampRest is the second of a column of dates and a column of times.
+	timestampRest
 	index
 	uuid
 	busID
@@ -28,6 +32,7 @@ const (
 	powerAverage
 	powerInstant
 	temperature
+	hotspot
 	smClock
 	memoryClock
 	reasons
@@ -40,6 +45,7 @@ const (
 	processID
 	processName
 	processMemory
+	processUtilization
 	fieldCount
 )
 
@@ -75,11 +81,12 @@ var fieldNames = map[string]field{
 	"memoryreserved": memoryReserved,
 	"memorytotal":    memoryTotal,
 
-	"powerdraw":        power,
-	"powerdrawaverage": powerAverage,
-	"powerdrawinstant": powerInstant,
-	"temperaturegpu":   temperature,
-	"gputemperature":   temperature,
+	"powerdraw":          power,
+	"powerdrawaverage":   powerAverage,
+	"powerdrawinstant":   powerInstant,
+	"temperaturegpu":     temperature,
+	"gputemperature":     temperature,
+	"temperaturehotspot": hotspot,
 
 	"clockssm":            smClock,
 	"clockscurrentsm":     smClock,
@@ -94,10 +101,11 @@ var fieldNames = map[string]field{
 	"clockseventreasonshwthermalslowdown":    reasonHardThermal,
 	"clockseventreasonshwpowerbrakeslowdown": reasonPowerBrake,
 
-	"pid":           processID,
-	"processname":   processName,
-	"usedgpumemory": processMemory,
-	"usedmemory":    processMemory,
+	"pid":                processID,
+	"processname":        processName,
+	"usedgpumemory":      processMemory,
+	"usedmemory":         processMemory,
+	"processutilization": processUtilization,
 }
 
 // column is a field's place in a row.
@@ -119,19 +127,36 @@ type layout struct {
 	unknown []string
 	// further holds the columns, among either, that give further readings.
 	further []furtherColumn
+
+	// vendor made the GPUs, and is "" for NVIDIA.
+	vendor events.Vendor
+	// listsIdleGPUs says that a log of processes has a row with no PID for a GPU that runs none.
+	listsIdleGPUs bool
 }
+
+// aliases maps another tool's names for its columns, reduced, to those of --query-gpu. One may end in a unit.
+type aliases map[string]string
 
 // newLayout reads a header, or the names given in its place. Of two columns
 // with one meaning, the first counts.
-func newLayout(names []string) *layout {
+func newLayout(names []string, aliases aliases) *layout {
 	names = sheet.WithoutEmptyTail(names)
 	l := &layout{width: len(names)}
 
 	for position, text := range names {
 		name, unit := splitUnit(text)
-		l.addFurther(column{name: name, unit: unit, position: position})
+		key := reduceName(name)
+		if alias, found := aliases[key]; found {
+			aliasName, aliasUnit := splitUnit(alias)
+			key = reduceName(aliasName)
+			unit = cmp.Or(unit, aliasUnit)
+		}
+		l.addFurther(key, column{name: name, unit: unit, position: position})
 
-		f := fieldNames[reduceName(name)]
+		f := fieldNames[key]
+		if f == timestamp && l.has(timestamp) && (key == "date") != (reduceName(l.columns[timestamp].name) == "date") {
+			f = timestampRest
+		}
 		if f == ignored || l.has(f) {
 			l.unknown = append(l.unknown, name)
 			continue
@@ -191,15 +216,19 @@ func (l *layout) lastField() field {
 	return ignored
 }
 
-// check refuses a layout from which no sample can be made.
-func (l *layout) check() error {
-	if !l.has(timestamp) {
-		return errors.New("no column is a timestamp: log with --query-gpu=timestamp,…, or name the columns with --columns")
+// stamp returns a row's timestamp as it is written, or "" if it has none.
+func (l *layout) stamp(cells []string) string {
+	cell := func(f field) string {
+		if !l.has(f) || l.columns[f].position >= len(cells) {
+			return ""
+		}
+		return cells[l.columns[f].position]
 	}
-	if !l.hasReading() {
-		return errors.New("no column is a reading such as utilization.gpu, memory.used or pid: name the columns with --columns")
+
+	if l.has(timestampRest) {
+		return sheet.Join(cell(timestamp), cell(timestampRest))
 	}
-	return nil
+	return cell(timestamp)
 }
 
 // agrees reports whether every field that both layouts know stands in the same place.
@@ -228,6 +257,14 @@ var respellings = strings.NewReplacer("throttlereasons", "eventreasons", "utilis
 // reduceName turns a column's name into the form of the keys of fieldNames.
 func reduceName(name string) string {
 	return respellings.Replace(sheet.ReduceName(name))
+}
+
+// namesAny reports whether a header has one of the names, which must be reduced.
+func namesAny(header []string, names ...string) bool {
+	return slices.ContainsFunc(header, func(text string) bool {
+		name, _ := splitUnit(text)
+		return slices.Contains(names, reduceName(name))
+	})
 }
 
 func startsWithDigit(text string) bool { return text != "" && text[0] >= '0' && text[0] <= '9' }

@@ -7,8 +7,28 @@ import (
 	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
-// dialect is how one log is written.
+// tool describes a program that writes a header, and then one row a line.
+type tool struct {
+	// separators are those that its logs may have.
+	separators string
+	// layoutOf reads the names of a header. It returns nil for names that are not this tool's.
+	layoutOf func(names []string) *layout
+	// advice is the next step for a header that has no reading.
+	advice string
+}
+
+// timing is what the rows of a log say of their time.
+type timing int
+
+const (
+	noTimes timing = iota
+	timesOfDay
+	timestamps
+)
+
+// dialect is how one log of rows is written.
 type dialect struct {
+	tool      *tool
 	separator rune
 	layout    *layout
 	// headerLine is the first header's line, or 0 if there is none.
@@ -16,24 +36,19 @@ type dialect struct {
 	// decimal is the decimal mark, or 0 if nothing has shown it.
 	decimal byte
 	// order is the order of dates, or "" if nothing has shown it.
-	order sheet.DateOrder
+	order  sheet.DateOrder
+	timing timing
 }
 
-// learnDialect works out the dialect from the head of a log.
-func learnDialect(head []sheet.Line, options Options) (dialect, error) {
-	d := findHeader(head)
+// learn completes the dialect from the head of a log.
+func (d *dialect) learn(head []sheet.Line, options Options) error {
 	if len(options.Columns) > 0 {
 		if err := d.useColumns(head, options.Columns); err != nil {
-			return d, err
+			return err
 		}
 	}
-	if d.layout == nil {
-		return d, fmt.Errorf("found no header of nvidia-smi --format=csv, and line %d reads %s: "+
-			"name the columns, as in --columns timestamp,index,utilization.gpu,memory.used",
-			head[0].Number, sheet.Quote(head[0].Text))
-	}
-	if err := d.layout.check(); err != nil {
-		return d, err
+	if err := d.check(d.layout); err != nil {
+		return err
 	}
 
 	d.decimal = options.Decimal
@@ -41,65 +56,107 @@ func learnDialect(head []sheet.Line, options Options) (dialect, error) {
 	for _, l := range head {
 		d.learnSpelling(sheet.Split(l.Text, d.separator))
 	}
-	if d.decimal == 0 && d.separator == ',' {
+	if d.decimal == 0 && (d.separator == ',' || d.separator == ' ') {
 		d.decimal = '.'
 	}
-	return d, nil
+
+	switch {
+	case options.Start == "" && d.timing == noTimes && d.layout.has(timestamp):
+		d.timing = timestamps // None could be read, and each row's error will say why.
+	case options.Start != "" && d.timing == timestamps:
+		return errors.New("the log has timestamps of its own: leave --start out")
+	case options.Start != "" && d.timing == noTimes && d.layout.has(processID) && !d.layout.listsIdleGPUs:
+		return errors.New("a log of processes has no row while none runs, so --cadence cannot give its times: " +
+			"log a timestamp too")
+	}
+	return nil
 }
 
-// findHeader returns the first usable header, split by the separator that shows the most known columns.
-// If none is usable, it returns the last line that looks like one, so that the error can say what that lacks.
-func findHeader(head []sheet.Line) dialect {
-	var best dialect
+// check refuses a layout from which no sample can be made.
+func (d *dialect) check(l *layout) error {
+	if !l.hasReading() {
+		return errors.New("no column is a reading such as utilization.gpu, memory.used or pid: " + d.tool.advice)
+	}
+	return nil
+}
+
+// findHeader returns the first header of the tool that has readings and times, split by the separator that shows the
+// most known columns. Failing that it returns the best that there is, or a dialect with no layout.
+func findHeader(head []sheet.Line, t *tool) dialect {
+	best := dialect{tool: t}
 	for _, l := range head {
-		for _, separator := range sheet.Separators {
-			header := parseHeader(sheet.Split(l.Text, separator))
+		for _, separator := range t.separators {
+			header := t.parseHeader(sheet.Split(l.Text, separator))
 			if header == nil {
 				continue
 			}
-			if !best.hasUsableLayout() || header.known > best.layout.known {
-				best = dialect{separator: separator, layout: header, headerLine: l.Number}
+
+			showsMore := l.Number == best.headerLine && merit(header) == merit(best.layout) && header.known > best.layout.known
+			if showsMore || merit(header) > merit(best.layout) {
+				best = dialect{tool: t, separator: separator, layout: header, headerLine: l.Number}
 			}
 		}
 
-		if best.hasUsableLayout() {
+		if merit(best.layout) == readingsAndTimes {
 			break
 		}
 	}
 	return best
 }
 
-func (d *dialect) hasUsableLayout() bool { return d.layout != nil && d.layout.check() == nil }
+// These rank the lines that may be a log's header.
+const (
+	noHeader = iota
+	noReadings
+	readingsAlone
+	readingsAndTimes
+)
+
+func merit(l *layout) int {
+	switch {
+	case l == nil:
+		return noHeader
+	case !l.hasReading():
+		return noReadings
+	case !l.has(timestamp):
+		return readingsAlone
+	}
+	return readingsAndTimes
+}
 
 // parseHeader returns the layout that cells name, or nil if they are no header.
-func parseHeader(cells []string) *layout {
+func (t *tool) parseHeader(cells []string) *layout {
 	// A shell loop that puts the time before every line puts it before the header too.
-	if len(cells) > 1 && sheet.IsTimestamp(cells[0]) {
-		header := newLayout(append([]string{"timestamp"}, cells[1:]...))
-		if header.hasReading() && !startsWithDigit(cells[1]) {
-			return header
-		}
-		return nil
+	var stamps []string
+	switch {
+	case len(cells) > 2 && sheet.IsClock(cells[1]) && sheet.IsDate(cells[0]):
+		stamps = []string{"date", "time"}
+	case len(cells) > 1 && (sheet.IsClock(cells[0]) || sheet.IsTimestamp(cells[0])):
+		stamps = []string{"timestamp"}
 	}
 
-	header := newLayout(cells)
-	if header.isHeader() && !startsWithDigit(cells[0]) {
-		return header
+	names := cells[len(stamps):]
+	if len(names) == 0 || startsWithDigit(names[0]) {
+		return nil
 	}
-	return nil
+	header := t.layoutOf(append(stamps, names...))
+	if header == nil || stamps != nil && !header.hasReading() {
+		return nil
+	}
+	return header
 }
 
 // useColumns puts the given names in place of a header, and checks them against the log.
 func (d *dialect) useColumns(head []sheet.Line, names []string) error {
-	given := newLayout(names)
-	if d.layout != nil && !d.layout.agrees(given) {
-		return fmt.Errorf("--columns contradicts the header on line %d: leave the flag out", d.headerLine)
-	}
-	if d.hasUsableLayout() && d.layout.width == given.width && d.layout.known >= given.known {
-		return nil // The header says as much as the names do, and has units too.
-	}
-	if !given.has(timestamp) {
-		return errors.New("--columns names no timestamp, and a sample needs one: log with --query-gpu=timestamp,…")
+	given := newLayout(names, nil)
+	if d.layout != nil {
+		if !d.layout.agrees(given) {
+			return fmt.Errorf("--columns contradicts the header on line %d: leave the flag out", d.headerLine)
+		}
+		if merit(d.layout) >= merit(given) && d.layout.width == given.width && d.layout.known >= given.known {
+			return nil // The header says as much as the names do, and has units too.
+		}
+		given.vendor = d.layout.vendor
 	}
 
 	// A process's name may hold the separator, so such rows can be wider than their columns.
@@ -121,7 +178,12 @@ func commonWidth(head []sheet.Line, want int) (separator rune, width int) {
 	width = 1
 	mostLines := 0
 
-	for _, candidate := range sheet.Separators {
+	for _, candidate := range sheet.Separators + " " {
+		// Spaces also stand within cells, so they count only in a log that has no other separator.
+		if candidate == ' ' && mostLines*10 >= len(head) {
+			break
+		}
+
 		linesByWidth := map[int]int{}
 		for _, l := range head {
 			cells := sheet.Split(l.Text, candidate)
@@ -144,22 +206,28 @@ func commonWidth(head []sheet.Line, want int) (separator rune, width int) {
 	return separator, width
 }
 
-// learnSpelling notes the first decimal mark and date order that a row proves.
+// learnSpelling notes the first decimal mark and date order that a row proves, and what it says of its time.
 func (d *dialect) learnSpelling(cells []string) {
+	stamp := d.layout.stamp(cells)
+	if d.order == "" {
+		d.order = sheet.OrderShown(stamp)
+	}
+	switch {
+	case d.timing == timestamps:
+	case sheet.IsClock(stamp):
+		d.timing = timesOfDay
+	case sheet.IsTimestamp(stamp) && len(sheet.WithoutEmptyTail(cells)) > 1:
+		d.timing = timestamps
+	}
+
+	// In a row with too many cells, the columns may have shifted.
+	if len(sheet.WithoutEmptyTail(cells)) > d.layout.width {
+		return
+	}
 	for f, col := range d.layout.columns {
-		if col == nil || col.position >= len(cells) {
-			continue
-		}
-		cell := cells[col.position]
-
-		// In a row with too many cells, the columns may have shifted.
-		if quantities[f] != nil && d.decimal == 0 && len(sheet.WithoutEmptyTail(cells)) <= d.layout.width {
-			digits, _ := sheet.SplitNumber(cell)
+		if d.decimal == 0 && col != nil && col.position < len(cells) && quantities[f] != nil {
+			digits, _ := sheet.SplitNumber(cells[col.position])
 			d.decimal = sheet.DecimalShown(digits)
-		}
-
-		if field(f) == timestamp && d.order == "" {
-			d.order = sheet.OrderShown(cell)
 		}
 	}
 }

@@ -25,13 +25,17 @@ func (r *Row) Event(node, run string) *events.Measurement {
 	}
 	identity := []string{"import", node, r.Identifier(), strconv.FormatInt(measurement.TimeUnixUS, 10)}
 
+	processes := r.Processes
 	if r.ProcessID == nil {
 		measurement.Devices = []events.Device{r.device(node)}
 	} else {
-		process := r.process(node)
-		measurement.Processes = []events.Process{process}
-		measurement.Workloads = []events.Workload{{Workload: *process.Workload}}
+		processes = []Row{*r}
 		identity = append(identity, strconv.FormatInt(*r.ProcessID, 10))
+	}
+	for i := range processes {
+		process := processes[i].process(node)
+		measurement.Processes = append(measurement.Processes, process)
+		measurement.Workloads = append(measurement.Workloads, events.Workload{Workload: *process.Workload})
 	}
 
 	measurement.ID = events.ContentID(identity...)
@@ -42,11 +46,17 @@ func (r *Row) Event(node, run string) *events.Measurement {
 func (r *Row) GPUID(node string) string { return node + "/" + r.Identifier() }
 
 func (r *Row) device(node string) events.Device {
+	var parent *string
+	if r.Instance != nil {
+		parent = new(node + "/" + r.wholeGPU())
+	}
+
 	return events.Device{
-		Vendor:             events.VendorNVIDIA,
+		Vendor:             cmp.Or(r.Vendor, events.VendorNVIDIA),
 		DeviceIdentifier:   r.Identifier(),
 		DeviceIndex:        r.Index,
 		GPUID:              r.GPUID(node),
+		ParentGPUID:        parent,
 		Name:               optional(r.Model),
 		PCIAddress:         optional(r.BusID),
 		IntervalMS:         r.IntervalMS(),
@@ -66,15 +76,16 @@ func (r *Row) device(node string) events.Device {
 // process names the workload after the node, program and PID, since a log knows no user or job.
 func (r *Row) process(node string) events.Process {
 	return events.Process{
-		Vendor:           events.VendorNVIDIA,
-		DeviceIdentifier: r.Identifier(),
-		DeviceIndex:      r.Index,
-		GPUID:            r.GPUID(node),
-		ProcessID:        *r.ProcessID,
-		MemoryUsed:       (*events.Bytes)(r.MemoryUsedBytes),
-		IntervalMS:       r.IntervalMS(),
-		Program:          optional(r.Program),
-		Workload:         new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
+		Vendor:             cmp.Or(r.Vendor, events.VendorNVIDIA),
+		DeviceIdentifier:   r.Identifier(),
+		DeviceIndex:        r.Index,
+		GPUID:              r.GPUID(node),
+		ProcessID:          *r.ProcessID,
+		MemoryUsed:         (*events.Bytes)(r.MemoryUsedBytes),
+		ComputeUtilization: (*events.Percent)(r.UtilizationPercent),
+		IntervalMS:         r.IntervalMS(),
+		Program:            optional(r.Program),
+		Workload:           new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
 	}
 }
 

@@ -63,8 +63,8 @@ type furtherColumn struct {
 }
 
 // addFurther notes a column if it gives a further reading that no earlier column gives.
-func (l *layout) addFurther(col column) {
-	f, known := furtherFields[reduceName(col.name)]
+func (l *layout) addFurther(key string, col column) {
+	f, known := furtherFields[key]
 	repeated := slices.ContainsFunc(l.further, func(other furtherColumn) bool { return other.reading == f.reading })
 	if known && !repeated {
 		l.further = append(l.further, furtherColumn{column: col, furtherField: f})

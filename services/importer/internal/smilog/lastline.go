@@ -40,14 +40,16 @@ func (p *parser) isComplete(cell string, row *Row, l sheet.Line) bool {
 		return false
 	case strings.HasSuffix(l.Text, `"`), strings.EqualFold(cell, "n/a"):
 		return true
+	case p.separator == ' ' && strings.Contains(l.Text, "  ") && len(l.Text) == len(p.previousLine):
+		return true // The columns are aligned, and the line is as long as the one before.
 	}
 
 	repeated := slices.Contains(p.recentEnds[:], rowEnd{gpu: row.Identifier(), cell: cell})
 	switch {
 	case last == timestamp && p.previousStamp == "":
 		return len(cell) == len(sheet.SMILayout)
-	case last == timestamp:
-		return len(cell) == len(p.previousStamp)
+	case last == timestamp, last == timestampRest:
+		return len(p.layout.stamp(sheet.Split(l.Text, p.separator))) == len(p.previousStamp)
 	case quantities[last] != nil:
 		return p.isCompleteNumber(last, cell) || repeated && len(cell) >= minSteadyLength
 	case last == reasons:

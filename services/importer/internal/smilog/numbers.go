@@ -19,7 +19,7 @@ var (
 	percent = quantity{units: map[string]float64{"": 1, "%": 1}, max: 100}
 	watts   = quantity{units: map[string]float64{"": 1, "w": 1, "mw": 1e-3, "kw": 1e3}, max: 100_000}
 	celsius = quantity{units: map[string]float64{"": 1, "c": 1, "°c": 1, "℃": 1}, min: -60, max: 199}
-	clock   = quantity{units: map[string]float64{"": 1, "mhz": 1, "ghz": 1e3}, max: 99_999}
+	hertz   = quantity{units: map[string]float64{"": 1, "mhz": 1, "ghz": 1e3}, max: 99_999}
 	count   = quantity{units: map[string]float64{"": 1}, max: 1<<32 - 1}
 	ordinal = quantity{units: map[string]float64{"": 1}, max: MaxGPUs - 1}
 	size    = quantity{max: 1 << 44, units: map[string]float64{
@@ -29,21 +29,23 @@ var (
 
 // quantities gives the quantity of each numeric field, and nil for the others.
 var quantities = [fieldCount]*quantity{
-	index:           &ordinal,
-	processID:       &count,
-	utilization:     &percent,
-	copyUtilization: &percent,
-	memoryUsed:      &size,
-	memoryFree:      &size,
-	memoryReserved:  &size,
-	memoryTotal:     &size,
-	processMemory:   &size,
-	power:           &watts,
-	powerAverage:    &watts,
-	powerInstant:    &watts,
-	temperature:     &celsius,
-	smClock:         &clock,
-	memoryClock:     &clock,
+	index:              &ordinal,
+	processID:          &count,
+	utilization:        &percent,
+	copyUtilization:    &percent,
+	memoryUsed:         &size,
+	memoryFree:         &size,
+	memoryReserved:     &size,
+	memoryTotal:        &size,
+	processMemory:      &size,
+	power:              &watts,
+	powerAverage:       &watts,
+	powerInstant:       &watts,
+	temperature:        &celsius,
+	hotspot:            &celsius,
+	processUtilization: &percent,
+	smClock:            &hertz,
+	memoryClock:        &hertz,
 }
 
 // isNull reports whether a cell is one of the ways to say that there is no value.
@@ -57,7 +59,8 @@ func isNull(cell string) bool {
 	}
 
 	switch strings.ToLower(cell) {
-	case "", "-", "n/a", "na", "#n/a", "nan", "null", "none", "not supported", "err!", "unknown error":
+	case "", "-", "n/a", "na", "#n/a", "nan", "null", "none", "not supported", "err!", "unknown error",
+		"insufficient permissions":
 		return true
 	}
 	return false

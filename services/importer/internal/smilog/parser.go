@@ -1,11 +1,13 @@
 package smilog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gpuyard/gpuyard/internal/sheet"
 )
@@ -16,48 +18,99 @@ const unixSecondsDigits = 10
 var (
 	// errNoRow marks a header or a title, which is neither read nor skipped.
 	errNoRow    = errors.New("not a row")
-	errCutShort = errors.New("the last line has no line end and may be cut short: import the file again once it has one")
+	errCutShort = errors.New("may be cut short: import the file again once it has one")
+	// errLineCutShort marks a last line that is still being written.
+	errLineCutShort = fmt.Errorf("the last line has no line end and %w", errCutShort)
 )
 
-// embeddedDate matches the start of another row within a line, as two writers to one file leave it.
-var embeddedDate = regexp.MustCompile(`\d{4}/\d\d/\d\d \d\d:`)
+var (
+	// embeddedDate matches the start of another row within a line, as two writers to one file leave it.
+	embeddedDate = regexp.MustCompile(`\d{4}/\d\d/\d\d \d\d:`)
+	// decoration matches rules, the commands that a script echoes, dmon's line of units, and the tools' words for an
+	// empty list.
+	decoration = regexp.MustCompile(`^[-=*]{3,}|^[A-Z]:\\.*>|(nvidia|amd)-smi |\bIdx\b|No running processes`)
+)
 
-// parser turns lines into rows, and follows the header when a restart changes it.
+// parser is the form of every log that has one row a line. It follows the header when a restart changes it.
 type parser struct {
 	dialect
-	times sheet.TimeReader
+	clock *clock
 	// fixedLayout is set if the user has named the columns, so that no later header replaces them.
 	fixedLayout bool
 	// started is set by the first row. A line that fails before it may be a title.
 	started bool
 	// previousStamp is the previous row's timestamp as it was written.
 	previousStamp string
+	// previousLine is the previous row as it was written.
+	previousLine string
 	// recentEnds holds the ends of the latest rows, by line number.
 	recentEnds [32]rowEnd
 }
 
-// parse reads one line. With an error, the row holds the line's number, and its time if that could be read.
+// openRows returns the form of a log of the tool, or errOtherForm if its head has none of the tool's headers.
+func openRows(t *tool, head []sheet.Line, options Options, c *clock) (form, error) {
+	d := findHeader(head, t)
+	if d.layout == nil {
+		return nil, errOtherForm
+	}
+	return newParser(d, head, options, c)
+}
+
+func newParser(d dialect, head []sheet.Line, options Options, c *clock) (form, error) {
+	if err := d.learn(head, options); err != nil {
+		return nil, err
+	}
+
+	c.Order = d.order
+	if d.timing != timestamps {
+		c.survey(head)
+	}
+	return &parser{dialect: d, clock: c, fixedLayout: len(options.Columns) > 0}, nil
+}
+
+func (p *parser) read(l sheet.Line, emit func(entry) error) error {
+	row, err := p.parse(l)
+	if errors.Is(err, errNoRow) {
+		return nil
+	}
+
+	row.Line = l.Number
+	if p.timing == noTimes && !sheet.IsAmbiguous(err) {
+		err = p.clock.stamp(&row, err)
+	}
+	return emit(entry{Row: row, err: err})
+}
+
+func (p *parser) flush(func(entry) error) error { return nil }
+
+func (p *parser) ignored() []string { return p.layout.ignoredNames() }
+
+// parse reads one line. With an error, the row holds what could be read.
 func (p *parser) parse(l sheet.Line) (Row, error) {
 	cells := sheet.Split(l.Text, p.separator)
 	row, err := p.parseCells(cells, l)
-	row.Line = l.Number
-	if err == nil {
+	mayBeDate := p.timing != timestamps && (err != nil || len(sheet.WithoutEmptyTail(cells)) == 1)
+	if err == nil && !mayBeDate {
 		p.started = true
 		return row, nil
 	}
 
-	// The line is no row, but it need not be a damaged one.
-	header := parseHeader(cells)
-	if header != nil || l.Number == p.headerLine {
+	// The line may be no row, but it need not be a damaged one.
+	header := p.tool.parseHeader(cells)
+	if err != nil && (header != nil || l.Number == p.headerLine) {
 		return row, p.followHeader(header, l)
 	}
-	if p.isDecoration(l, cells) {
+	if mayBeDate && findDate(l) != "" {
+		return row, cmp.Or(p.clock.noteDate(l), errNoRow)
+	}
+	if err != nil && p.isDecoration(l, cells) {
 		return row, errNoRow
 	}
 
-	if l.Unended && !sheet.IsAmbiguous(err) && (p.started || len(cells) < p.layout.width) {
-		err = errCutShort
+	if err != nil && l.Unended && !sheet.IsAmbiguous(err) && (p.started || len(cells) < p.layout.width) {
+		err = errLineCutShort
 	}
+	p.started = p.started || err == nil
 	return row, err
 }
 
@@ -66,17 +119,19 @@ func (p *parser) followHeader(header *layout, l sheet.Line) error {
 	if p.fixedLayout || l.Unended || l.Number <= p.headerLine {
 		return errNoRow
 	}
-	if err := header.check(); err != nil {
+	if err := p.check(header); err != nil {
 		return sheet.Ambiguous("the header changes, and %w", err)
+	}
+	if header.has(timestamp) != p.layout.has(timestamp) {
+		return sheet.Ambiguous("the header changes, and only one of the two has a timestamp: import each part on its own")
 	}
 	p.layout = header
 	return errNoRow
 }
 
-// isDecoration recognises titles above the table, comments, and nvidia-smi's words for an empty list.
+// isDecoration recognises titles above the table, and the lines that stand between its rows.
 func (p *parser) isDecoration(l sheet.Line, cells []string) bool {
-	isComment := strings.HasPrefix(l.Text, "#") || strings.HasPrefix(l.Text, "```")
-	if isComment || strings.Contains(l.Text, "No running processes found") {
+	if sheet.IsComment(l.Text) || decoration.MatchString(l.Text) {
 		return true
 	}
 
@@ -90,26 +145,31 @@ func (p *parser) parseCells(cells []string, l sheet.Line) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	stamp := cells[p.layout.columns[timestamp].position]
-	at, err := p.times.Read(stamp)
-	if err != nil {
-		return Row{}, err
+
+	var at time.Time
+	stamp := p.layout.stamp(cells)
+	if p.timing != noTimes {
+		at, err = p.clock.Read(stamp)
+		if err != nil {
+			return Row{}, err
+		}
 	}
 
 	reader := cellReader{layout: p.layout, cells: cells, decimal: p.decimal}
 	row, err := reader.row()
 	row.Time = at
-	row.lacksSeconds = p.times.LackedSeconds
+	row.lacksSeconds = p.clock.LackedSeconds
 
 	lastCell := cells[len(cells)-1]
 	if l.Unended && err == nil && !p.isComplete(lastCell, &row, l) {
-		return row, errCutShort
+		return row, errLineCutShort
 	}
 	if l.Unended && err == nil {
 		p.layout.dropCutFurther(&row, lastCell)
 	}
 
 	p.previousStamp = stamp
+	p.previousLine = l.Text
 	p.recentEnds[l.Number%len(p.recentEnds)] = rowEnd{gpu: row.Identifier(), cell: lastCell}
 	return row, err
 }
@@ -131,8 +191,11 @@ func (p *parser) alignCells(cells []string) ([]string, error) {
 		from := p.layout.columns[processName].position
 		to := from + extra + 1
 		command := strings.Join(cells[from:to], ",")
+		if p.separator == ' ' {
+			command = strings.Join(cells[from:to], " ")
+		}
 		if !embeddedDate.MatchString(command) {
-			return slices.Replace(cells, from, to, command)[:width], nil
+			return slices.Concat(cells[:from], []string{command}, cells[to:])[:width], nil
 		}
 	}
 
@@ -145,7 +208,7 @@ func (p *parser) alignCells(cells []string) ([]string, error) {
 // lacksShellStamp recognises the later lines of a tick from `echo "$(date +%s), $(nvidia-smi …)"`, which puts the time
 // before the first GPU's line only.
 func (p *parser) lacksShellStamp(cells []string) bool {
-	if len(cells) != p.layout.width-1 || p.layout.columns[timestamp].position != 0 {
+	if len(cells) != p.layout.width-1 || p.timing != timestamps || p.layout.columns[timestamp].position != 0 {
 		return false
 	}
 	if !sheet.IsNumericTime(p.previousStamp) || len(cells[0]) >= unixSecondsDigits {

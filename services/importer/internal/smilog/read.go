@@ -1,7 +1,6 @@
 package smilog
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,8 +27,19 @@ type Options struct {
 	DateOrder sheet.DateOrder
 	// Decimal is '.' or ',', and settles numbers such as 1.234.
 	Decimal byte
-	// Interval is the time between ticks, for a log too short to show it.
+	// Interval is the time between ticks, for a log that has no times or is too short to show it.
 	Interval time.Duration
+	// Start is the time of the first tick of a log with no times, or the first date of one with times of day.
+	Start string
+}
+
+// Check refuses options with which no log can be read.
+func (o Options) Check() error {
+	if o.GPUs < 0 || o.GPUs > MaxGPUs {
+		return fmt.Errorf("--gpus is 1 to %d", MaxGPUs)
+	}
+	_, err := newClock(o)
+	return err
 }
 
 // Skip is a line that holds no usable row.
@@ -44,7 +54,7 @@ type Summary struct {
 	Rows int
 	// Skipped counts the lines that were left out.
 	Skipped int
-	// GPUs counts the distinct GPUs.
+	// GPUs counts the distinct GPUs, without their slices.
 	GPUs int
 	// First and Last are the earliest and the latest row's times.
 	First time.Time
@@ -60,13 +70,12 @@ type Summary struct {
 // Read calls onRow for each row of a UTF-8 log, and onSkip for each line that it leaves out.
 // It stops at the first error of onRow. The summary is valid even with an error.
 func Read(log io.Reader, options Options, onRow func(*Row) error, onSkip func(Skip)) (Summary, error) {
-	if options.GPUs < 0 || options.GPUs > MaxGPUs {
-		return Summary{}, fmt.Errorf("--gpus is %d: give 1 to %d", options.GPUs, MaxGPUs)
+	if err := options.Check(); err != nil {
+		return Summary{}, err
 	}
 
-	r := &logReader{lines: sheet.NewLineReader(log), onRow: onRow, onSkip: onSkip}
+	r := &logReader{lines: sheet.NewLineReader(replayScreen(log)), onRow: onRow, onSkip: onSkip}
 	err := r.run(options)
-	r.UsedZone = r.parser.times.UsedZone
 
 	// A log in which every line is damaged is an error. One whose first row is still being written is not.
 	if err == nil && r.Rows == 0 && r.firstSkip != nil && !errors.Is(r.firstSkip, errCutShort) {
@@ -78,12 +87,12 @@ func Read(log io.Reader, options Options, onRow func(*Row) error, onSkip func(Sk
 	return r.Summary, err
 }
 
-// logReader is one pass over a log. Each line goes through three stages: the parser makes an entry of it, the
-// numberer gives it a GPU if the log names none, and the cadence gives it an interval.
+// logReader is one pass over a log. Each line goes through three stages: the form makes entries of lines, the
+// numberer gives each a GPU if the log names none, and the cadence gives it an interval.
 type logReader struct {
 	Summary
 	lines    *sheet.LineReader
-	parser   parser
+	form     form
 	numberer *numberer
 	cadence  *cadence
 
@@ -98,17 +107,14 @@ func (r *logReader) run(options Options) error {
 	if err != nil || len(head) == 0 {
 		return err
 	}
-	dialect, err := learnDialect(head, options)
+
+	clock, _ := newClock(options) // Check has passed them.
+	defer func() { r.UsedZone = clock.UsedZone }()
+	r.form, err = openForm(head, options, clock)
 	if err != nil {
 		return err
 	}
-
-	r.parser = parser{
-		dialect:     dialect,
-		fixedLayout: len(options.Columns) > 0,
-		times:       sheet.TimeReader{Zone: cmp.Or(options.Zone, time.Local), Order: dialect.order},
-	}
-	r.Ignored = dialect.layout.ignoredNames()
+	r.Ignored = r.form.ignored()
 
 	if err := r.processHead(head, options); err != nil {
 		return err
@@ -140,7 +146,12 @@ func (r *logReader) readHead() ([]sheet.Line, error) {
 func (r *logReader) processHead(head []sheet.Line, options Options) (err error) {
 	var parsed []entry
 	for _, l := range head {
-		if err := r.parse(l, appendTo(&parsed)); err != nil {
+		if err := r.form.read(l, stopIfAmbiguous(appendTo(&parsed))); err != nil {
+			return err
+		}
+	}
+	if r.lines.Exhausted {
+		if err := r.form.flush(stopIfAmbiguous(appendTo(&parsed))); err != nil {
 			return err
 		}
 	}
@@ -167,31 +178,35 @@ func (r *logReader) processHead(head []sheet.Line, options Options) (err error) 
 
 // processRest takes each line after the head through all the stages.
 func (r *logReader) processRest() error {
+	emit := stopIfAmbiguous(r.numberer.add)
 	for {
 		l, err := r.lines.Next()
 		if errors.Is(err, io.EOF) {
-			return r.numberer.flush()
+			break
 		}
 		if err != nil {
 			return err
 		}
 
-		if err := r.parse(l, r.numberer.add); err != nil {
+		if err := r.form.read(l, emit); err != nil {
 			return err
 		}
 	}
+
+	if err := r.form.flush(emit); err != nil {
+		return err
+	}
+	return r.numberer.flush()
 }
 
-// parse gives a line's entry to next. A header or a title has none.
-func (r *logReader) parse(l sheet.Line, next func(entry) error) error {
-	row, err := r.parser.parse(l)
-	switch {
-	case errors.Is(err, errNoRow):
-		return nil
-	case sheet.IsAmbiguous(err):
-		return fmt.Errorf("line %d: %w", l.Number, err)
+// stopIfAmbiguous returns a stage that gives its entries to next, and fails at one that needs the user's word.
+func stopIfAmbiguous(next func(entry) error) func(entry) error {
+	return func(e entry) error {
+		if sheet.IsAmbiguous(e.err) {
+			return fmt.Errorf("line %d: %w", e.Line, e.err)
+		}
+		return next(e)
 	}
-	return next(entry{Row: row, err: err})
 }
 
 // deliver is the last stage. It hands an entry to the caller, as a row or as a skipped line.
@@ -206,13 +221,16 @@ func (r *logReader) deliver(e entry) error {
 		r.skip(e)
 		return nil
 	}
+	if e.vacant {
+		return nil
+	}
 
 	if err := r.onRow(&e.Row); err != nil {
 		return err
 	}
 
 	r.Rows++
-	r.GPUs = len(r.cadence.series)
+	r.GPUs = len(r.cadence.gpus)
 	if r.First.IsZero() || e.Time.Before(r.First) {
 		r.First = e.Time
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
-// Row is one line of a log: a GPU's readings, or one process on a GPU. Nil and "" are unknown.
+// Row is a GPU's readings at one time, or one process on a GPU. Nil and "" are unknown.
 type Row struct {
 	// Line is the number of the line, from 1.
 	Line int
@@ -20,6 +20,10 @@ type Row struct {
 	UUID  string
 	BusID string
 	Model string
+	// Instance is set on a MIG slice of that GPU, and is the id of its GPU instance.
+	Instance *int64
+	// Vendor is "" for NVIDIA.
+	Vendor events.Vendor
 
 	UtilizationPercent *float64
 	MemoryCopyPercent  *float64
@@ -33,8 +37,10 @@ type Row struct {
 	ClockReasons *int64
 	// Readings are the further readings, such as the fan's speed.
 	Readings events.Readings
+	// Processes are those that the log lists together with the readings, as nvidia-smi's table does.
+	Processes []Row
 
-	// ProcessID is set in a log of processes, where MemoryUsedBytes is the process's.
+	// ProcessID is set in a log of processes, where MemoryUsedBytes and UtilizationPercent are the process's.
 	ProcessID *int64
 	// Program is the executable's name, without path or arguments.
 	Program string
@@ -43,10 +49,20 @@ type Row struct {
 	lacksSeconds bool
 	// unnamed marks a row that does not say which GPU it belongs to.
 	unnamed bool
+	// vacant marks a row of a log of processes that says that its GPU has none. It only keeps the time.
+	vacant bool
 }
 
-// Identifier names the row's GPU on its node: the UUID, else the PCI address, else index-N.
+// Identifier names the row's GPU or slice on its node. A log has no UUID for a slice, so that is named after its GPU.
 func (r *Row) Identifier() string {
+	if r.Instance != nil {
+		return r.wholeGPU() + "-gi" + strconv.FormatInt(*r.Instance, 10)
+	}
+	return r.wholeGPU()
+}
+
+// wholeGPU names the row's GPU on its node: the UUID, else the PCI address, else index-N.
+func (r *Row) wholeGPU() string {
 	switch {
 	case r.UUID != "":
 		return r.UUID
