@@ -12,8 +12,9 @@ func newReplayRoutingCommand() *cobra.Command {
 		Use:   "routing TRACE",
 		Short: "Compare routing policies on a trace of requests",
 		Long: `Replay a trace through simulated engines and the code that the gateway runs, in virtual time.
-TRACE, or - for standard input, is JSON Lines in Mooncake's format: timestamp (ms), input_length, output_length,
-and hash_ids with one id for each 512 tokens. Times run from arrival, so they include the router's queue.`,
+TRACE, or - for standard input, is Azure's or BurstGPT's CSV, or Qwen-Bailian's or Mooncake's JSON Lines.
+Mooncake's has timestamp (ms), input_length, output_length, and hash_ids with one id for each 512 tokens.
+Times run from arrival, so they include the router's queue.`,
 		Example: "  gpuyard replay routing conversation.jsonl --workers 8 --cache-blocks 2048 --speed 2 --policy default,lmetric",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -30,8 +31,9 @@ and hash_ids with one id for each 512 tokens. Times run from arrival, so they in
 	flags.StringVar(&config.RecordsPath, "records", "",
 		"write one policy's routing records to this `file`, a JSON line each")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		config.TracePath = args[0]
+		config.Notes = cmd.ErrOrStderr()
 		if config.RecordsPath != "" && !flags.Changed("policy") {
 			config.Policies = []string{"default"}
 		}

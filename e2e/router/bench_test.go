@@ -171,7 +171,8 @@ func firstFiveMinutes(b *testing.B) (trace []traffic.Request) {
 		defer file.Close()
 		all, err := traffic.ReadTrace(file)
 		require.NoError(b, err)
-		requests = slices.Values(all)
+		require.Equal(b, traffic.BlockTokens, all.BlockTokens, "the client writes prompts in blocks of this size")
+		requests = slices.Values(all.Requests)
 	}
 
 	for request := range requests {

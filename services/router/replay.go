@@ -16,7 +16,7 @@ const (
 	maxReplaySpeed   = 1e6
 )
 
-// ReplayConfig describes a replay. Every field but Seed and Records is required.
+// ReplayConfig describes a replay. Every field but BlockTokens, Seed and Records is required.
 type ReplayConfig struct {
 	// Policy is one of Policies, or "default".
 	Policy string
@@ -24,6 +24,8 @@ type ReplayConfig struct {
 	Workers int
 	// CacheBlocks is the size of each engine's cache, in blocks of 512 tokens.
 	CacheBlocks int
+	// BlockTokens is the size of the blocks that the trace names, which must divide 512. The default is 512.
+	BlockTokens int
 	// Speed divides the trace's timestamps.
 	Speed float64
 	// Seed breaks ties.
@@ -71,6 +73,7 @@ func Replay(trace []traffic.Request, c ReplayConfig) (ReplayResult, error) {
 	outcomes, err := replay.Run(trace, policy, replay.Fleet{
 		Workers:     c.Workers,
 		CacheBlocks: c.CacheBlocks,
+		BlockTokens: c.BlockTokens,
 		Speed:       c.Speed,
 		Seed:        c.Seed,
 	})

@@ -3,33 +3,47 @@
 package traffic
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gpuyard/gpuyard/internal/sheet"
 )
 
-// BlockTokens is the size of the blocks that a trace names.
+// BlockTokens is the size of a block, except in a trace that has its own.
 const BlockTokens = 512
 
 // The limits of a trace.
 const (
-	maxLineBytes   = 1 << 20
 	maxRequests    = 5_000_000
 	maxTokens      = 10_000_000
 	maxTimestampMS = 1e13
 	maxSpanMS      = 366 * 24 * 3600 * 1000
 )
 
-// Request is one line of a trace in Mooncake's format.
+// These are the next steps for a trace that is refused.
+const (
+	formatsAdvice = "give Mooncake's or Qwen-Bailian's JSON Lines, or CSV under Azure's header " +
+		"TIMESTAMP,ContextTokens,GeneratedTokens or BurstGPT's Timestamp,Request tokens,Response tokens"
+	takeHeadAdvice = "replay a part, as with head -n 1000000 TRACE | gpuyard replay routing -"
+)
+
+// Trace is a recorded series of requests.
+type Trace struct {
+	// Requests are in order of time.
+	Requests []Request
+	// BlockTokens is the size of the blocks that they name.
+	BlockTokens int
+	// Failed counts the requests that were left out because the trace shows that they were not served.
+	Failed int
+}
+
+// Request is one line of a trace.
 type Request struct {
 	TimestampMS  float64
 	InputTokens  int
@@ -43,133 +57,80 @@ func (r Request) At(speed float64) time.Duration {
 	return time.Duration(r.TimestampMS / speed * float64(time.Millisecond))
 }
 
-// ReadTrace reads JSON Lines in UTF-8, and returns the requests in order of time.
-// A trace stamped with Unix times is moved to start at 0.
-func ReadTrace(in io.Reader) ([]Request, error) {
-	lines := bufio.NewScanner(in)
-	lines.Buffer(nil, maxLineBytes)
-	lines.Split(scanLines)
-
-	var trace []Request
-	number := 1
-	for ; lines.Scan(); number++ {
-		line := bytes.TrimSpace(lines.Bytes())
-		if len(line) == 0 {
-			continue
-		}
-
-		request, err := parseRequest(line)
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
-		}
-		trace = append(trace, request)
-		if len(trace) > maxRequests {
-			return nil, fmt.Errorf("the trace has over %d requests: split it", maxRequests)
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("line %d: %w; a trace has one request a line, of at most 1 MiB", number, err)
-	}
-
-	return inOrder(trace)
+// format reads one family of traces.
+type format interface {
+	// add reads the next line into the trace, if it holds a request.
+	add(trace *Trace, line sheet.Line) error
+	// finish completes a trace that has requests, which are in order of time by then.
+	finish(trace *Trace)
 }
 
-// inOrder sorts a trace by time, and moves one that is stamped with Unix times to start at 0.
-func inOrder(trace []Request) ([]Request, error) {
-	if len(trace) == 0 {
-		return nil, errors.New("the trace has no requests")
-	}
+// ReadTrace reads UTF-8 text: Mooncake's or Qwen-Bailian's JSON Lines, or Azure's or BurstGPT's CSV.
+// A trace stamped with dates or Unix times is moved to start at 0.
+func ReadTrace(in io.Reader) (Trace, error) {
+	trace := Trace{BlockTokens: BlockTokens}
+	lines := sheet.NewLineReader(in)
 
-	slices.SortStableFunc(trace, func(a, b Request) int { return cmp.Compare(a.TimestampMS, b.TimestampMS) })
-	if start := trace[0].TimestampMS; start > maxSpanMS {
-		for i := range trace {
-			trace[i].TimestampMS -= start
+	var f format
+	for {
+		line, err := lines.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return Trace{}, err
+		}
+
+		line.Text = strings.TrimSpace(line.Text)
+		if sheet.IsComment(line.Text) && parseCSVHeader(line.Text) == nil {
+			continue
+		}
+		if f == nil {
+			f = formatOf(line.Text)
+		}
+		if err := f.add(&trace, line); err != nil {
+			return Trace{}, fmt.Errorf("line %d: %w", line.Number, err)
+		}
+		if len(trace.Requests) > maxRequests {
+			return Trace{}, fmt.Errorf("the trace has over %d requests: %s", maxRequests, takeHeadAdvice)
 		}
 	}
 
-	if trace[len(trace)-1].TimestampMS > maxSpanMS {
-		return nil, errors.New("the trace spans over a year: timestamps must be in milliseconds")
+	if len(trace.Requests) == 0 {
+		return Trace{}, errors.New("the trace has no requests: " + formatsAdvice)
+	}
+
+	slices.SortStableFunc(trace.Requests, func(a, b Request) int { return cmp.Compare(a.TimestampMS, b.TimestampMS) })
+	f.finish(&trace)
+	if trace.Requests[len(trace.Requests)-1].TimestampMS > maxSpanMS {
+		return Trace{}, errors.New("the trace spans over a year: " +
+			"timestamps must be in milliseconds in Mooncake's format, and in seconds in the others")
 	}
 	return trace, nil
 }
 
-// scanLines is like bufio.ScanLines, but also ends a line at a lone carriage return.
-func scanLines(data []byte, atEOF bool) (int, []byte, error) {
-	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
-		return i + 1, data[:i], nil
+func formatOf(firstLine string) format {
+	if strings.IndexAny(firstLine, "{[") == 0 {
+		return &jsonFormat{}
 	}
-	return bufio.ScanLines(data, atEOF)
+	return &csvFormat{}
 }
 
-// traceLine takes numbers however they are spelled: 512, 512.0 or "512".
-type traceLine struct {
-	Timestamp json.Number   `json:"timestamp"`
-	Input     json.Number   `json:"input_length"`
-	Output    json.Number   `json:"output_length"`
-	Blocks    []json.Number `json:"hash_ids"`
+// startAtZero moves requests, which must be in order of time, so that the first arrives at 0.
+func startAtZero(requests []Request) {
+	start := requests[0].TimestampMS
+	for i := range requests {
+		requests[i].TimestampMS -= start
+	}
 }
 
-// parseRequest reads and checks one line, which must not be empty.
-func parseRequest(text []byte) (r Request, err error) {
-	if text[0] == '[' {
-		return r, errors.New("this is a JSON array, and a trace has one object a line: convert it with jq -c '.[]'")
-	}
-	var line traceLine
-	if err := json.Unmarshal(text, &line); err != nil {
-		return r, fmt.Errorf(
-			"%w; each line must be a JSON object with the numbers timestamp, input_length, output_length and hash_ids", err)
-	}
-
-	r.TimestampMS, err = line.Timestamp.Float64()
-	if err != nil || r.TimestampMS < 0 || r.TimestampMS > maxTimestampMS {
-		return r, errors.New("timestamp must be given, in milliseconds from 0")
-	}
-
-	r.InputTokens, err = tokenCount(line.Input, "input_length", 1)
-	if err != nil {
-		return r, err
-	}
-	r.OutputTokens, err = tokenCount(line.Output, "output_length", 0)
-	if err != nil {
-		return r, err
-	}
-	r.OutputTokens = max(1, r.OutputTokens) // the end of a prefill always yields a token
-
-	r.Blocks, err = blockIDs(line.Blocks, r.InputTokens)
-	return r, err
-}
-
-// tokenCount reads the named count of tokens.
-func tokenCount(number json.Number, name string, least float64) (int, error) {
-	n, err := number.Float64()
-	if err != nil || n < least || n > maxTokens || n != math.Trunc(n) {
+// tokenCount checks the named count of tokens, which is NaN if it could not be read.
+func tokenCount(n float64, name string, least float64) (int, error) {
+	if n < least || n > maxTokens || n != math.Trunc(n) {
 		return 0, fmt.Errorf("%s must be given, as a whole number from %v to %d", name, least, maxTokens)
 	}
 	return int(n), nil
 }
 
-// blockIDs reads the ids of a prompt's blocks, which may be signed or unsigned.
-// A last block that is not full may have an id or not.
-func blockIDs(numbers []json.Number, tokens int) ([]uint64, error) {
-	least := tokens / BlockTokens
-	most := (tokens + BlockTokens - 1) / BlockTokens
-	if numbers == nil || len(numbers) > most || len(numbers) < least {
-		return nil, fmt.Errorf("hash_ids has %d ids, and %d tokens need %d: one for each %d tokens",
-			len(numbers), tokens, most, BlockTokens)
-	}
-
-	ids := make([]uint64, len(numbers))
-	for i, number := range numbers {
-		digits, negative := strings.CutPrefix(strings.TrimSuffix(string(number), ".0"), "-")
-		id, err := strconv.ParseUint(digits, 10, 64)
-		if err != nil {
-			return nil, fmt.Errorf("hash_ids must be whole numbers of 64 bits, and %.40q is not", number)
-		}
-
-		if negative {
-			id = -id
-		}
-		ids[i] = id
-	}
-	return ids, nil
-}
+// blocksOf is the number of blocks that a prompt takes, of which the last need not be full.
+func blocksOf(tokens, blockTokens int) int { return (tokens + blockTokens - 1) / blockTokens }

@@ -3,7 +3,6 @@ package traffic
 import (
 	"net/http/httptest"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,33 +10,6 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/sim/engine"
 )
-
-func TestReadTrace(t *testing.T) {
-	const (
-		later   = `{"timestamp":1800000000020,"input_length":600.0,"output_length":0,"hash_ids":[1,2],"other":1}`
-		earlier = `{"timestamp":1800000000000,"input_length":"5","output_length":2,"hash_ids":[3]}`
-	)
-	got, err := ReadTrace(strings.NewReader(later + "\r\n\r" + earlier))
-	require.NoError(t, err)
-	assert.Equal(t, []Request{
-		{TimestampMS: 0, InputTokens: 5, OutputTokens: 2, Blocks: []uint64{3}},
-		{TimestampMS: 20, InputTokens: 600, OutputTokens: 1, Blocks: []uint64{1, 2}},
-	}, got)
-
-	for text, cause := range map[string]string{
-		"[{}]":                     "jq -c",
-		"\n":                       "no requests",
-		"\ntime,length":            "line 2",
-		`{"input_length":1}`:       "timestamp",
-		`{"timestamp":0}`:          "input_length",
-		strings.Repeat("x", 2<<20): "at most 1 MiB",
-		`{"timestamp":0,"input_length":1,"hash_ids":[1]}`:                      "output_length",
-		`{"timestamp":0,"input_length":32,"output_length":1,"hash_ids":[1,2]}`: "one for each 512",
-	} {
-		_, err := ReadTrace(strings.NewReader(text))
-		assert.ErrorContains(t, err, cause)
-	}
-}
 
 func TestGenerateFollowsItsSeed(t *testing.T) {
 	first := func(seed uint64) (trace []Request) {

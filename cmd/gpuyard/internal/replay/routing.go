@@ -3,6 +3,7 @@ package replay
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -14,14 +15,16 @@ import (
 
 // RoutingConfig sets up a comparison of routing policies.
 type RoutingConfig struct {
-	// TracePath names a trace in Mooncake's format, or is "-" for standard input.
+	// TracePath names a trace of requests, or is "-" for standard input.
 	TracePath string
 	// Policies are the names of the policies to compare.
 	Policies []string
-	// Simulation is the same for each policy. Its Policy and Records are filled in here.
+	// Simulation is the same for each policy. Its Policy, BlockTokens and Records are filled in here.
 	Simulation router.ReplayConfig
 	// RecordsPath, if set, names a file for the routing records. It allows only one policy.
 	RecordsPath string
+	// Notes is told of requests that are left out.
+	Notes io.Writer
 }
 
 // Check reports a wrong setting.
@@ -54,6 +57,11 @@ func Routing(config RoutingConfig) (render.Table, error) {
 		return render.Table{}, err
 	}
 
+	config.Simulation.BlockTokens = trace.BlockTokens
+	if trace.Failed > 0 {
+		fmt.Fprintf(config.Notes, "Left out %s with no prompt or no answer.\n", render.CountOf(int64(trace.Failed), "failed request"))
+	}
+
 	table := render.Table{Columns: []string{
 		"policy", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "latency_mean_ms", "cache_hit_ratio", "simulated",
 	}}
@@ -64,7 +72,7 @@ func Routing(config RoutingConfig) (render.Table, error) {
 			simulation.Records = &records
 		}
 
-		result, err := router.Replay(trace, simulation)
+		result, err := router.Replay(trace.Requests, simulation)
 		if err != nil {
 			return render.Table{}, err
 		}
@@ -85,16 +93,16 @@ func Routing(config RoutingConfig) (render.Table, error) {
 	return table, os.WriteFile(config.RecordsPath, records.Bytes(), 0o644)
 }
 
-func readRequests(path string) ([]traffic.Request, error) {
+func readRequests(path string) (traffic.Trace, error) {
 	input, err := textfile.Open(path)
 	if err != nil {
-		return nil, err
+		return traffic.Trace{}, err
 	}
 	defer input.Close()
 
-	requests, err := traffic.ReadTrace(textfile.NewReader(input))
+	trace, err := traffic.ReadTrace(textfile.NewReader(input))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return traffic.Trace{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return requests, nil
+	return trace, nil
 }

@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -20,8 +21,10 @@ const never = time.Duration(math.MaxInt64)
 type Fleet struct {
 	// Workers is the number of engines.
 	Workers int
-	// CacheBlocks is the size of each engine's cache.
+	// CacheBlocks is the size of each engine's cache, in blocks of traffic.BlockTokens.
 	CacheBlocks int
+	// BlockTokens is the size of the trace's blocks, if they are smaller than that.
+	BlockTokens int
 	// Speed divides the trace's timestamps.
 	Speed float64
 	// Seed breaks ties between engines.
@@ -49,6 +52,7 @@ type worker struct {
 
 // simulation is the state of one replay.
 type simulation struct {
+	fleet    Fleet
 	pool     *decide.Pool
 	workers  []*worker
 	now      time.Duration
@@ -60,9 +64,10 @@ type simulation struct {
 
 // Run replays a trace, which must be in order of time. Outcomes come in order of dispatch.
 func Run(trace []traffic.Request, policy decide.Policy, fleet Fleet) ([]*Outcome, error) {
-	s := &simulation{pool: decide.NewPool(policy, fleet.Seed, math.MaxInt), wake: never}
+	fleet.BlockTokens = cmp.Or(fleet.BlockTokens, traffic.BlockTokens)
+	s := &simulation{fleet: fleet, pool: decide.NewPool(policy, fleet.Seed, math.MaxInt), wake: never}
 	for id := range fleet.Workers {
-		s.addWorker(id, fleet.CacheBlocks)
+		s.addWorker(id)
 	}
 
 	for i, request := range trace {
@@ -76,13 +81,14 @@ func Run(trace []traffic.Request, policy decide.Policy, fleet Fleet) ([]*Outcome
 	return s.outcomes, s.err
 }
 
-func (s *simulation) addWorker(id, cacheBlocks int) {
-	w := &worker{engine: engine.New(cacheBlocks, traffic.BlockTokens), view: s.pool.Add(id), stepEnd: never}
+func (s *simulation) addWorker(id int) {
+	cacheTokens := min(s.fleet.CacheBlocks, math.MaxInt/traffic.BlockTokens) * traffic.BlockTokens
+	w := &worker{engine: engine.New(cacheTokens/s.fleet.BlockTokens, s.fleet.BlockTokens), view: s.pool.Add(id), stepEnd: never}
 	w.view.Available = true
 	w.view.ReportsCache = true
 
 	cache := w.view.Cache()
-	w.engine.OnStored = func(block uint64) { cache.Store(block, traffic.BlockTokens) }
+	w.engine.OnStored = func(block uint64) { cache.Store(block, s.fleet.BlockTokens) }
 	w.engine.OnEvicted = cache.Evict
 	s.workers = append(s.workers, w)
 }
@@ -140,7 +146,7 @@ func (s *simulation) arrive(index int, request traffic.Request) {
 		Streamed: true,
 		Prompt: decide.Prompt{
 			Keys:        request.Blocks,
-			BlockTokens: traffic.BlockTokens,
+			BlockTokens: s.fleet.BlockTokens,
 			Tokens:      request.InputTokens,
 			Exact:       true,
 		},
