@@ -41,8 +41,12 @@ lint: ## Run go vet and golangci-lint on both modules
 	go vet work
 	golangci-lint run ./... ./e2e/...
 
-fuzz: ## Fuzz the event decoder for a minute
+fuzz: ## Fuzz each decoder and parser for a minute
 	go test ./libs/events -run '^$$' -fuzz '^FuzzUnmarshal$$' -fuzztime 1m
+	go test ./services/importer/internal/smilog -run '^$$' -fuzz '^FuzzRead$$' -fuzztime 1m
+	go test ./services/importer/internal/smilog -run '^$$' -fuzz '^FuzzForms$$' -fuzztime 1m
+	go test ./services/importer/internal/screen -run '^$$' -fuzz '^FuzzReader$$' -fuzztime 1m
+	go test ./internal/sim/traffic -run '^$$' -fuzz '^FuzzReadTrace$$' -fuzztime 1m
 
 BENCH ?= .
 bench: build postgres ## Run the benchmarks, one at a time; BENCH picks some by name

@@ -71,13 +71,7 @@ func TestImportStoresEachRowOnce(t *testing.T) {
 		stdout, stderr, code := testkit.Run(t, "import", save(t, content),
 			"--node", "n", "--timezone", "+01:00", "--json", "--nats-url", nats.URL)
 		require.Zero(t, code, stderr)
-		testkit.Await(t, func() error {
-			state, err := b.State(t.Context(), bus.Measurements)
-			if err == nil && state.Unrecorded > 0 {
-				err = fmt.Errorf("%d events are not stored", state.Unrecorded)
-			}
-			return err
-		})
+		awaitRecorded(t, b)
 
 		// A new stream has forgotten the ids, so only the database can refuse a duplicate.
 		require.NoError(t, b.JetStream().DeleteStream(t.Context(), string(bus.Measurements)))

@@ -253,6 +253,26 @@ func TestRequestReachesSQLAndIsExplained(t *testing.T) {
 	assert.Contains(t, stderr, "no request or move")
 }
 
+func TestReplayKeepsEachTracesTimesAndBlocks(t *testing.T) {
+	t.Parallel()
+	const bailian = `{"parent_chat_id":-1,"timestamp":0,"input_length":32,"output_length":1,"hash_ids":[7,8]}
+{"parent_chat_id":0,"timestamp":1.5,"input_length":8000,"output_length":1,"hash_ids":[7,8%s]}`
+
+	// A prompt of 1,024 tokens takes 71 ms, so a second one that comes 50 ms later waits for 21.
+	for text, want := range map[string]string{
+		"TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-13 10:00:00,1024,1\n2024-05-13 10:00:00.05,1024,1\n": `"ttft_p99_ms":92,`,
+		"Timestamp,Request tokens,Response tokens\n9,1024,1\n9,5,0\n9.05,1024,1\n":                             `"ttft_p99_ms":92,`,
+		// 32 of its tokens are cached, and its 500 small blocks fit a cache of 16 large ones.
+		fmt.Sprintf(bailian, strings.Repeat(",9", 498)): `"ttft_p99_ms":505,`,
+	} {
+		trace := filepath.Join(t.TempDir(), "trace")
+		require.NoError(t, os.WriteFile(trace, []byte(text), 0o600))
+
+		summary := testkit.Output(t, "replay", "routing", trace, "--policy", "default", "--workers", "1", "--cache-blocks", "16", "--json")
+		assert.Contains(t, summary, want)
+	}
+}
+
 func TestReplayCommand(t *testing.T) {
 	t.Parallel()
 	trace := filepath.Join(t.TempDir(), "trace.jsonl")

@@ -63,10 +63,10 @@ func TestSlicesHoldTheirProcessesAndMissingValuesAreUnknown(t *testing.T) {
 		"n/0000:10:00.0 of -: NVIDIA A100-SXM4-40GB, -%, 943718400 of 42949672960 B, 90 W",
 		"n/0000:11:00.0 of -: -, -%, - of - B, - W",
 		"  process:n/Xorg-103 on n/0000:11:00.0: - B",
-		"n/0000:10:00.0-gi2 of n/0000:10:00.0: -, -%, 838860800 of 20937965568 B, - W",
-		"  process:n/python-101 on n/0000:10:00.0-gi2: 314572800 B",
-		"  process:n/python-102 on n/0000:10:00.0-gi2: 419430400 B",
-		"n/0000:10:00.0-gi13 of n/0000:10:00.0: -, -%, 12582912 of 5100273664 B, - W",
+		"n/0000:10:00.0-mig-2 of n/0000:10:00.0: -, -%, 838860800 of 20937965568 B, - W",
+		"  process:n/python-101 on n/0000:10:00.0-mig-2: 314572800 B",
+		"  process:n/python-102 on n/0000:10:00.0-mig-2: 419430400 B",
+		"n/0000:10:00.0-mig-13 of n/0000:10:00.0: -, -%, 12582912 of 5100273664 B, - W",
 	}, records)
 }
 

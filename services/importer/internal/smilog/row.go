@@ -56,7 +56,7 @@ type Row struct {
 // Identifier names the row's GPU or slice on its node. A log has no UUID for a slice, so that is named after its GPU.
 func (r *Row) Identifier() string {
 	if r.Instance != nil {
-		return r.wholeGPU() + "-gi" + strconv.FormatInt(*r.Instance, 10)
+		return r.wholeGPU() + "-mig-" + strconv.FormatInt(*r.Instance, 10)
 	}
 	return r.wholeGPU()
 }
