@@ -11,6 +11,8 @@ import (
 type card struct {
 	cardKey
 	ticks []*tick
+	// takenMS is the time of its last tick that went into a measurement.
+	takenMS int64
 }
 
 type cardKey struct {

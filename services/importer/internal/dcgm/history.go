@@ -122,6 +122,10 @@ func (h *History) Take(start time.Time) []*events.Measurement {
 				continue
 			}
 
+			// Among few ticks a break can pass for a cadence, and then two blocks disagree on which ticks count.
+			at.ms = min(at.ms, at.unixMS-c.takenMS)
+			c.takenMS = at.unixMS
+
 			key := scrape{node: c.node, unixMS: at.unixMS, simulated: c.simulated}
 			if m := filling[key]; m == nil || isFull(m) {
 				filling[key] = h.newMeasurement(c, at.unixMS)

@@ -198,6 +198,10 @@ func TestIntervals(t *testing.T) {
 			series: []promapi.Series{at("replica=a", 0, 30, 60, 120, 150), at("replica=b", 10, 40, 70, 100, 130)},
 			want:   []string{"0:30", "30:30", "60:30", "70:10", "100:30", "120:20", "150:30"},
 		},
+		"a break that passes for a cadence overlaps no earlier tick": {
+			series: []promapi.Series{at("replica=a", 240, 270, 300, 660), at("replica=b", 360, 390)},
+			want:   []string{"240:30", "270:30", "300:30", "360:30", "390:30", "660:270"},
+		},
 		"a pair that writes to one series": {
 			series: []promapi.Series{at("", 0, 2, 30, 32, 60, 62)},
 			want:   []string{"0:28", "2:2", "30:28", "32:2", "60:28", "62:2"},
@@ -232,16 +236,28 @@ func drawFleet(r *rapid.T) (all []promapi.Series) {
 	return all
 }
 
-func TestMeasurementsDependOnNeitherTheOrderNorTheStart(t *testing.T) {
+func TestSeriesMayComeInAnyOrderAndAgain(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		all := drawFleet(r)
-		firstBlock := rapid.IntRange(0, 6).Draw(r, "firstBlock")
-
-		want := slices.DeleteFunc(assemble(r, 0, all...), func(m *events.Measurement) bool {
-			return m.Time().Before(start.Add(time.Duration(firstBlock) * Block))
-		})
 		again := rapid.Permutation(slices.Concat(all, all[:1])).Draw(r, "order")
-		assert.ElementsMatch(r, want, assemble(r, firstBlock, again...))
+		assert.Equal(r, assemble(r, 0, all...), assemble(r, 0, again...))
+	})
+}
+
+func TestALaterStartGivesTheSameIDs(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		all := drawFleet(r)
+		firstBlock := rapid.IntRange(1, 6).Draw(r, "firstBlock")
+
+		ids := func(found []*events.Measurement) (ids []string) {
+			for _, m := range found {
+				if !m.Time().Before(start.Add(time.Duration(firstBlock) * Block)) {
+					ids = append(ids, m.ID)
+				}
+			}
+			return ids
+		}
+		assert.Equal(r, ids(assemble(r, 0, all...)), ids(assemble(r, firstBlock, all...)))
 	})
 }
 
