@@ -13,9 +13,9 @@ func newPlannerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "planner",
 		Short: "Move workloads between GPUs when that pays",
-		Long: `Propose moves off GPUs that are overloaded, running out of memory, faulty or drained. It only advises,
-unless --execute is given. It needs the trends service, and with --execute the admission service.
-One replica leads, and the others stand by.`,
+		Long: `Propose moves off GPUs that are overloaded, running out of memory, faulty or drained. With --consolidate
+it also empties the GPUs and nodes whose work fits elsewhere. It only advises, unless --execute is given.
+It needs the trends service, and with --execute the admission service. One replica leads, and the others stand by.`,
 		Example: "  gpuyard planner --execute --config planner.yaml",
 		Args:    cobra.NoArgs,
 	}

@@ -2,14 +2,19 @@ package main
 
 import (
 	"cmp"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpuyard/gpuyard/cmd/gpuyard/internal/replay"
+	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/internal/units"
 )
+
+// maxGPUsPerNode bounds the targets that the planner tries on a workload's own node.
+const maxGPUsPerNode = 256
 
 func newReplayMigrationCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -19,9 +24,13 @@ func newReplayMigrationCommand() *cobra.Command {
 
 TRACE is CSV with the columns time_s, workload, demand_percent and memory_mib, on an even grid, or - for standard input.
 Demand above 100% of a GPU is lost, and so is a workload's while a move pauses it. A real GPU never shows more than 100%,
-so on your own history compare overloaded_demand_percent, the share above the overload threshold.`,
+so on your own history compare overloaded_demand_percent, the share above the overload threshold.
+
+With --consolidate it answers how many GPUs and nodes would have sufficed, what demand would have been lost, and what
+the freed GPUs are worth. It also draws the GPUs needed over time.`,
 		Example: `  gpuyard replay migration demand.csv --gpus 24 --gpu-memory 192GiB --policy never,default
-  gpuyard replay migration --since 7d --min-gain 0.03`,
+  gpuyard replay migration --since 7d --min-gain 0.03
+  gpuyard replay migration --since 7d --consolidate`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags := bindMigrationReplay(cmd)
@@ -40,11 +49,14 @@ so on your own history compare overloaded_demand_percent, the share above the ov
 			return err
 		}
 
-		table, err := replay.Migration(cmd.Context(), config, demand)
+		result, err := replay.Migration(cmd.Context(), config, demand)
 		if err != nil {
 			return err
 		}
-		return output.print(table)
+		if err := output.print(result.Table); err != nil || output.format() != render.FormatTable {
+			return err
+		}
+		return result.WriteNeeds(cmd.OutOrStdout())
 	}
 	return cmd
 }
@@ -55,13 +67,15 @@ type migrationReplayFlags struct {
 	database *databaseFlags
 	settings *plannerSettings
 
-	policies string
-	gpus     int
-	memory   units.Size
-	observe  string
-	moves    string
-	since    string
-	until    string
+	policies    string
+	gpus        int
+	gpusPerNode int
+	price       float64
+	memory      units.Size
+	observe     string
+	moves       string
+	since       string
+	until       string
 }
 
 func bindMigrationReplay(cmd *cobra.Command) *migrationReplayFlags {
@@ -74,9 +88,11 @@ func bindMigrationReplay(cmd *cobra.Command) *migrationReplayFlags {
 
 	flags := cmd.Flags()
 	flags.StringVar(&f.policies, "policy", "",
-		"policies to compare, with commas between (default: never,threshold,default, or default alone with --moves)")
+		"policies to compare, with commas between (default: never,threshold,default, or default alone with --moves or --consolidate)")
 	flags.IntVar(&f.gpus, "gpus", 24, "GPUs to lay a trace over")
 	flags.Var(&f.memory, "gpu-memory", "memory of each of them")
+	flags.IntVar(&f.gpusPerNode, "gpus-per-node", 1, "how many of them share a node")
+	flags.Float64Var(&f.price, "price", 0, "with --consolidate, the price of a GPU-hour on every model (default: those of db price)")
 	flags.StringVar(&f.observe, "observe", "demand", "what the planner is shown: demand, or only what was served")
 	flags.StringVar(&f.moves, "moves", "", "write one policy's moves to this `file`, as CSV")
 	flags.StringVar(&f.since, "since", "", "replay the database's trends from this `time`, such as 7d or 2026-01-31")
@@ -88,15 +104,19 @@ func bindMigrationReplay(cmd *cobra.Command) *migrationReplayFlags {
 func (f *migrationReplayFlags) check(args []string) error {
 	hasTrace := len(args) == 1
 	typedRange := typed(f.cmd, "since") || typed(f.cmd, "until")
-	typedGPUs := typed(f.cmd, "gpus") || typed(f.cmd, "gpu-memory")
+	typedGPUs := typed(f.cmd, "gpus") || typed(f.cmd, "gpu-memory") || typed(f.cmd, "gpus-per-node")
 
 	switch {
 	case !hasTrace && f.since == "", hasTrace && typedRange:
 		return usagef("give either a trace, or --since to replay your own history")
 	case !hasTrace && typedGPUs:
-		return usagef("--since replays the GPUs that were recorded: leave out --gpus and --gpu-memory")
+		return usagef("--since replays the GPUs that were recorded: leave out --gpus, --gpu-memory and --gpus-per-node")
 	case f.gpus < 1 || f.gpus > 100_000:
 		return usagef("--gpus is %d: give 1 to 100000", f.gpus)
+	case f.gpusPerNode < 1 || f.gpusPerNode > maxGPUsPerNode:
+		return usagef("--gpus-per-node is %d: give 1 to %d", f.gpusPerNode, maxGPUsPerNode)
+	case math.IsNaN(f.price) || f.price < 0 || f.price > maxPrice:
+		return usagef("--price is %v: give the price of one GPU-hour, such as 2.49", f.price)
 	case f.memory < 1<<20 || f.memory > 1<<50:
 		return usagef("--gpu-memory is %s: give a size with its unit, such as 80GiB", &f.memory)
 	case f.observe != "demand" && f.observe != "served":
@@ -112,8 +132,22 @@ func (f *migrationReplayFlags) check(args []string) error {
 // config reads the planner's settings once for each policy.
 func (f *migrationReplayFlags) config() (replay.MigrationConfig, error) {
 	config := replay.MigrationConfig{ObserveServed: f.observe == "served", MovesPath: f.moves}
+	if f.price > 0 {
+		config.Price = &f.price
+	}
+
+	// The file may ask for consolidation too. Each policy is named below, so any will do here.
+	f.settings.given["policy"] = "default"
+	shared, err := f.settings.read()
+	if err != nil {
+		return config, err
+	}
+	if typed(f.cmd, "price") && !shared.Consolidate {
+		return config, usagef("--price is for the GPUs that --consolidate frees: give that too")
+	}
+
 	defaultPolicies := "never,threshold,default"
-	if f.moves != "" {
+	if f.moves != "" || shared.Consolidate {
 		defaultPolicies = "default"
 	}
 
@@ -132,7 +166,7 @@ func (f *migrationReplayFlags) config() (replay.MigrationConfig, error) {
 // demand is the trace if there is one, and otherwise the database's history.
 func (f *migrationReplayFlags) demand(args []string) (replay.Demand, error) {
 	if len(args) == 1 {
-		return replay.Trace{Path: args[0], GPUs: f.gpus, GPUBytes: int64(f.memory)}, nil
+		return replay.Trace{Path: args[0], GPUs: f.gpus, GPUsPerNode: f.gpusPerNode, GPUBytes: int64(f.memory)}, nil
 	}
 
 	since, sinceErr := units.ParseTime(f.since, time.Now())

@@ -29,7 +29,7 @@ func TestAJobMovesAndSQLTellsTheStory(t *testing.T) {
 	assert.Equal(t, movable.awaitFile("checkpoint"), strconv.Itoa(starts[1].step), "it resumes from its checkpoint")
 
 	n.awaitSteps("proposed started done measured")
-	n.awaitGrants([2]int{1, 1})
+	n.awaitGrants(1, 1)
 	assert.False(t, starts[0].running())
 	assert.True(t, starts[1].running())
 	assert.True(t, fixed.awaitStarts(1)[0].running())
@@ -60,19 +60,19 @@ func TestKillingThePlannerInMidMoveLeavesOneJobAndNoLeakedGrant(t *testing.T) {
 	movable := n.startJob("--movable")
 
 	// Without the file "go", the job stays in the middle of its move.
-	require.NoError(t, os.Remove(filepath.Join(movable.dir, "go")))
+	movable.remove("go")
 	planner := n.startPlanner()
 	movable.awaitFile("stopping")
 	planner.Kill()
-	n.awaitGrants([2]int{2, 1})
+	n.awaitGrants(2, 1)
 
 	// The move finishes with no planner, and the next one only records it.
 	movable.touch("go")
 	starts := movable.awaitStarts(2)
-	n.awaitGrants([2]int{1, 1})
+	n.awaitGrants(1, 1)
 	n.startPlanner()
 	n.awaitSteps("proposed started done measured")
-	n.awaitGrants([2]int{1, 1})
+	n.awaitGrants(1, 1)
 
 	assert.Equal(t, starts, movable.awaitStarts(2))
 	assert.False(t, starts[0].running())
@@ -90,7 +90,7 @@ func TestAJobThatFailsOnTheTargetGoesBack(t *testing.T) {
 	assert.Equal(t, fakenvml.UUID(0), back.gpu)
 	assert.Equal(t, movable.awaitFile("checkpoint"), strconv.Itoa(back.step))
 	n.awaitSteps("proposed started failed")
-	n.awaitGrants([2]int{1, 0})
+	n.awaitGrants(1, 0)
 	assert.True(t, back.running())
 }
 
@@ -120,7 +120,7 @@ func TestTheExampleExecutorMovesAnotherWorkload(t *testing.T) {
 	target, err := os.ReadFile(moved)
 	require.NoError(t, err)
 	assert.Equal(t, "n/"+fakenvml.UUID(1)+"\n", string(target))
-	n.awaitGrants([2]int{1, 0})
+	n.awaitGrants(1, 0)
 
 	// Once it is all recorded, the history replays to the same decision.
 	replay := append([]string{"replay", "migration", "--since", "7d", "--policy", "default", "--json"}, plannerSettings...)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,6 +46,35 @@ func TestReplayPrintsEachPolicyAndWritesTheMoves(t *testing.T) {
 	assert.Equal(t, "time_s,workload,to_gpu\n240,c,1\n", string(written))
 }
 
+func TestConsolidationDrawsTheGPUsNeeded(t *testing.T) {
+	t.Parallel()
+	text := "time_s,workload,demand_percent,memory_mib\n"
+	for i := range 40 {
+		text += fmt.Sprintf("%d,a,10,1024\n%[1]d,b,10,1024\n", 60*i)
+	}
+	replay := []string{
+		"replay", "migration", writeFile(t, "quiet.csv", text), "--gpus", "4", "--gpus-per-node", "2", "--consolidate",
+	}
+
+	assert.Contains(t, testkit.Output(t, append(replay, "--price", "6")...), `
+4 ┤██████████
+3 ┤██████████
+2 ┤█████████████████████
+1 ┤████████████████████████████████████████
+0 └────────────────────────────────────────
+   1m                                   40m
+
+1 GPU on 1 node would have sufficed, once the work was gathered.
+On average 2.0 of 4 GPUs were held, and 1.2 of 2 nodes. With no moves it was 2.5 GPUs.
+0.22% of the demand was lost, in 1 move. With no moves it was 0.00%.
+1.32 GPU-hours were freed, worth 7.90. With no moves, the GPUs that stood empty were worth 6.00.
+`)
+
+	row := testkit.Output(t, append(replay, "--json")...)
+	assert.Contains(t, row, `"gpus_held_mean":2.025,"gpus_held_peak":1,"nodes_freed_mean":0.75,`)
+	assert.True(t, strings.HasSuffix(row, `"money_saved":null}`+"\n"), row)
+}
+
 func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 	t.Parallel()
 	config := writeFile(t, "planner.yaml", "min_migration_size: 1TiB\n")
@@ -68,6 +98,8 @@ func TestWrongCallsAreRefusedByName(t *testing.T) {
 		"--window is 1ms":            {"trends", "--window", "1ms"},
 		`unknown policy "best"`:      {"replay", "migration", trace, "--policy", "best"},
 		"either a trace, or --since": {"replay", "migration"},
+		"--gpus-per-node is 0":       {"replay", "migration", trace, "--gpus-per-node", "0"},
+		"--price is -1":              {"replay", "migration", trace, "--consolidate", "--price", "-1"},
 		"names the trace itself":     {"replay", "migration", trace, "--moves", trace},
 	} {
 		_, stderr, code := testkit.Run(t, args...)

@@ -74,6 +74,8 @@ func describeOutcome(step *query.MigrationStep) string {
 	switch gain := step.MeasuredGainPercent; {
 	case gain == nil:
 		text = "Whether it helped is unknown, as its GPUs were not measured both before and after it."
+	case orUnknown(step.Cause) == string(events.CauseConsolidation) && *gain <= -leastShownGainPercent:
+		text = fmt.Sprintf("Emptying its GPU had a price: overload on the two GPUs rose by %.1f%% of a GPU.", -*gain)
 	case *gain >= leastShownGainPercent:
 		text = fmt.Sprintf("It helped: overload on the two GPUs fell by %.1f%% of a GPU.", *gain)
 	case *gain <= -leastShownGainPercent:

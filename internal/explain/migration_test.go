@@ -18,6 +18,7 @@ func TestTheLastStepOfAMoveIsDescribed(t *testing.T) {
 		"it failed: no checkpoint.":      {Step: "failed", Detail: new("no checkpoint")},
 		"It helped":                      {Step: "measured", MeasuredGainPercent: new(12.0)},
 		"rose by 3.0% of a GPU":          {Step: "measured", MeasuredGainPercent: new(-3.0)},
+		"had a price":                    {Step: "measured", Cause: new("consolidation"), MeasuredGainPercent: new(-3.0)},
 		"simulated. At 0001-01-01 00:00": {Step: "expired", Simulated: true},
 		"Whether it helped is unknown":   {Step: "measured"},
 	} {

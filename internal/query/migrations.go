@@ -62,6 +62,25 @@ type RecordedLoad struct {
 	Imported   bool
 }
 
+// PricesByName returns the price of a GPU-hour for each RecordedLoad.Model that has one.
+func (db *DB) PricesByName(ctx context.Context) (map[string]float64, error) {
+	// ForEachRow returns the query's error.
+	rows, _ := db.pool.Query(ctx, `
+		SELECT coalesce(gpu_name, ''), price
+		FROM (SELECT DISTINCT gpu_name FROM gpuyard.gpus) models
+		CROSS JOIN gpuyard.price(gpu_name) price
+		WHERE price IS NOT NULL`)
+
+	prices := map[string]float64{}
+	var name string
+	var price float64
+	_, err := pgx.ForEachRow(rows, []any{&name, &price}, func() error {
+		prices[name] = price
+		return nil
+	})
+	return prices, advise(err)
+}
+
 // RecordedLoads streams the trends of a stretch of time that can be replayed: those of whole GPUs with known
 // utilisation and memory, and of workloads. They come in order of time and GPU, each GPU before its workloads.
 // The load is reused between calls of each, which must not keep it.

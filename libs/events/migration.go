@@ -22,6 +22,8 @@ const (
 	CauseMemory MigrationCause = "memory" // the source is running out of memory
 	CauseFault  MigrationCause = "fault"  // the source has a hardware fault
 	CauseDrain  MigrationCause = "drain"  // an operator is draining the source
+
+	CauseConsolidation MigrationCause = "consolidation" // the source is being emptied, to give it back
 )
 
 // Migration is a step of one workload's move between GPUs. Each step repeats all that is known of the move.
@@ -43,7 +45,7 @@ type Migration struct {
 	ToNode string `json:"to_node"`
 	// Policy is the rule that chose the move: payoff or threshold.
 	Policy string `json:"policy"`
-	// Cause is load, memory, fault or drain.
+	// Cause is load, memory, fault, drain or consolidation.
 	Cause MigrationCause `json:"cause"`
 	// Advice marks a move of a planner that only advises. It reserves nothing, and cannot be claimed.
 	Advice bool `json:"advice"`

@@ -69,7 +69,7 @@ func (l *leader) holds(advice *moves.Record, listing grants.Listing, now time.Ti
 	m := &advice.Migration
 	window := l.view.window()
 
-	round := decide.Round{Now: now, Ledger: listing}
+	round := decide.Round{Now: now, Ledger: listing, Advice: true}
 	involved := map[string]bool{}
 	for r := range l.store.All {
 		if givenTogether(advice, r, window) {

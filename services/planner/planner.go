@@ -4,6 +4,9 @@
 // stored before its target is reserved, and each step is stored before it is published or answered, so a
 // successor carries on from any point. The choice itself is made in internal/decide, which the replay drives too.
 //
+// Moves that make sense only together, such as a swap's two, are all reserved before any is proposed. To an executor
+// each is an ordinary move. Under consolidation, the GPUs and nodes that are empty are stored and published likewise.
+//
 // A burst of faults brings the next round forward, but rounds keep a pause between them. When too many moves are
 // remembered, no more are proposed.
 package planner

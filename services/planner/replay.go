@@ -19,6 +19,8 @@ type (
 	ReplaySample = replay.Sample
 	// Recording builds frames from recorded trends.
 	Recording = replay.Recording
+	// ReplayHolding is how much of the fleet a replay held in one frame.
+	ReplayHolding = replay.Holding
 	// ReplayMove is a move that a replay made.
 	ReplayMove = replay.Move
 )
@@ -27,10 +29,10 @@ type (
 func NewReplay(settings Settings, served bool) *Replay { return replay.New(settings, served) }
 
 // ReadTrace reads CSV with the columns time_s, workload, demand_percent and memory_mib, and lays it over equal GPUs.
-func ReadTrace(r io.Reader, gpus int, gpuBytes int64) (iter.Seq[*ReplayFrame], error) {
+func ReadTrace(r io.Reader, gpus, gpusPerNode int, gpuBytes int64) (iter.Seq[*ReplayFrame], error) {
 	trace, err := replay.ReadTrace(r)
 	if err != nil {
 		return nil, err
 	}
-	return trace.Frames(gpus, gpuBytes), nil
+	return trace.Frames(gpus, gpusPerNode, gpuBytes), nil
 }

@@ -3,6 +3,7 @@ package planner
 import (
 	"context"
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -13,8 +14,12 @@ import (
 	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 )
 
-// reservationMargin lets a reservation outlast its move's timeouts, so that it lapses only if no planner comes back.
-const reservationMargin = 30 * time.Second
+const (
+	// reservationMargin lets a reservation outlast its move's timeouts, so that it lapses only if no planner comes back.
+	reservationMargin = 30 * time.Second
+	// longestReservation is the longest lease that admission gives.
+	longestReservation = 24 * time.Hour
+)
 
 // round plans, and proposes the plan's moves. Advice goes on without admission; real moves wait for it.
 func (l *leader) round(ctx context.Context) error {
@@ -39,8 +44,13 @@ func (l *leader) round(ctx context.Context) error {
 	l.metrics.roundSeconds.Observe(time.Since(began).Seconds())
 	l.metrics.gpus.Set(float64(plan.GPUs))
 
-	for _, move := range plan.Moves {
-		more, err := l.propose(ctx, move)
+	// A GPU is announced as reused before a move to it is.
+	if err := l.announceVacancies(ctx, plan.Vacancies); err != nil {
+		return err
+	}
+
+	for group := range groups(plan.Moves) {
+		more, err := l.propose(ctx, group)
 		if err != nil || !more {
 			return err
 		}
@@ -65,7 +75,12 @@ func (l *leader) listGrants(ctx context.Context) (grants.Listing, error) {
 
 // plan decides what to move, and acts on nothing. With explain it also says why each other workload stays.
 func (l *leader) plan(listing grants.Listing, explain bool) (plan decide.Plan) {
-	round := decide.Round{Now: time.Now(), Ledger: listing, Explain: explain}
+	round := decide.Round{Now: time.Now(), Ledger: listing, Advice: !l.Execute, Explain: explain}
+	round.Vacancies = map[string]decide.Vacancy{}
+	for v := range l.store.Vacancies {
+		round.Vacancies[v.Node] = v.Vacancy
+	}
+
 	for r := range l.store.All {
 		if r.Migration.Advice && l.Execute {
 			continue // advice from before --execute was given must not hold up real moves
@@ -77,54 +92,105 @@ func (l *leader) plan(listing grants.Listing, explain bool) (plan decide.Plan) {
 	return plan
 }
 
-// propose stores the move, reserves its target and announces it. more is false if the round should stop there.
-func (l *leader) propose(ctx context.Context, move decide.Move) (more bool, err error) {
-	if l.store.Full() {
+// groups yields the runs of moves that belong together. Most are one move long.
+func groups(planned []decide.Move) iter.Seq[[]decide.Move] {
+	return func(yield func([]decide.Move) bool) {
+		for len(planned) > 0 {
+			size := 1
+			for size < len(planned) && planned[size].Group == planned[0].Group {
+				size++
+			}
+			if !yield(planned[:size]) {
+				return
+			}
+			planned = planned[size:]
+		}
+	}
+}
+
+// propose stores a group of moves, reserves all their targets, and only then announces them.
+// more is false if the round should stop there.
+func (l *leader) propose(ctx context.Context, group []decide.Move) (more bool, err error) {
+	if !l.store.HasRoom(len(group)) {
 		l.Log.Warn("too many moves are remembered to add one: lower history_window_size or max_fleet_migrations",
 			"limit", moves.MaxRecords)
 		return false, nil
 	}
 
-	r := l.newRecord(move, time.Now())
+	records := l.newRecords(group, time.Now())
 	if !l.Execute {
-		return true, l.step(ctx, r, events.StepProposed, "", r.Proposed)
+		return true, l.announce(ctx, records)
 	}
 
-	// Until it is proposed, the record counts as a move that has ended. So if this planner fails in between, whichever
-	// leads next releases the reservation.
-	r.Reservation = events.NewID()
-	r.Ended = r.Proposed
-	if err := l.store.Put(ctx, r); err != nil {
-		return false, err
+	for i, move := range group {
+		// Until it is proposed, the record counts as a move that has ended. So if this planner fails in between, or
+		// another target of the group is refused, whichever planner leads releases the reservation.
+		r := &records[i]
+		r.Reservation = events.NewID()
+		r.Ended = r.Proposed
+		if err := l.store.Put(ctx, *r); err != nil {
+			l.releaseIfDeposed(ctx, records[:i], err)
+			return false, err
+		}
+
+		grant, err := l.reserve(ctx, r, move)
+		if err != nil {
+			l.metrics.refused.Inc()
+			l.Log.Warn("the target was not reserved, so the move is dropped",
+				"workload", move.Workload, "to", move.To, "error", err)
+
+			// A refusal is about this move alone, but if admission is away every other move would wait for it too.
+			admissionIsAway := errors.Is(err, context.DeadlineExceeded)
+			return !admissionIsAway, nil
+		}
+		r.Migration.GrantID = &grant.GrantID
+		r.Ended = time.Time{}
 	}
 
-	grant, err := l.reserve(ctx, &r, move)
-	if err != nil {
-		l.metrics.refused.Inc()
-		l.Log.Warn("the target was not reserved, so the move is dropped",
-			"workload", move.Workload, "to", move.To, "error", err)
-
-		// A refusal is about this move alone, but if admission is away every other move would wait for it too.
-		admissionIsAway := errors.Is(err, context.DeadlineExceeded)
-		return !admissionIsAway, nil
-	}
-
-	r.Migration.GrantID = &grant.GrantID
-	r.Ended = time.Time{}
-	err = l.step(ctx, r, events.StepProposed, "", time.Now())
-	if errors.Is(err, moves.ErrDeposed) {
-		l.releaseIfUnproposed(ctx, &r)
-	}
+	err = l.announce(ctx, records)
+	l.releaseIfDeposed(ctx, records, err)
 	return true, err
 }
 
-// releaseIfUnproposed cleans up after a leader that was deposed between reserving a target and storing the proposal.
-// Its successor may have released the reservation before it was made. If this release fails, the reservation lapses.
-func (l *leader) releaseIfUnproposed(ctx context.Context, r *moves.Record) {
-	stored, _ := l.store.Get(r.Migration.MigrationID)
-	if !stored.Open() {
-		_ = l.unreserve(context.WithoutCancel(ctx), r)
+// announce takes each move to its first step.
+func (l *leader) announce(ctx context.Context, records []moves.Record) error {
+	for _, r := range records {
+		if err := l.step(ctx, r, events.StepProposed, "", time.Now()); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// releaseIfDeposed cleans up after a leader that was deposed between reserving targets and storing the proposals.
+// Its successor may have released a reservation before it was made. If this release fails, the reservation lapses.
+func (l *leader) releaseIfDeposed(ctx context.Context, records []moves.Record, err error) {
+	if !errors.Is(err, moves.ErrDeposed) {
+		return
+	}
+
+	for _, r := range records {
+		if stored, _ := l.store.Get(r.Migration.MigrationID); !stored.Open() {
+			_ = l.unreserve(context.WithoutCancel(ctx), &r)
+		}
+	}
+}
+
+// newRecords makes a record for each move of a group, which names the others.
+func (l *leader) newRecords(group []decide.Move, now time.Time) []moves.Record {
+	records := make([]moves.Record, len(group))
+	for i, move := range group {
+		records[i] = l.newRecord(move, now)
+	}
+
+	for i := range records {
+		for j, other := range records {
+			if j != i {
+				records[i].Others = append(records[i].Others, other.Migration.MigrationID)
+			}
+		}
+	}
+	return records
 }
 
 // newRecord turns a planned move into a record that has taken no step yet.
@@ -162,6 +228,9 @@ func (l *leader) newRecord(move decide.Move, now time.Time) moves.Record {
 
 // reserve asks admission to hold the move's target, on the terms of the workload's present grant if it has one.
 func (l *leader) reserve(ctx context.Context, r *moves.Record, move decide.Move) (*grants.Grant, error) {
+	// An executor may make the other moves of the group first.
+	timeouts := time.Duration(1+len(r.Others)) * (l.ClaimTimeout + l.MoveTimeout)
+
 	request := grants.Request{
 		RequestID:      r.Reservation,
 		MigrationID:    r.Migration.MigrationID,
@@ -171,7 +240,7 @@ func (l *leader) reserve(ctx context.Context, r *moves.Record, move decide.Move)
 		Bytes:          move.Bytes,
 		Movable:        true,
 		AllowSimulated: move.Simulated,
-		LeaseMS:        (l.ClaimTimeout + l.MoveTimeout + reservationMargin).Milliseconds(),
+		LeaseMS:        min(timeouts+reservationMargin, longestReservation).Milliseconds(),
 	}
 	if move.Grant != nil {
 		request.UserName = move.Grant.UserName

@@ -12,6 +12,9 @@ import (
 // Settings tune the planner's decisions. Get them from DefaultSettings or ReadSettings.
 type Settings = decide.Settings
 
+// PolicyNever is the policy that moves nothing.
+const PolicyNever = decide.Never
+
 // DefaultSettings returns the settings that serve every fleet.
 func DefaultSettings() Settings { return decide.Defaults() }
 
@@ -41,7 +44,7 @@ func bind(s *Settings) []Setting {
 		setting("overload_threshold", "float", &s.OverloadThreshold, parseShare,
 			"load above which a GPU is overloaded, from 0 to 1"),
 		setting("underutilization_threshold", "float", &s.UnderutilizationThreshold, parseShare,
-			"threshold policy: weighted load below which a GPU takes a workload"),
+			"weighted load below which consolidation tries to empty a GPU, and the threshold policy lets it take a workload"),
 		setting("min_imbalance_threshold", "float", &s.MinImbalanceThreshold, parseShare,
 			"least difference in load between a move's source and target"),
 		setting("transfer_cost_base", "seconds", &s.TransferCostBase, parseSeconds,
@@ -72,6 +75,12 @@ func bind(s *Settings) []Setting {
 			"most moves in the fleet that are open, or were begun in the last window"),
 		setting("allow_mixed_models", "bool", &s.AllowMixedModels, parseBool,
 			"move between different models of one vendor"),
+		setting("allow_swaps", "bool", &s.AllowSwaps, parseBool,
+			"payoff policy: exchange two workloads where memory leaves no room for a single move"),
+		setting("consolidate", "bool", &s.Consolidate, parseBool,
+			"empty GPUs, whole nodes first, and spread out again as demand returns"),
+		setting("max_added_overload", "float", &s.MaxAddedOverload, parseShare,
+			"consolidation: most overload that emptying a GPU may add to others, as a share of one GPU"),
 		{
 			Key:  "workloads",
 			Type: "string",

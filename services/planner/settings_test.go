@@ -35,6 +35,9 @@ min_gain: 0.1
 horizon_windows: 9
 memory_headroom: 0
 max_fleet_migrations: 3
+allow_swaps: false
+consolidate: true
+max_added_overload: 1%
 allow_mixed_models: true
 workloads: ["run:*/*", "docker:a/*"]
 `, nil)
@@ -57,6 +60,8 @@ workloads: ["run:*/*", "docker:a/*"]
 		HorizonWindows:            9,
 		MaxFleetMigrations:        3,
 		AllowMixedModels:          true,
+		Consolidate:               true,
+		MaxAddedOverload:          0.01,
 		Workloads:                 []string{"run:*/*", "docker:a/*"},
 	}, got)
 }

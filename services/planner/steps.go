@@ -68,13 +68,16 @@ func (l *leader) expiryReason(r *moves.Record, now time.Time, window time.Durati
 		return ""
 	}
 
+	waitingSince, broken := l.groupProgress(r, now)
 	switch {
 	case m.Advice == l.Execute:
 		return "withdrawn, as the planner's --execute has changed"
 	case m.Advice && r.Proposed.Before(l.tookOver) && now.Sub(l.tookOver) < startWindows*window:
 		return ""
-	case !m.Advice && now.Sub(r.Proposed) > l.ClaimTimeout:
+	case !m.Advice && now.Sub(waitingSince) > l.ClaimTimeout:
 		return "no executor claimed it within " + l.ClaimTimeout.String()
+	case broken:
+		return "withdrawn, as a move that it was planned with did not happen"
 	}
 
 	var unfit string
@@ -83,6 +86,24 @@ func (l *leader) expiryReason(r *moves.Record, now time.Time, window time.Durati
 		return "withdrawn, as the target " + unfit
 	}
 	return ""
+}
+
+// groupProgress looks at the other moves of a move's group. One executor may make them in turn, so the wait for a
+// claim runs from the end of the last of them. The group is broken once one has ended without moving its workload.
+func (l *leader) groupProgress(r *moves.Record, now time.Time) (waitingSince time.Time, broken bool) {
+	waitingSince = r.Proposed
+	for _, id := range r.Others {
+		other, _ := l.store.Get(id)
+		switch {
+		case other.Migration.Step == events.StepStarted:
+			waitingSince = now
+		case other.Moved() && other.Ended.After(waitingSince):
+			waitingSince = other.Ended
+		case !other.Open() && !other.Moved():
+			broken = true
+		}
+	}
+	return waitingSince, broken
 }
 
 // step stores a move's next step, and then publishes it.

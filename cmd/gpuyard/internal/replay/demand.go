@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/textfile"
+	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner"
 )
@@ -19,18 +20,20 @@ type Trace struct {
 	Path string
 	// GPUs is how many GPUs there are.
 	GPUs int
+	// GPUsPerNode is how many of them share a node.
+	GPUsPerNode int
 	// GPUBytes is the memory of each.
 	GPUBytes int64
 }
 
-func (t Trace) play(ctx context.Context, step func(*planner.ReplayFrame)) error {
+func (t Trace) play(ctx context.Context, _ bool, step func(*planner.ReplayFrame)) error {
 	input, err := textfile.Open(t.Path)
 	if err != nil {
 		return err
 	}
 	defer input.Close()
 
-	frames, err := planner.ReadTrace(input, t.GPUs, t.GPUBytes)
+	frames, err := planner.ReadTrace(input, t.GPUs, t.GPUsPerNode, t.GPUBytes)
 	if err != nil {
 		return fmt.Errorf("%s: %w", t.Path, err)
 	}
@@ -44,6 +47,11 @@ func (t Trace) play(ctx context.Context, step func(*planner.ReplayFrame)) error 
 	return nil
 }
 
+func (Trace) prices(context.Context) (prices, error) { return prices{}, nil }
+
+// labelTime gives the time since the trace began, which its frames date to 1970.
+func (Trace) labelTime(t time.Time) string { return units.FormatSpan(t.Sub(time.Unix(0, 0))) }
+
 // History is demand from the trends in the database, on the GPUs that were recorded.
 type History struct {
 	// DatabaseURL is only read.
@@ -56,7 +64,7 @@ type History struct {
 	Notes io.Writer
 }
 
-func (h History) play(ctx context.Context, step func(*planner.ReplayFrame)) error {
+func (h History) play(ctx context.Context, consolidating bool, step func(*planner.ReplayFrame)) error {
 	db, err := query.Open(ctx, h.DatabaseURL, 0) // a long history may take any time
 	if err != nil {
 		return err
@@ -64,7 +72,7 @@ func (h History) play(ctx context.Context, step func(*planner.ReplayFrame)) erro
 	defer db.Close()
 
 	windows := 0
-	recording := planner.Recording{Play: func(frame *planner.ReplayFrame) {
+	recording := planner.Recording{Consolidating: consolidating, Play: func(frame *planner.ReplayFrame) {
 		windows++
 		step(frame)
 	}}
@@ -89,6 +97,18 @@ func (h History) play(ctx context.Context, step func(*planner.ReplayFrame)) erro
 	}
 	return nil
 }
+
+func (h History) prices(ctx context.Context) (prices, error) {
+	db, err := query.Open(ctx, h.DatabaseURL, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+
+	return db.PricesByName(ctx)
+}
+
+func (History) labelTime(t time.Time) string { return t.Local().Format("2006-01-02 15:04 MST") }
 
 // addLoad adds one recorded row, which describes either a workload or a whole GPU.
 func addLoad(recording *planner.Recording, load *query.RecordedLoad) {

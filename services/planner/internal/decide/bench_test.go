@@ -23,9 +23,9 @@ type benchFleet struct {
 	random *rand.Rand
 }
 
-func newBenchFleet(gpus int) *benchFleet {
+func newBenchFleet(gpus int, settings Settings) *benchFleet {
 	f := &benchFleet{
-		Fleet:  NewFleet(Defaults()),
+		Fleet:  NewFleet(settings),
 		now:    time.Unix(1_800_000_000, 0),
 		random: rand.New(rand.NewPCG(1, 2)),
 	}
@@ -80,26 +80,38 @@ func (f *benchFleet) observeWindow() {
 }
 
 // round takes in a window's trends and plans, and returns how long that took.
-func (f *benchFleet) round(b *testing.B) time.Duration {
+func (f *benchFleet) round(b *testing.B, full bool) time.Duration {
 	began := time.Now()
 	f.observeWindow()
-	if moves := f.Plan(Round{Now: f.now}).Moves; len(moves) != f.settings.MaxFleetMigrations {
+	if moves := f.Plan(Round{Now: f.now}).Moves; full && len(moves) != f.settings.MaxFleetMigrations {
 		b.Fatalf("the round made %d moves, and so did not do all its work", len(moves))
 	}
 	return time.Since(began)
 }
 
 // BenchmarkRound times 10,000 GPUs with 40,000 workloads against a tenth of that fleet.
-func BenchmarkRound(b *testing.B) {
-	small := newBenchFleet(1000)
-	large := newBenchFleet(10_000)
+func BenchmarkRound(b *testing.B) { benchmarkRounds(b, Defaults(), true) }
+
+// BenchmarkConsolidation is the slowest case of it: every GPU is tried for emptying, and none can be emptied.
+func BenchmarkConsolidation(b *testing.B) {
+	settings := Defaults()
+	settings.Consolidate = true
+	settings.UnderutilizationThreshold = 0.79
+	settings.MinGain = 1
+	settings.MemoryHeadroom = 0.4
+	benchmarkRounds(b, settings, false)
+}
+
+func benchmarkRounds(b *testing.B, settings Settings, fullRounds bool) {
+	small := newBenchFleet(1000, settings)
+	large := newBenchFleet(10_000, settings)
 
 	var smallTime, largeTime time.Duration
 	for b.Loop() {
 		for range 10 {
-			smallTime += small.round(b) / 10
+			smallTime += small.round(b, fullRounds) / 10
 		}
-		largeTime += large.round(b)
+		largeTime += large.round(b, fullRounds)
 	}
 
 	runtime.GC()

@@ -71,6 +71,8 @@ type gpu struct {
 	usedGrowth float64      // bytes a second; 0 unless the growth is steady
 	loads      []windowLoad // the last horizon and one more window, oldest first
 
+	unusedWindows int // how many of its latest windows in a row showed next to no use
+
 	workloads    []*workload
 	unattributed workload // the load and memory that no workload accounts for
 }
@@ -211,6 +213,11 @@ func (f *Fleet) updateGPU(g *gpu, trend *events.Trend, series *events.TrendSerie
 		g.loads = slices.Delete(g.loads, 0, 1)
 	}
 	g.loads = append(g.loads, windowLoad{endUS: trend.TimeUnixUS, load: loadOf(series)})
+
+	g.unusedWindows++
+	if g.total == 0 || !Unused(100*g.load(), g.used) {
+		g.unusedWindows = 0
+	}
 }
 
 // setWorkloads replaces a GPU's workloads with those of its latest window.

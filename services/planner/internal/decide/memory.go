@@ -86,3 +86,44 @@ func secondsUntilFull(freeBytes int64, growth float64) float64 {
 	}
 	return float64(max(freeBytes, 0)) / growth
 }
+
+// relievePeaks moves one workload off each GPU whose workloads no longer fit it at their peaks. Consolidation has
+// packed them by the peaks that were known then.
+func (r *roundState) relievePeaks() {
+	for i := range r.gpus {
+		g := &r.gpus[i]
+		overcommitted := g.total > 0 && g.peaks > g.total && g.tenants > 1
+		undisturbed := g.evictCause == "" && g.pending == 0
+		if r.movesLeft > 0 && overcommitted && undisturbed && r.whyUnavailable(g) == "" {
+			r.relievePeaksOf(g)
+		}
+	}
+}
+
+// relievePeaksOf makes the least harmful move after which the peaks fit again.
+func (r *roundState) relievePeaksOf(from *gpuState) {
+	var best placement
+	leastHarm := math.Inf(1)
+	for _, w := range from.placed {
+		if w.pinReason != "" || w.bytes < r.MinMigrationSize || r.backingOff(w) || from.peaks-w.peakBytes > from.total {
+			continue
+		}
+		for to := range r.targets(w) {
+			if !r.accepts(to, w) {
+				continue
+			}
+			harm := r.overloadAdded(w, to) - r.overloadRemoved(w) + r.pauseCost(w) + r.openingCost(to)
+			if harm < leastHarm {
+				best = placement{workload: w, to: to}
+				leastHarm = harm
+			}
+		}
+	}
+	if best.workload == nil {
+		return
+	}
+
+	reason := fmt.Sprintf("at their peaks the workloads of %s need %d MiB, and it has %d MiB",
+		from.id, from.peaks/mib, from.total/mib)
+	r.choose(best.workload, best.to, events.CauseMemory, reason)
+}

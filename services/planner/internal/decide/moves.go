@@ -33,6 +33,7 @@ func (r *roundState) limitGPU(g *gpuState, move Past) {
 		g.pending++
 	} else if move.Done {
 		since = move.Ended
+		g.gatheredFrom = g.gatheredFrom || (move.From == g.id && move.Cause == events.CauseConsolidation)
 		g.settling = g.settling || g.windowStart().Before(move.Ended)
 	}
 
@@ -68,6 +69,7 @@ func applyOpen(move Past, w *workloadState, to *gpuState) {
 	to.peaks += move.Bytes
 	to.committed += move.Bytes
 	to.incoming = true
+	to.tenants++
 }
 
 // countAsMoved shifts a workload's demand to the target. Its memory counts on both GPUs, as the move may still fail.
@@ -75,13 +77,30 @@ func countAsMoved(w *workloadState, to *gpuState, reservedBytes int64) {
 	from := w.on
 	from.demand = from.demand.minus(w.demand)
 	from.growth = max(from.growth-w.growth, 0)
+	from.tenants--
 
-	to.demand = to.demand.plus(w.demand)
-	to.growth += w.growth
-	to.peaks += w.peakBytes
-	to.committed += reservedBytes
-	to.incoming = true
-	to.closed = to.closed || w.needsWholeGPU()
+	to.receive(w, reservedBytes)
+}
+
+// receive counts a workload that is on its way to the GPU.
+func (g *gpuState) receive(w *workloadState, reservedBytes int64) {
+	g.demand = g.demand.plus(w.demand)
+	g.growth += w.growth
+	g.peaks += w.peakBytes
+	g.committed += reservedBytes
+	g.tenants++
+	g.incoming = true
+	g.closed = g.closed || w.needsWholeGPU()
+}
+
+// chooseTogether chooses moves as one group, and returns them as they stand in the plan.
+func (r *roundState) chooseTogether(placements []placement, cause events.MigrationCause, reason string) []Move {
+	first := len(r.moves)
+	for _, p := range placements {
+		r.choose(p.workload, p.to, cause, reason)
+		r.moves[len(r.moves)-1].Group = first
+	}
+	return r.moves[first:]
 }
 
 // choose adds a move to the plan, and counts it as made for the rest of the round.
@@ -99,6 +118,7 @@ func (r *roundState) choose(w *workloadState, to *gpuState, cause events.Migrati
 		Bytes:        w.bytesNeeded(),
 		Grant:        w.grant,
 		PauseSeconds: r.PauseSeconds(w.bytes),
+		Group:        len(r.moves),
 	}
 	if w.windows > 0 {
 		move.Gain = new(r.overloadRemoved(w) - r.overloadAdded(w, to))

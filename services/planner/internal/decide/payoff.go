@@ -26,9 +26,13 @@ type candidate struct {
 // balanceByPayoff finds the best move off each overloaded GPU, and makes those that pay best first.
 func (r *roundState) balanceByPayoff() {
 	var candidates []candidate
+	var unrelieved []*gpuState
 	for i := range r.gpus {
-		if c := r.bestMoveOff(&r.gpus[i]); c.workload != nil {
+		g := &r.gpus[i]
+		if c := r.bestMoveOff(g); c.workload != nil {
 			candidates = append(candidates, c)
+		} else if g.stayReason == "" {
+			unrelieved = append(unrelieved, g)
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.netGain, a.netGain) })
@@ -41,6 +45,10 @@ func (r *roundState) balanceByPayoff() {
 		if c := r.bestMoveOff(ranked.workload.on); c.workload != nil {
 			r.choose(c.workload, c.to, events.CauseLoad, r.payoffReason(c))
 		}
+	}
+
+	if r.AllowSwaps {
+		r.balanceBySwaps(unrelieved)
 	}
 }
 
@@ -72,9 +80,9 @@ func (r *roundState) whyNoReliefNeeded(g *gpuState) string {
 		return whyStale
 	case math.IsNaN(g.load()):
 		return whyUnmeasured
-	case max(g.measured.overload(r.OverloadThreshold), g.demand.overload(r.OverloadThreshold)) <= r.MinGain:
+	case max(r.overload(g.measured, g.measuredTenants), r.overload(g.demand, g.tenants)) <= r.minGain():
 		return whyNotOverloaded
-	case g.demand.overload(r.OverloadThreshold) <= r.MinGain:
+	case r.overload(g.demand, g.tenants) <= r.minGain():
 		return whyRelieved
 	case r.EnablePredictiveMigration && r.overloadedWindows(g) < min(minOverloadedWindows, r.HorizonWindows):
 		return whySpike
@@ -95,18 +103,12 @@ func (r *roundState) overloadedWindows(g *gpuState) int {
 
 // bestMoveOf finds a workload's best target, or says why it has none.
 func (r *roundState) bestMoveOf(w *workloadState) (best candidate, why string) {
-	if why := r.whyHeld(w); why != "" {
+	if why := cmp.Or(r.whyHeld(w), r.whyUnknown(w, minWindows)); why != "" {
 		return candidate{}, why
-	}
-	if math.IsNaN(w.load) {
-		return candidate{}, whyUnmeasured
-	}
-	if w.windows < min(minWindows, r.HistoryWindowSize) {
-		return candidate{}, whyShortHistory
 	}
 
 	// An estimate from a short history is less certain, so it must show a larger gain.
-	minGain := r.MinGain / math.Sqrt(w.certainty)
+	minGain := r.minGain() / math.Sqrt(w.certainty)
 	removed := r.overloadRemoved(w)
 	if removed <= minGain {
 		return candidate{}, whyNoRelief
@@ -119,7 +121,7 @@ func (r *roundState) bestMoveOf(w *workloadState) (best candidate, why string) {
 		if !r.accepts(to, w) {
 			continue
 		}
-		if w.on.demand.mean-to.demand.mean < r.MinImbalanceThreshold {
+		if !r.imbalanced(w.on, to) {
 			if why == whyNoTarget {
 				why = whyBalanced
 			}
@@ -127,7 +129,7 @@ func (r *roundState) bestMoveOf(w *workloadState) (best candidate, why string) {
 		}
 
 		why = whyNoGain
-		if netGain := removed - r.overloadAdded(w, to) - cost; netGain > max(minGain, best.netGain) {
+		if netGain := removed - r.overloadAdded(w, to) - cost - r.openingCost(to); netGain > max(minGain, best.netGain) {
 			best = candidate{workload: w, to: to, netGain: netGain}
 		}
 	}
@@ -138,18 +140,37 @@ func (r *roundState) bestMoveOf(w *workloadState) (best candidate, why string) {
 	return candidate{}, why
 }
 
+// minGain is the least that a move for load must gain.
+func (r *roundState) minGain() float64 {
+	if r.Consolidate {
+		return r.MinGain * consolidatedGainShare
+	}
+	return r.MinGain
+}
+
+// imbalanced reports whether a target is enough less loaded than a source.
+func (r *roundState) imbalanced(from, to *gpuState) bool {
+	return from.demand.mean-to.demand.mean >= r.MinImbalanceThreshold
+}
+
+// overload is the expected overload of a GPU on which so many workloads make this demand. Under consolidation a
+// workload that is alone has none: it could get no more anywhere, so company has a price and a GPU of its own a gain.
+func (r *roundState) overload(d demand, tenants int) float64 {
+	if r.Consolidate && tenants <= 1 {
+		return 0
+	}
+	return d.overload(r.OverloadThreshold)
+}
+
 // overloadRemoved is how much the expected overload of a workload's GPU would fall without it.
 func (r *roundState) overloadRemoved(w *workloadState) float64 {
-	with := w.on.demand
-	without := with.minus(w.demand)
-	return with.overload(r.OverloadThreshold) - without.overload(r.OverloadThreshold)
+	g := w.on
+	return r.overload(g.demand, g.tenants) - r.overload(g.demand.minus(w.demand), g.tenants-1)
 }
 
 // overloadAdded is how much the expected overload of a target would rise with the workload.
 func (r *roundState) overloadAdded(w *workloadState, to *gpuState) float64 {
-	without := to.demand
-	with := without.plus(w.demand)
-	return with.overload(r.OverloadThreshold) - without.overload(r.OverloadThreshold)
+	return r.overload(to.demand.plus(w.demand), to.tenants+1) - r.overload(to.demand, to.tenants)
 }
 
 // pauseCost is the work that a workload loses while it moves, spread over the horizon.
@@ -167,5 +188,5 @@ func (r *roundState) payoffReason(c candidate) string {
 			"Moving this workload (%.0f%%) should cut overload by %.1f%% of a GPU, and its pause costs %.1f%% over %d windows",
 		from.id, 100*from.demand.mean, 100*r.OverloadThreshold, r.overloadedWindows(from), len(from.loads),
 		c.to.id, 100*c.to.demand.mean,
-		100*c.workload.mean, 100*(c.netGain+cost), 100*cost, r.HorizonWindows)
+		100*c.workload.mean, 100*(c.netGain+cost+r.openingCost(c.to)), 100*cost, r.HorizonWindows)
 }

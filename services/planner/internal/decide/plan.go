@@ -16,6 +16,10 @@ type Round struct {
 	Ledger grants.Listing
 	// AllOptedIn takes every job under `run` as movable. It is for a replay, which has no grants that would say so.
 	AllOptedIn bool
+	// Vacancies are those that have been announced, by node.
+	Vacancies map[string]Vacancy
+	// Advice says that the moves will not be made.
+	Advice bool
 	// Explain asks why each other workload stays.
 	Explain bool
 }
@@ -25,7 +29,8 @@ type Past struct {
 	Workload string
 	From     string // a GPU id
 	To       string // a GPU id
-	Bytes    int64  // reserved on the target
+	Cause    events.MigrationCause
+	Bytes    int64 // reserved on the target
 	Proposed time.Time
 	Ended    time.Time // zero while the move is open
 	Done     bool      // it ended with the workload on the target
@@ -38,6 +43,8 @@ type Plan struct {
 	Moves []Move
 	Stays []Stay // only if the round asked; those on the busiest GPUs come first
 	GPUs  int    // how many have a fresh trend
+	// Vacancies are those that differ from the announced ones.
+	Vacancies []Vacancy
 }
 
 // Move is a decision to move a workload.
@@ -54,6 +61,8 @@ type Move struct {
 	Grant        *grants.Grant // the workload's present grant, if it has one
 	Gain         *float64      // the expected fall in overload; nil if the workload's load is unknown
 	PauseSeconds float64
+	// Group is shared by moves that make sense only together: a swap's two, or those that empty one GPU.
+	Group int
 }
 
 // Stay says why a workload does not move.
@@ -74,14 +83,20 @@ func (f *Fleet) Plan(input Round) Plan {
 	if r.Policy != Never {
 		r.evacuate()
 		r.relieveMemory()
+		if r.Consolidate {
+			r.relievePeaks()
+		}
 		if r.Policy == Threshold {
 			r.balanceByThreshold()
 		} else {
 			r.balanceByPayoff()
 		}
+		if r.Consolidate {
+			r.consolidate()
+		}
 	}
 
-	plan := Plan{Moves: r.moves, GPUs: r.freshGPUs}
+	plan := Plan{Moves: r.moves, GPUs: r.freshGPUs, Vacancies: r.changedVacancies(input)}
 	if input.Explain {
 		plan.Stays = r.stays()
 	}

@@ -283,6 +283,8 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 			s.MigrationCooldownSecs = rapid.SampledFrom([]float64{0, 60}).Draw(t, "cooldown")
 			s.MaxPendingMigrations = rapid.IntRange(1, 3).Draw(t, "pending")
 			s.MaxFleetMigrations = rapid.IntRange(1, 6).Draw(t, "fleet")
+			s.Consolidate = rapid.Bool().Draw(t, "consolidate")
+			s.MemoryHeadroom = rapid.SampledFrom([]float64{0.2, 0.7}).Draw(t, "headroom")
 		})
 
 		// Draw a fleet of two nodes, with about a quarter of its GPUs drained.
@@ -292,9 +294,10 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 		for g := range rapid.IntRange(2, 8).Draw(t, "gpus") {
 			id := fmt.Sprint(g%2, "/", g)
 			gpus[id] = map[string]use{}
+			busiest := rapid.SampledFrom([]float64{10, 100}).Draw(t, "busiest")
 			for w := range rapid.IntRange(0, 4).Draw(t, "workloads") {
 				u := use{
-					percent: rapid.Float64Range(0, 100).Draw(t, "percent"),
+					percent: rapid.Float64Range(0, busiest).Draw(t, "percent"),
 					bytes:   rapid.Int64Range(1, 20).Draw(t, "GiB") * gib,
 				}
 				gpus[id][fmt.Sprint(g, "-", w)] = u
@@ -306,10 +309,11 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 			}
 		}
 
-		moves := s.play(6, gpus).Plan(s.Round).Moves
+		moves := s.play(10, gpus).Plan(s.Round).Moves
 		require.LessOrEqual(t, len(moves), s.settings.MaxFleetMigrations)
 
 		movesOfGPU := map[string]int{}
+		groupOfGPU := map[string]int{}
 		moving := map[string]bool{}
 		for _, move := range moves {
 			require.False(t, drained[move.To] || moving[move.Workload] || move.To == move.From)
@@ -322,7 +326,8 @@ func TestEveryPlanKeepsTheLimits(t *testing.T) {
 				movesOfGPU[id]++
 				require.LessOrEqual(t, movesOfGPU[id], s.settings.MaxPendingMigrations)
 				exempt := drained[id] || s.settings.MigrationCooldownSecs == 0
-				require.True(t, movesOfGPU[id] == 1 || exempt, "the cooldown binds")
+				require.True(t, movesOfGPU[id] == 1 || groupOfGPU[id] == move.Group || exempt, "the cooldown binds")
+				groupOfGPU[id] = move.Group
 			}
 		}
 	})

@@ -25,6 +25,7 @@ type roundState struct {
 	byNode    map[string][]*gpuState
 	workloads map[string]*workloadState // by name
 	pools     map[kind]*targetPool
+	nodes     []*nodeState // by rank; only if the round consolidates
 
 	movesLeft int // how many more moves the fleet-wide limit allows
 	freshGPUs int
@@ -51,19 +52,27 @@ type gpuState struct {
 	exclusive bool  // its compute mode allows one workload
 	unlisted  int64 // memory of processes that cannot be listed, which no grant has explained yet
 
-	incoming    bool // a move is on its way here
-	pending     int  // open and chosen moves to or from it
-	cooldownEnd time.Time
-	settling    bool // its latest window began before its last move ended
+	host            *nodeState // only if the round consolidates
+	tenants         int        // how many workloads share it
+	measuredTenants int        // the same, before any open or chosen move
+	otherUse        bool       // it has work that no workload of its own stands for
+
+	incoming     bool // a move is on its way here
+	pending      int  // open and chosen moves to or from it
+	cooldownEnd  time.Time
+	gatheredFrom bool // consolidation has lately moved a workload off it
+	settling     bool // its latest window began before its last move ended
 
 	stayReason string // why its workloads stay
+	keptReason string // why it is not emptied
 }
 
 // workloadState is a workload during a round.
 type workloadState struct {
 	*workload
-	on    *gpuState
-	grant *grants.Grant // nil if it has none
+	demand // the workload's estimate, which a round may add to
+	on     *gpuState
+	grant  *grants.Grant // nil if it has none
 
 	lastMoveEnd time.Time
 	failedMoves int      // how many of its remembered moves did not happen
@@ -94,10 +103,19 @@ func newRoundState(f *Fleet, input Round) *roundState {
 	}
 
 	r.applyLedger(&input.Ledger)
+	for i := range r.gpus {
+		r.gpus[i].countTenants()
+		if r.Consolidate {
+			r.gpus[i].shareUnattributedLoad()
+		}
+	}
 	for _, past := range input.Moves {
 		r.applyPast(past, f.window)
 	}
 
+	if r.Consolidate {
+		r.nodes = r.rankNodes()
+	}
 	r.pools = r.rankTargets()
 	return r
 }
@@ -123,7 +141,7 @@ func (r *roundState) addGPU(state *gpuState, g *gpu) {
 
 	workloads := make([]workloadState, len(g.workloads))
 	for i, w := range g.workloads {
-		workloads[i] = workloadState{workload: w, on: state}
+		workloads[i] = workloadState{workload: w, demand: w.demand, on: state}
 		state.placed[i] = &workloads[i]
 		state.demand = state.demand.plus(w.demand)
 		state.peaks += w.peakBytes
@@ -233,6 +251,7 @@ func (r *roundState) applyGrant(grant *grants.Grant, g *gpuState) {
 	}
 	if w == nil || w.on != g {
 		g.committed += grant.Bytes
+		g.otherUse = true
 		return
 	}
 

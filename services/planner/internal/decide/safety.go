@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -58,6 +59,17 @@ func (r *roundState) whyHeld(w *workloadState) string {
 	return ""
 }
 
+// whyUnknown says why too little is known of a workload's load to move it for that, or returns "".
+func (r *roundState) whyUnknown(w *workloadState, windows int) string {
+	switch {
+	case math.IsNaN(w.load):
+		return whyUnmeasured
+	case w.windows < min(windows, r.HistoryWindowSize):
+		return whyShortHistory
+	}
+	return ""
+}
+
 // backingOff reports whether an urgent move must wait after one that did not happen. The wait doubles each time.
 func (r *roundState) backingOff(w *workloadState) bool {
 	if w.failedMoves == 0 {
@@ -83,11 +95,21 @@ func (r *roundState) canHold(to *gpuState, w *workloadState) bool {
 // accepts is the stricter check for a move that only balances load. Besides passing canHold, the move must leave
 // headroom, must not undo a recent move, and must not soon be followed by a move for memory.
 func (r *roundState) accepts(to *gpuState, w *workloadState) bool {
-	leavesHeadroom := to.vacant() || float64(to.peaks+w.peakBytes) <= (1-r.MemoryHeadroom)*float64(to.total)
-	if !leavesHeadroom || !r.canHold(to, w) || slices.Contains(w.leftGPUs, to.id) {
-		return false
-	}
-	return secondsUntilFullWith(to, w) > 2*r.leadSeconds(w)
+	return r.leavesHeadroom(to, w) && r.canHold(to, w) && r.lasts(to, w)
+}
+
+// leavesHeadroom reports whether a GPU would have memory_headroom free with the workload, or have it alone.
+func (r *roundState) leavesHeadroom(to *gpuState, w *workloadState) bool {
+	return to.vacant() || r.withinHeadroom(to, w.peakBytes)
+}
+
+func (r *roundState) withinHeadroom(g *gpuState, addedBytes int64) bool {
+	return float64(g.peaks+addedBytes) <= (1-r.MemoryHeadroom)*float64(g.total)
+}
+
+// lasts reports whether a move neither undoes a recent one, nor would soon be followed by a move for memory.
+func (r *roundState) lasts(to *gpuState, w *workloadState) bool {
+	return !slices.Contains(w.leftGPUs, to.id) && secondsUntilFullWith(to, w) > 2*r.leadSeconds(w)
 }
 
 // Unfit says why a GPU that was chosen as a target should no longer take its move, or returns "".

@@ -38,7 +38,8 @@ type Settings struct {
 
 	// OverloadThreshold is the load above which a GPU is overloaded.
 	OverloadThreshold float64
-	// UnderutilizationThreshold is the weighted load below which a GPU takes a workload under the Threshold policy.
+	// UnderutilizationThreshold is the weighted load below which a GPU takes a workload under the Threshold policy,
+	// and below which consolidation tries to empty it.
 	UnderutilizationThreshold float64
 	// MinImbalanceThreshold is the least difference in load between a move's source and target.
 	MinImbalanceThreshold float64
@@ -72,6 +73,12 @@ type Settings struct {
 	MaxFleetMigrations int
 	// AllowMixedModels allows moves between different models of one vendor.
 	AllowMixedModels bool
+	// AllowSwaps lets the Payoff policy exchange two workloads, where memory leaves no room for a single move.
+	AllowSwaps bool
+	// Consolidate gathers workloads on fewer GPUs and nodes.
+	Consolidate bool
+	// MaxAddedOverload is the most overload that emptying one GPU may add, as a share of one GPU.
+	MaxAddedOverload float64
 	// Workloads holds patterns of the only workloads that may move. If it is empty, all may.
 	Workloads []string
 }
@@ -98,6 +105,9 @@ func Defaults() Settings {
 		HorizonWindows:     30,
 		MemoryHeadroom:     0.2,
 		MaxFleetMigrations: 16,
+		AllowSwaps:         true,
+
+		MaxAddedOverload: 0.0003,
 	}
 }
 
@@ -123,6 +133,7 @@ func (s *Settings) Check() error {
 		checkRange("horizon_windows", float64(s.HorizonWindows), 1, 1000),
 		checkRange("memory_headroom", s.MemoryHeadroom, 0, 0.9),
 		checkRange("max_fleet_migrations", float64(s.MaxFleetMigrations), 1, 1000),
+		checkRange("max_added_overload", s.MaxAddedOverload, 0, 1),
 	}
 	for _, pattern := range s.Workloads {
 		if _, err := path.Match(pattern, ""); err != nil {

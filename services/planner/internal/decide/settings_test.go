@@ -39,6 +39,10 @@ func TestEachSettingChangesADecision(t *testing.T) {
 		s.editTrend = onGPU("n/1", func(t *events.Trend) { t.Series[0].Name = new("another") })
 		crowd(s)
 	}
+	nearlyFits := func(s *scenario) {
+		s.settings.Consolidate = true
+		s.play(10, layout{"n/0": {"a": {35, gib}}, "n/1": {"b": {35, gib}}})
+	}
 
 	weights := func(memory, compute float64) func(*Settings) {
 		return func(s *Settings) {
@@ -71,6 +75,9 @@ func TestEachSettingChangesADecision(t *testing.T) {
 		"memory_headroom":      {Payoff, warmTarget, func(s *Settings) { s.MemoryHeadroom = 0.7 }},
 		"max_fleet_migrations": {Payoff, drained, func(s *Settings) { s.MaxFleetMigrations = 1 }},
 		"workloads":            {Payoff, crowd, func(s *Settings) { s.Workloads = []string{"a*"} }},
+		"allow_swaps":          {Payoff, func(s *scenario) { s.play(10, tight()) }, func(s *Settings) { s.AllowSwaps = false }},
+		"consolidate":          {Payoff, func(s *scenario) { s.play(10, sparse()) }, consolidating},
+		"max_added_overload":   {Payoff, nearlyFits, func(s *Settings) { s.MaxAddedOverload = 0.2 }},
 		"allow_mixed_models":   {Payoff, targetOfAnotherModel, func(s *Settings) { s.AllowMixedModels = true }},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -32,6 +32,15 @@ const (
 	whySettling      = "its GPU has no trend yet from after its last move"
 	whyPending       = "its GPU has max_pending_migrations open"
 	whyFleetLimit    = "the fleet has reached max_fleet_migrations"
+
+	whyWellUsed       = "its GPU is not below underutilization_threshold, so it is not emptied"
+	whyOtherUse       = "its GPU has other work that cannot move, so it is not emptied"
+	whyInMove         = "its GPU has an open move"
+	whyTooMany        = "emptying its GPU would take more than max_pending_migrations"
+	whyFailed         = "its last move did not happen"
+	whyNeighbourStays = "another workload of its GPU must stay, so the GPU is not emptied"
+	whyLongPause      = "the pauses of emptying its GPU would cost more than min_gain"
+	whyNoPlace        = "no GPU in use can take its GPU's work without too much overload or too little memory"
 )
 
 // stays explains every workload that the round does not move. Those on GPUs that should be emptied come first,
@@ -81,6 +90,10 @@ func (r *roundState) whyStays(w *workloadState) string {
 	switch {
 	case r.Policy == Never:
 		return whyNever
+	case w.on.stayReason == whyNotOverloaded && w.on.keptReason == whyNeighbourStays:
+		return cmp.Or(w.stayReason, w.pinReason, whyNeighbourStays)
+	case w.on.stayReason == whyNotOverloaded && w.on.keptReason != "" && w.stayReason == "":
+		return w.on.keptReason
 	case w.on.stayReason == whyNotOverloaded && w.stayReason == "" && w.on.growth == 0:
 		return whyNotOverloaded // There is no need to move it, so it does not matter whether it could.
 	}

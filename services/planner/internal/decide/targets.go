@@ -14,6 +14,8 @@ const shortlistSize = 16
 type targetPool struct {
 	byLoad []*gpuState // least loaded first
 	byFree []*gpuState // most free memory first
+	// empty holds the GPUs with no work, by the rank of their nodes, if the round consolidates. They are then in no other list.
+	empty []*gpuState
 }
 
 // weightedLoad combines utilisation and the share of memory in use into one figure.
@@ -32,10 +34,15 @@ func (r *roundState) rankTargets() map[kind]*targetPool {
 		if pools[g.kind] == nil {
 			pools[g.kind] = new(targetPool)
 		}
-		pools[g.kind].byLoad = append(pools[g.kind].byLoad, g)
+		if pool := pools[g.kind]; r.Consolidate && !g.held() {
+			pool.empty = append(pool.empty, g)
+		} else {
+			pool.byLoad = append(pool.byLoad, g)
+		}
 	}
 
 	for _, pool := range pools {
+		slices.SortStableFunc(pool.empty, func(a, b *gpuState) int { return cmp.Compare(a.host.rank, b.host.rank) })
 		pool.byFree = slices.Clone(pool.byLoad)
 		slices.SortFunc(pool.byFree, func(a, b *gpuState) int {
 			return breakTieByID(a, b, cmp.Compare(b.free(), a.free()))
@@ -66,12 +73,13 @@ func (r *roundState) rankingLoad(g *gpuState) float64 {
 // targets yields the GPUs worth trying for a workload, those of its own node first. A GPU may come more than once.
 func (r *roundState) targets(w *workloadState) iter.Seq[*gpuState] {
 	return func(yield func(*gpuState) bool) {
-		lists := [3][]*gpuState{r.byNode[w.on.node]}
+		lists := [4][]*gpuState{r.byNode[w.on.node]}
 
 		// A job with a grant restarts on its own node, so it can go to no other.
 		if pool := r.pools[w.on.kind]; pool != nil && w.grant == nil {
 			lists[1] = r.shortlist(pool.byLoad)
 			lists[2] = r.shortlist(pool.byFree)
+			lists[3] = r.shortlist(pool.empty)
 		}
 
 		for _, list := range lists {

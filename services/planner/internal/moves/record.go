@@ -16,6 +16,8 @@ type Record struct {
 	FromGrantID string `json:"from_grant_id,omitempty"`
 	// Reservation is the request id under which admission may hold the target. It is cleared once that is released.
 	Reservation string `json:"reservation,omitempty"`
+	// Others are the ids of the moves without which this one makes no sense, such as the other half of a swap.
+	Others []string `json:"others,omitempty"`
 	// Token is the secret of the executor that has claimed the move.
 	Token string `json:"token,omitempty"`
 
@@ -51,6 +53,7 @@ func (r *Record) Past() decide.Past {
 		Workload: m.Workload,
 		From:     m.FromGPUID,
 		To:       m.ToGPUID,
+		Cause:    m.Cause,
 		Bytes:    m.MemoryBytes,
 		Proposed: r.Proposed,
 		Ended:    r.Ended,

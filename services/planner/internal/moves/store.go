@@ -1,4 +1,5 @@
-// Package moves stores the planner's moves in a JetStream bucket, and shuts out a planner that has been deposed.
+// Package moves stores the planner's moves, and the GPUs that it has emptied, in a JetStream bucket. It shuts out a planner
+// that has been deposed.
 //
 // Each write succeeds only if nothing else in the bucket was written since this planner's last write. A new leader's
 // first act is a write, so from then on no write of the old leader succeeds. A planner acts only on what it has stored.
@@ -9,21 +10,19 @@ package moves
 import (
 	"context"
 	"errors"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 )
 
-// MaxRecords bounds the moves that are remembered at once.
+// MaxRecords bounds the moves that are remembered at once, and the nodes that have a vacancy.
 const MaxRecords = 100_000
 
 const (
-	bucket     = "GPUYARD_MOVES"
-	leaderKey  = "leader"
-	slotPrefix = "slot."
+	bucket        = "GPUYARD_MOVES"
+	leaderKey     = "leader"
+	slotPrefix    = "slot."
+	vacancyPrefix = "vacancy."
 
 	writeTimeout    = 5 * time.Second
 	takeOverTimeout = time.Minute
@@ -34,11 +33,11 @@ var ErrDeposed = errors.New("another planner has taken over")
 
 // Store is one leader's copy of the moves, which it keeps in step with the bucket. It is not safe for concurrent use.
 type Store struct {
-	bucket   *bus.Bucket[value]
-	revision uint64         // of the last write to the bucket
-	slots    []*Record      // nil where free
-	slotOf   map[string]int // by migration id
-	err      error          // of the write that failed, if one has
+	bucket    *bus.Bucket[value]
+	revision  uint64         // of the last write to the bucket
+	records   slots[Record]  // by migration id
+	vacancies slots[Vacancy] // by node
+	err       error          // of the write that failed, if one has
 }
 
 // Tenure is a leader's term, with the creation time of the bucket of leases that gave it.
@@ -52,11 +51,12 @@ func (t Tenure) supersedes(other Tenure) bool {
 	return t.LeasesCreated.Equal(other.LeasesCreated) && t.Term > other.Term
 }
 
-// value is what one key holds: the leader's key a Tenure, and a slot's key a Record. Only that one is set, and its
-// fields are the stored JSON's keys. Neither is set for a damaged key.
+// value is what one key holds: the leader's key a Tenure, and a slot's key a Record or a Vacancy. Only that one is
+// set. None is for a damaged key.
 type value struct {
 	*Tenure
 	*Record
+	Vacancy *Vacancy `json:"vacancy,omitempty"`
 }
 
 // TakeOver reads the moves, and shuts out every planner of an earlier term. It fails with ErrDeposed if a planner of a
@@ -80,7 +80,12 @@ func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Store, error) {
 		return nil, err
 	}
 
-	s := &Store{bucket: values, revision: snapshot.Revision, slotOf: map[string]int{}}
+	s := &Store{
+		bucket:    values,
+		revision:  snapshot.Revision,
+		records:   newSlots[Record](slotPrefix),
+		vacancies: newSlots[Vacancy](vacancyPrefix),
+	}
 	for _, entry := range snapshot.Entries {
 		switch {
 		case entry.Key != leaderKey:
@@ -94,74 +99,65 @@ func TakeOver(ctx context.Context, b *bus.Bus, term uint64) (*Store, error) {
 	return s, s.write(ctx, leaderKey, value{Tenure: &own})
 }
 
-// restore takes in a stored record. It skips a damaged one, and a key that names no slot.
+// restore takes in a stored record or vacancy. It skips a damaged one.
 func (s *Store) restore(entry bus.Entry[value]) {
-	slot, err := strconv.Atoi(strings.TrimPrefix(entry.Key, slotPrefix))
-	if err != nil || slot < 0 || slot >= MaxRecords || entry.Value.Record == nil {
-		return
+	if r := entry.Value.Record; r != nil {
+		s.records.restore(entry.Key, r.Migration.MigrationID, r)
 	}
-	s.place(slot, entry.Value.Record)
-}
-
-// place puts a record in a slot, in memory only.
-func (s *Store) place(slot int, r *Record) {
-	for len(s.slots) <= slot {
-		s.slots = append(s.slots, nil)
+	if v := entry.Value.Vacancy; v != nil {
+		s.vacancies.restore(entry.Key, v.Node, v)
 	}
-
-	s.slots[slot] = r
-	s.slotOf[r.Migration.MigrationID] = slot
 }
 
 // Get returns a copy of a move's record.
-func (s *Store) Get(id string) (Record, bool) {
-	slot, ok := s.slotOf[id]
-	if !ok {
-		return Record{}, false
-	}
-	return *s.slots[slot], true
-}
+func (s *Store) Get(id string) (Record, bool) { return s.records.get(id) }
 
 // All yields the records. To change one, copy it and Put the copy.
-func (s *Store) All(yield func(*Record) bool) {
-	for _, r := range s.slots {
-		if r != nil && !yield(r) {
-			return
-		}
-	}
-}
+func (s *Store) All(yield func(*Record) bool) { s.records.all(yield) }
 
-// Full reports whether there is no room for a new move.
-func (s *Store) Full() bool { return len(s.slotOf) >= MaxRecords }
+// HasRoom reports whether there is room for so many new moves.
+func (s *Store) HasRoom(moves int) bool { return len(s.records.slotOf)+moves <= MaxRecords }
 
 // Put stores a record. After an error the store takes no more writes, since it cannot tell what was stored.
 func (s *Store) Put(ctx context.Context, r Record) error {
-	slot, known := s.slotOf[r.Migration.MigrationID]
-	if !known {
-		slot = s.firstFreeSlot()
-	}
-
-	if err := s.write(ctx, slotPrefix+strconv.Itoa(slot), value{Record: &r}); err != nil {
+	slot, key := s.records.find(r.Migration.MigrationID)
+	if err := s.write(ctx, key, value{Record: &r}); err != nil {
 		return err
 	}
-	s.place(slot, &r)
+	s.records.place(slot, r.Migration.MigrationID, &r)
 	return nil
 }
 
-func (s *Store) firstFreeSlot() int {
-	if slot := slices.Index(s.slots, nil); slot >= 0 {
-		return slot
-	}
-	return len(s.slots)
+// Drop frees a settled record's slot, in memory only. A successor may read the record again, and drops it too.
+func (s *Store) Drop(id string) { s.records.drop(id) }
+
+// Vacancy returns a copy of a node's vacancy, which is empty if it has none.
+func (s *Store) Vacancy(node string) Vacancy {
+	v, _ := s.vacancies.get(node)
+	return v
 }
 
-// Drop frees a settled record's slot, in memory only. A successor may read the record again, and drops it too.
-func (s *Store) Drop(id string) {
-	if slot, ok := s.slotOf[id]; ok {
-		s.slots[slot] = nil
-		delete(s.slotOf, id)
-	}
+// Vacancies yields the vacancies.
+func (s *Store) Vacancies(yield func(*Vacancy) bool) { s.vacancies.all(yield) }
+
+// HasRoomOn reports whether a vacancy of this node can be stored.
+func (s *Store) HasRoomOn(node string) bool {
+	slot, _ := s.vacancies.find(node)
+	return slot < MaxRecords
 }
+
+// PutVacancy stores a vacancy, as Put does a record.
+func (s *Store) PutVacancy(ctx context.Context, v Vacancy) error {
+	slot, key := s.vacancies.find(v.Node)
+	if err := s.write(ctx, key, value{Vacancy: &v}); err != nil {
+		return err
+	}
+	s.vacancies.place(slot, v.Node, &v)
+	return nil
+}
+
+// DropVacancy frees a vacancy's slot, as Drop does a record's.
+func (s *Store) DropVacancy(node string) { s.vacancies.drop(node) }
 
 // Err returns why the store takes no more writes, or nil.
 func (s *Store) Err() error { return s.err }

@@ -4,13 +4,20 @@ import (
 	"time"
 )
 
+// maxRecordedStep is the longest gap between two windows that the later one is taken to stand for.
+const maxRecordedStep = time.Hour
+
 // Recording builds frames from recorded trends. They must come in order of time and then of GPU,
 // with each GPU's own trend before those of its workloads.
 type Recording struct {
 	// Play is called with each frame. The frame is valid until it returns.
 	Play func(*Frame)
+	// Consolidating readies the frames for that: all use belongs to a workload, and a history that was sampled less
+	// often than once a window has no holes.
+	Consolidating bool
 
-	frame Frame
+	frame      Frame
+	lastPlayed time.Time
 	// unattributed is the index of the last GPU's first sample, which holds what none of its workloads accounts for.
 	unattributed int
 }
@@ -53,10 +60,22 @@ func (r *Recording) AddWorkload(end time.Time, s Sample) {
 // Flush plays the frame that is being built. Call it after the last trend.
 func (r *Recording) Flush() {
 	if len(r.frame.GPUs) > 0 {
-		r.Play(&r.frame)
+		r.play(r.frame)
 	}
 	r.frame.GPUs = r.frame.GPUs[:0]
 	r.frame.Samples = r.frame.Samples[:0]
+}
+
+func (r *Recording) play(frame Frame) {
+	if r.Consolidating {
+		frame.Samples = attribute(frame.Samples)
+		if gap := frame.Time.Sub(r.lastPlayed); gap > frame.Step && gap <= maxRecordedStep {
+			frame.Step = gap
+		}
+	}
+
+	r.lastPlayed = frame.Time
+	r.Play(&frame)
 }
 
 func (r *Recording) lastGPUIs(gpuID string) bool {

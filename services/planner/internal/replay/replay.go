@@ -57,6 +57,7 @@ type Simulation struct {
 	servedOnly bool // the planner sees only the demand that a GPU could serve
 	fleet      *decide.Fleet
 	past       []decide.Past
+	lastFrame  time.Time
 	gpus       map[string]*gpuState
 	workloads  map[workloadKey]*workloadState
 }
@@ -70,6 +71,9 @@ type gpuState struct {
 	asked     float64 // its workloads' demand, in percent
 	running   float64 // the same, less what their pauses lose
 	usedBytes int64
+
+	leaverPausedUntil time.Time     // a workload that has left it is paused until then
+	emptyFor          time.Duration // how long it had been empty at the end of the frame
 }
 
 // workloadKey includes the home, because a recording can show one workload on several GPUs.
@@ -90,7 +94,7 @@ type workloadState struct {
 // New begins a replay. If served is set, the planner sees only the demand that a GPU could serve.
 func New(settings decide.Settings, served bool) *Simulation {
 	return &Simulation{
-		Result:     Result{Policy: string(settings.Policy)},
+		Result:     Result{Policy: string(settings.Policy), FreedHours: map[string]float64{}},
 		settings:   settings,
 		servedOnly: served,
 		fleet:      decide.NewFleet(settings),
@@ -108,6 +112,9 @@ func (s *Simulation) Step(frame *Frame) {
 		g := s.gpus[listed.ID]
 		s.score(g)
 		s.fleet.Observe(s.trend(frame, g))
+	}
+	if s.settings.Consolidate {
+		s.countHeld(frame)
 	}
 	s.forget(frame)
 
@@ -130,46 +137,68 @@ func (s *Simulation) resetGPUs(frame *Frame) {
 			lastSeen:  frame.Time,
 			forecast:  g.forecast,
 			workloads: g.workloads[:0],
+
+			leaverPausedUntil: g.leaverPausedUntil,
+			emptyFor:          g.emptyFor,
 		}
 	}
 }
 
-// placeWorkloads puts each sample on the GPU where the replay has its workload, and counts what pauses lose.
+// placeWorkloads puts each sample on the GPU where the replay has its workload. Under consolidation those that
+// arrive come last, so that they find the others in place.
 func (s *Simulation) placeWorkloads(frame *Frame) {
+	var arrivals []*workloadState
 	for _, sample := range frame.Samples {
-		w := s.updateWorkload(frame, sample)
-		g := s.gpuIn(frame, w.gpuID)
-		if g == nil {
-			continue
+		w, arrived := s.updateWorkload(frame, sample)
+		if arrived && s.settings.Consolidate {
+			arrivals = append(arrivals, w)
+		} else {
+			s.run(frame, w)
 		}
-
-		pausedShare := min(w.pauseLeft/frame.Step.Seconds(), 1)
-		w.pauseLeft = max(w.pauseLeft-frame.Step.Seconds(), 0)
-		s.Demand += w.Percent
-		s.Lost += w.Percent * pausedShare
-
-		g.workloads = append(g.workloads, w)
-		g.usedBytes += w.Bytes
-		g.asked += w.Percent
-		g.running += w.Percent * (1 - pausedShare)
 	}
+
+	for _, w := range arrivals {
+		s.admit(frame, w)
+		s.run(frame, w)
+	}
+	s.lastFrame = frame.Time
+}
+
+// run adds a workload to its GPU, and counts what its pause loses.
+func (s *Simulation) run(frame *Frame, w *workloadState) {
+	g := s.gpuIn(frame, w.gpuID)
+	if g == nil {
+		return
+	}
+
+	pausedShare := min(w.pauseLeft/frame.Step.Seconds(), 1)
+	w.pauseLeft = max(w.pauseLeft-frame.Step.Seconds(), 0)
+	s.Demand += w.Percent
+	s.Lost += w.Percent * pausedShare
+
+	g.workloads = append(g.workloads, w)
+	g.usedBytes += w.Bytes
+	g.asked += w.Percent
+	g.running += w.Percent * (1 - pausedShare)
 }
 
 // updateWorkload takes in a sample. A workload that is new, or whose GPU is not in the frame, runs on its home GPU.
-func (s *Simulation) updateWorkload(frame *Frame, sample Sample) *workloadState {
+// It has arrived if the last frame did not have it.
+func (s *Simulation) updateWorkload(frame *Frame, sample Sample) (w *workloadState, arrived bool) {
 	key := workloadKey{workload: sample.Workload, home: sample.Home}
-	w := s.workloads[key]
+	w = s.workloads[key]
 	if w == nil {
 		w = new(workloadState)
 		s.workloads[key] = w
 	}
 
+	arrived = !w.lastSeen.Equal(s.lastFrame)
 	w.Sample = sample
 	w.lastSeen = frame.Time
 	if s.gpuIn(frame, w.gpuID) == nil {
 		w.gpuID = sample.Home
 	}
-	return w
+	return w, arrived
 }
 
 // gpuIn returns a GPU if the frame lists it, and otherwise nil.
@@ -267,6 +296,9 @@ func (s *Simulation) move(frame *Frame, move decide.Move) {
 	to.usedBytes += w.Bytes
 	w.gpuID = move.To
 	w.pauseLeft = s.settings.PauseSeconds(w.Bytes)
+	if resumes := frame.Time.Add(time.Duration(w.pauseLeft * float64(time.Second))); resumes.After(from.leaverPausedUntil) {
+		from.leaverPausedUntil = resumes
+	}
 
 	s.Moves++
 	if s.Moved != nil {

@@ -27,7 +27,7 @@ func play(t *testing.T, text string, gpus int, policy decide.Policy, served bool
 	var moves []Move
 	s.Moved = func(m Move) { moves = append(moves, m) }
 
-	for frame := range trace.Frames(gpus, 80<<30) {
+	for frame := range trace.Frames(gpus, 1, 80<<30) {
 		s.Step(frame)
 	}
 	return s.Result, moves
@@ -63,7 +63,7 @@ func TestAMoveThatDoesNotFitIsRefused(t *testing.T) {
 	require.NoError(t, err)
 
 	s := New(decide.Defaults(), false)
-	for frame := range trace.Frames(2, 80<<30) {
+	for frame := range trace.Frames(2, 1, 80<<30) {
 		s.Step(frame)
 		s.move(frame, decide.Move{Workload: "a", From: "0", To: "1"})
 	}

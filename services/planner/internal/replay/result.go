@@ -14,6 +14,11 @@ type Result struct {
 	Refused int // how many were planned and could not be made
 	// OverCapacity counts the frames of each GPU in which its memory was overfull.
 	OverCapacity int
+
+	// Holdings has what was held in each frame, in order. Only a replay that consolidates keeps it, and FreedHours.
+	Holdings []Holding
+	// FreedHours holds the GPU-hours that were freed, by model.
+	FreedHours map[string]float64
 }
 
 // LostPercent is the share of all demand that was lost. It is NaN if there was none.

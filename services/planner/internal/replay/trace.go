@@ -141,14 +141,13 @@ func (t *Trace) sortAndFindStep() error {
 // formatNumber writes a number in full, with no exponent.
 func formatNumber(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }
 
-// Frames lays the trace over equal GPUs, numbered from 0, each on a node of its own.
+// Frames lays the trace over equal GPUs, numbered from 0, with gpusPerNode on each node in turn.
 // Workload i starts on GPU i mod gpus. A frame is valid until the next.
-func (t *Trace) Frames(gpus int, bytes int64) iter.Seq[*Frame] {
+func (t *Trace) Frames(gpus, gpusPerNode int, bytes int64) iter.Seq[*Frame] {
 	return func(yield func(*Frame) bool) {
 		frame := &Frame{Time: time.Unix(0, 0), Step: t.step, GPUs: make([]GPU, gpus)}
 		for i := range frame.GPUs {
-			id := strconv.Itoa(i)
-			frame.GPUs[i] = GPU{ID: id, Node: id, Simulated: true, Bytes: bytes}
+			frame.GPUs[i] = GPU{ID: strconv.Itoa(i), Node: strconv.Itoa(i / gpusPerNode), Simulated: true, Bytes: bytes}
 		}
 
 		rows := t.rows
