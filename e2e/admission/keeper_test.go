@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/internal/testkit/fakenvml"
@@ -51,6 +53,19 @@ func kill(t *testing.T, pid string, signal syscall.Signal) {
 	require.NoError(t, syscall.Kill(number, signal))
 }
 
+// awaitOwnSession waits until a keeper, which has just started its command, has left that command's process group.
+func awaitOwnSession(t *testing.T, pid string) {
+	number, err := strconv.Atoi(pid)
+	require.NoError(t, err)
+
+	testkit.Await(t, func() error {
+		if session, err := unix.Getsid(number); err != nil || session != number {
+			return errors.Join(errors.New("the keeper has no session of its own"), err)
+		}
+		return nil
+	})
+}
+
 // worker is a script that says its PID and holds, without the grant's variables or the streams of `run`.
 const worker = `env -i DIR="$DIR" sh -c '` + preamble + `say $$; hold' </dev/null >/dev/null 2>&1`
 
@@ -91,6 +106,20 @@ func TestAJobKeepsItsMemoryWhenRunIsKilledWhileItLoads(t *testing.T) {
 	assert.EqualValues(t, 9, *s.awaitEvent(events.GrantReleased).ExitCode)
 }
 
+func TestTheMemoryComesBackWhileRunIsStillSuspended(t *testing.T) {
+	s := newSite(t, card24())
+	s.startAdmission()
+	job := s.run("--memory 20G", "say started; hold; exit 9")
+	s.awaitLog(1)
+
+	job.Signal(syscall.SIGSTOP)
+	s.endJobs()
+	assert.EqualValues(t, 9, *s.awaitEvent(events.GrantReleased).ExitCode)
+
+	job.Signal(syscall.SIGCONT)
+	assert.Equal(t, 9, job.Wait())
+}
+
 func TestAKeeperOutlastsNATSAndAdmission(t *testing.T) {
 	s := newSite(t, card24())
 	admission := s.startAdmission("--lease", "2s")
@@ -110,11 +139,7 @@ func TestAKeeperOutlastsNATSAndAdmission(t *testing.T) {
 func TestRunCarriesOnWhenItsKeeperIsKilled(t *testing.T) {
 	s := newSite(t, card24())
 	s.startAdmission("--lease", "2s")
-	job := s.run("--memory 20G", "say $PPID; hold; exit 9")
-	keeper := s.awaitLog(1)[0]
-	s.awaitLeaseLength()
-
-	kill(t, keeper, syscall.SIGKILL)
+	job := s.run("--memory 20G", "kill -KILL $PPID; hold; exit 9")
 	job.AwaitText("keeper was killed")
 	s.awaitLeaseLength()
 	s.refusal("--memory 20G")
@@ -152,7 +177,7 @@ func TestAJobGetsItsExpiredGrantBack(t *testing.T) {
 			s.startAdmission("--lease", "1s")
 			job := s.run("--memory 20G", "say $PPID; hold")
 			pids := map[string]string{"run": strconv.Itoa(job.Cmd.Process.Pid), "keeper": s.awaitLog(1)[0]}
-			s.awaitLeaseLength()
+			awaitOwnSession(t, pids["keeper"])
 
 			for name, pid := range pids {
 				if name == survivor {

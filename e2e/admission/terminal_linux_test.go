@@ -94,9 +94,10 @@ func (s *site) openShell(script string) (keyboard *os.File, shell *exec.Cmd) {
 func TestASuspendedJobKeepsItsMemoryAndCanBeCancelled(t *testing.T) {
 	s := newSite(t, card24())
 	s.startAdmission("--lease", "2s")
-	keyboard, _ := s.openShell(`say $$; read -r line; say "$line"; read -r line`)
+	keyboard, _ := s.openShell(`say $$ $PPID; read -r line; say "$line"; read -r line`)
 	fmt.Fprintln(keyboard, "job --memory 20G --name train")
-	pid := s.awaitLog(1)[0]
+	pid, keeper, _ := strings.Cut(s.awaitLog(1)[0], " ")
+	awaitOwnSession(t, keeper)
 
 	fmt.Fprint(keyboard, "\x1a") // Ctrl-Z
 	s.requireKept(pid)

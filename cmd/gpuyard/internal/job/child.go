@@ -44,22 +44,37 @@ func (j *job) start(lease *client.Lease) (*child, error) {
 	}
 	send(c.link, j.ordersFor(lease))
 
-	first, err := receive[report](c.link)
-	if first.StartedPID == 0 {
+	pid, err := j.awaitStart(c)
+	if err != nil {
 		c.dismissKeeper()
 		_ = c.link.socket.Close()
-		if err != nil {
-			first.Ended = &ending{Status: exitFailed, Failure: "the job's keeper ended before it had started the command"}
-		}
-		return nil, startError{*first.Ended}
+		return nil, err
 	}
 
-	c.process, _ = os.FindProcess(first.StartedPID) // It never fails on Unix.
-	j.processes.track(first.StartedPID)
+	c.process, _ = os.FindProcess(pid) // It never fails on Unix.
+	j.processes.track(pid)
 	go j.followKeeper(c)
 
 	j.detachment.started(lease.Grant())
 	return c, nil
+}
+
+// awaitStart returns the PID of the command that a keeper has been told to start.
+func (j *job) awaitStart(c *child) (int, error) {
+	first, err := receive[report](c.link)
+	switch {
+	case err == nil && first.Ended != nil:
+		return 0, startError{*first.Ended}
+	case err == nil:
+		return first.StartedPID, nil
+	}
+
+	// The keeper was killed, perhaps just after the start.
+	<-c.keeperExited
+	if command := j.processes.oldest(); command != nil {
+		return command.PID, nil
+	}
+	return 0, startError{ending{Status: exitFailed, Failure: "the job's keeper was killed as it started the command"}}
 }
 
 // startKeeper starts a keeper that has this process's group and standard streams, to pass on to the command.

@@ -105,6 +105,7 @@ func keep(run *link) error {
 // startCommand starts the command while this process still has the group, the terminal and the files of `run`.
 func (k *keeper) startCommand() error {
 	becomeSubreaper()
+	notifyOfForwarded(make(chan os.Signal, 1)) // They are for the command. To ignore them would have it ignore them too.
 
 	cmd := exec.Command(k.Args[0], k.Args[1:]...)
 	if errors.Is(cmd.Err, exec.ErrDot) {
@@ -124,7 +125,6 @@ func (k *keeper) startCommand() error {
 // withdraw leaves the terminal's signals and the inherited files to the command, so that no reader of a pipe waits for
 // the keeper. It returns where notes go: to a log file, which outlasts `run`, or else through `run`.
 func (k *keeper) withdraw() io.Writer {
-	signal.Ignore(forwardedSignals...)
 	_, _ = syscall.Setsid() // It fails only for the leader of a group.
 
 	var notes io.Writer = os.Stderr
@@ -172,7 +172,7 @@ func (k *keeper) watch(cancels <-chan os.Signal, stopRenewing func()) {
 	for emptyChecks < emptyPollsNeeded || !k.runHasLeft() {
 		select {
 		case status := <-statuses:
-			k.noteCommandEnded(status)
+			k.takeStatus(status)
 
 		case <-childless:
 			childless = nil
@@ -252,7 +252,8 @@ func (k *keeper) readOrders() <-chan string {
 	return orders
 }
 
-func (k *keeper) noteCommandEnded(status int) {
+// takeStatus takes in the command's end. A job that was stopped has not succeeded, whatever the command says.
+func (k *keeper) takeStatus(status int) {
 	k.commandEnded.Store(true)
 
 	switch {
@@ -262,7 +263,7 @@ func (k *keeper) noteCommandEnded(status int) {
 		k.end.Status = max(status, exitFailed)
 	}
 
-	k.lostContainer = k.InContainer && k.runGone.Load() && status > exitSignalled
+	k.lostContainer = k.InContainer && k.runGone.Load() && status == exitSignalled+int(syscall.SIGKILL)
 	k.check.Reset(checkEvery)
 }
 

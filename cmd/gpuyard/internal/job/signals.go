@@ -34,18 +34,23 @@ type signalCatcher struct {
 
 func catchSignals(processes *processTree) *signalCatcher {
 	c := &signalCatcher{caught: make(chan os.Signal, signalBuffer), processes: processes}
-	for _, sig := range forwardedSignals {
-		// A signal that is ignored, as under nohup, is left alone so that it stays ignored in the job.
-		if !signal.Ignored(sig) {
-			signal.Notify(c.caught, sig)
-		}
-	}
+	notifyOfForwarded(c.caught)
 
 	if terminal, err := os.Open("/dev/tty"); err == nil {
 		_ = terminal.Close()
 		c.startSentinel()
 	}
 	return c
+}
+
+// notifyOfForwarded catches the forwarded signals. One that is ignored, as under nohup, is left alone so that it stays
+// ignored in the job.
+func notifyOfForwarded(caught chan<- os.Signal) {
+	for _, sig := range forwardedSignals {
+		if !signal.Ignored(sig) {
+			signal.Notify(caught, sig)
+		}
+	}
 }
 
 // startSentinel starts a new sentinel. If that fails there is none, and every signal is forwarded.
