@@ -122,7 +122,10 @@ func TestActionsOutlastACrashAndAreNotRepeated(t *testing.T) {
 		require.NoError(t, l.store.PutVacancy(ctx, moves.Vacancy{Vacancy: emptied, Changed: time.Now(), Unsent: unsent}))
 	})
 
-	consolidate := func(s *Settings) { s.Consolidate = true }
+	consolidate := func(s *Settings) {
+		s.Consolidate = true
+		s.Workloads = []string{"none"}
+	}
 	stop := f.start(Config{Execute: true}, consolidate)
 	expect(events.ActionEmptied, "n/1")
 	expect(events.ActionEmptied, "n/2")

@@ -132,7 +132,7 @@ func (r *roundState) gather(from *gpuState, movers []*workloadState) bool {
 func (r *roundState) gatheringTarget(w *workloadState, limit float64) (best *gpuState) {
 	leastHarm := math.Inf(1)
 	for to := range r.targets(w) {
-		if !to.held() || to.host.rank > w.on.host.rank || !r.accepts(to, w) {
+		if !to.held() || to.host.rank > w.on.host.rank || !r.accepts(to, w) || r.hasNewcomer(to) {
 			continue
 		}
 
@@ -144,6 +144,13 @@ func (r *roundState) gatheringTarget(w *workloadState, limit float64) (best *gpu
 		}
 	}
 	return best
+}
+
+// hasNewcomer reports whether a GPU has a workload whose load is not yet known, such as a job that is still loading.
+func (r *roundState) hasNewcomer(g *gpuState) bool {
+	return slices.ContainsFunc(g.placed, func(w *workloadState) bool {
+		return !w.background() && r.whyUnknown(w, minWindowsToGather) != ""
+	})
 }
 
 // crowding is overload as gathering judges it: from a lower threshold, so that a small rise in demand does not undo a move.

@@ -95,6 +95,11 @@ func TestConsolidationLeavesRoomForUrgentMoves(t *testing.T) {
 	assert.Len(t, newScenario(consolidating).play(10, gpus).moves(), 12)
 }
 
+func TestNothingIsGatheredBesideAJobThatIsStillLoading(t *testing.T) {
+	s := newScenario(consolidating).play(10, layout{"n/0": {}, "n/1": {"b": {5, gib}}})
+	assert.Empty(t, s.grant("run:u/1", "n/0", gib, false).moves())
+}
+
 func TestJobsUnderRunStayOnTheirNodeAndOthersComeToThem(t *testing.T) {
 	gpus := layout{"a/0": {"w": {5, gib}}, "b/0": {"run:u/1": {5, gib}}}
 	s := newScenario(consolidating).play(10, gpus).grant("run:u/1", "b/0", gib, true)
