@@ -24,14 +24,17 @@ type reader interface {
 	watch(ctx context.Context, stream jetstream.Stream) error
 }
 
-// attach keeps r reading until ctx ends. failed, if set, is called on each failure that differs from the last.
+// attach keeps r reading until ctx ends. failed, if set, is called after each failure.
 func (b *Bus) attach(ctx context.Context, s Stream, r reader, failed func()) {
-	read := func() error { return b.readUntilFailure(ctx, s, r) }
-	_ = retry.Until(ctx, read, func(err error) {
-		b.log.Warn("cannot read the stream; trying again", "stream", s, "error", err)
-		if failed != nil {
+	read := func() error {
+		err := b.readUntilFailure(ctx, s, r)
+		if failed != nil && ctx.Err() == nil {
 			failed()
 		}
+		return err
+	}
+	_ = retry.Until(ctx, read, func(err error) {
+		b.log.Warn("cannot read the stream; trying again", "stream", s, "error", err)
 	})
 }
 

@@ -15,8 +15,12 @@ import (
 // A server that was set up for the first release may have no disk left for the stream Fleet, and its roles may have no
 // right to it. Neither may hold up anything else, so this file finds that out at once, and seldom asks again.
 
-// refusalPause is how long a refusal to look at Fleet is believed. The server logs each one as an error.
-const refusalPause = time.Minute
+const (
+	// refusalPause is how long a refusal to look at Fleet is believed. The server logs each one as an error.
+	refusalPause = time.Minute
+	// fleetAttempts is how often a reader tries before it goes on without Fleet. On a cluster, a first try may well fail.
+	fleetAttempts = 3
+)
 
 var fleetPrefix = events.TypeAction.Prefix()
 
@@ -31,6 +35,20 @@ var (
 func (b *Bus) OpenFleet(ctx context.Context) error {
 	_, err := b.fleetStream(ctx)
 	return err
+}
+
+// whenOutOfReach returns a function to tell of a reader's failures. It calls goOn once they show that Fleet alone is
+// out of reach. Refusals fail at once, so they take no time to add up.
+func (b *Bus) whenOutOfReach(goOn func()) (failed func()) {
+	failures := 0
+	return func() {
+		if b.conn.IsConnected() {
+			failures++
+		}
+		if failures >= fleetAttempts {
+			goOn()
+		}
+	}
 }
 
 func (b *Bus) fleetStream(ctx context.Context) (jetstream.Stream, error) {

@@ -56,10 +56,9 @@ func (b *Bus) Follow(ctx context.Context, v View, handle func(events.Event)) {
 			handle:    handle,
 			caughtUp:  sync.OnceFunc(streamCaughtUp),
 		}
-		failed := func() {
-			if stream == Fleet && b.Ready(ctx) == nil {
-				f.caughtUp()
-			}
+		var failed func()
+		if stream == Fleet {
+			failed = b.whenOutOfReach(f.caughtUp)
 		}
 		following.Go(func() { b.attach(ctx, stream, f, failed) })
 	}
