@@ -64,15 +64,14 @@ func (l *leader) reviewAdvice(ctx context.Context, listing grants.Listing, now t
 	return nil
 }
 
-// holds reports whether a round would give the advice, had it not been given yet.
+// holds reports whether a round would give the advice, had neither it nor the rest of its group been given yet.
 func (l *leader) holds(advice *moves.Record, listing grants.Listing, now time.Time) (holds bool) {
 	m := &advice.Migration
-	window := l.view.window()
 
 	round := decide.Round{Now: now, Ledger: listing, Advice: true}
 	involved := map[string]bool{}
 	for r := range l.store.All {
-		if givenTogether(advice, r, window) {
+		if id := r.Migration.MigrationID; id == m.MigrationID || slices.Contains(advice.Others, id) {
 			involved[r.Migration.FromGPUID] = true
 			involved[r.Migration.ToGPUID] = true
 		} else {
@@ -97,17 +96,6 @@ func (l *leader) holds(advice *moves.Record, listing grants.Listing, now time.Ti
 		holds = slices.ContainsFunc(planned, confirms)
 	})
 	return holds
-}
-
-// givenTogether reports whether other is the advice itself, or came in the same round and makes sense only with it:
-// it leaves the same GPU, or is the other half of a swap.
-func givenTogether(advice, other *moves.Record, window time.Duration) bool {
-	a := &advice.Migration
-	b := &other.Migration
-
-	sameRound := advice.Proposed.Sub(other.Proposed).Abs() < window/2
-	swapped := a.FromGPUID == b.ToGPUID && a.ToGPUID == b.FromGPUID
-	return other.Open() && sameRound && (a.FromGPUID == b.FromGPUID || swapped)
 }
 
 // closeRoomsExcept returns a copy of admission's rooms in which only the given GPUs may take work.

@@ -3,6 +3,8 @@ package planner
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,15 +19,18 @@ import (
 	"github.com/gpuyard/gpuyard/services/planner/internal/moves"
 )
 
-// loads gives each workload's utilisation, for each of a node's GPUs.
+const gpusPerNode = 4
+
+// loads gives each workload's utilisation, for each GPU of the fleet.
 type loads []map[string]float64
 
 // adviser is a planner without --execute, whose trends, rounds and clock the test drives.
 type adviser struct {
 	*leader
-	t    *testing.T
-	term uint64
-	now  time.Time
+	t     *testing.T
+	term  uint64
+	now   time.Time
+	given int // how many moves it has advised
 }
 
 func newAdviser(t *testing.T) *adviser {
@@ -60,8 +65,12 @@ func (a *adviser) start(b *bus.Bus) {
 func (a *adviser) pass(windows int, gpus loads) {
 	for range windows {
 		a.now = a.now.Add(time.Minute)
-		trend, listing := describeLoads(gpus, a.now)
-		a.view.observe(trend, a.now)
+		var listing grants.Listing
+		for i, node := range slices.Collect(slices.Chunk(gpus, gpusPerNode)) {
+			trend, rooms := describeNode(fmt.Sprint("n", i), node, a.now)
+			a.view.observe(trend, a.now)
+			listing.Rooms = append(listing.Rooms, rooms...)
+		}
 
 		require.NoError(a.t, a.advanceMoves(a.t.Context(), a.now))
 		require.NoError(a.t, a.reviewAdvice(a.t.Context(), listing, a.now))
@@ -70,26 +79,29 @@ func (a *adviser) pass(windows int, gpus loads) {
 }
 
 func (a *adviser) advise(listing grants.Listing) {
-	round := decide.Round{Now: a.now, Ledger: listing}
+	round := decide.Round{Now: a.now, Ledger: listing, Advice: true}
 	for r := range a.store.All {
 		round.Moves = append(round.Moves, r.Past())
 	}
 
-	for _, move := range a.view.fleet.Plan(round).Moves {
-		require.NoError(a.t, a.step(a.t.Context(), a.newRecord(move, a.now), events.StepProposed, "", a.now))
+	for group := range groups(a.view.fleet.Plan(round).Moves) {
+		for _, r := range a.newRecords(group, a.now) {
+			require.NoError(a.t, a.step(a.t.Context(), r, events.StepProposed, "", a.now))
+			a.given++
+		}
 	}
 }
 
-func describeLoads(gpus loads, now time.Time) (*events.Trend, grants.Listing) {
+func describeNode(node string, gpus loads, now time.Time) (*events.Trend, []grants.Room) {
 	const gib = int64(1 << 30)
-	trend := &events.Trend{Node: "n", WindowMS: time.Minute.Milliseconds()}
+	trend := &events.Trend{Node: node, WindowMS: time.Minute.Milliseconds()}
 	trend.TimeUnixUS = now.UnixMicro()
-	var listing grants.Listing
+	var rooms []grants.Room
 
 	for i, workloads := range gpus {
 		add := func(workload *string, percent float64, bytes int64) {
 			trend.Series = append(trend.Series, events.TrendSeries{
-				GPUID:            fmt.Sprint("n/", i),
+				GPUID:            fmt.Sprint(node, "/", i),
 				Workload:         workload,
 				Health:           new(events.HealthOK),
 				Coverage:         1,
@@ -108,9 +120,9 @@ func describeLoads(gpus loads, now time.Time) (*events.Trend, grants.Listing) {
 		for name, percent := range workloads {
 			add(new("docker:u/"+name), percent, gib)
 		}
-		listing.Rooms = append(listing.Rooms, grants.Room{GPUID: fmt.Sprint("n/", i), FreeBytes: new(70 * gib)})
+		rooms = append(rooms, grants.Room{GPUID: fmt.Sprint(node, "/", i), FreeBytes: new(70 * gib)})
 	}
-	return trend, listing
+	return trend, rooms
 }
 
 // standing returns the open advice.
@@ -178,8 +190,10 @@ func TestAdviceEndsOnceItNoLongerHolds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := newAdviser(t)
+			a.Settings.MaxFleetMigrations = 1 // so no other advice can take its place first
+			a.view = newView(*a.Settings)
 			first := a.firstAdvice(loads{{"a": 50, "b": 50}, {}, {"c": 10}})
-			require.Equal(t, "n/1", first.Migration.ToGPUID)
+			require.Equal(t, "n0/1", first.Migration.ToGPUID)
 
 			a.pass(adviceWindows-1, later)
 			assert.Contains(t, a.standing(), first, "a lull ends nothing")
@@ -187,6 +201,38 @@ func TestAdviceEndsOnceItNoLongerHolds(t *testing.T) {
 			a.pass(4*adviceWindows, later)
 			ended, _ := a.store.Get(first.Migration.MigrationID)
 			assert.Equal(t, events.StepExpired, ended.Migration.Step)
+		})
+	}
+}
+
+func TestAdviceToConsolidateStandsUnderNoise(t *testing.T) {
+	for seed := range uint64(8) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			a := newAdviser(t)
+			a.Settings.Consolidate = true
+			a.view = newView(*a.Settings)
+
+			random := rand.New(rand.NewPCG(seed, 0))
+			means := make([]float64, 6*gpusPerNode)
+			for i := range means {
+				means[i] = 3 + 15*random.Float64()
+			}
+			passNoisily := func(windows int) {
+				for range windows {
+					gpus := make(loads, len(means))
+					for i, mean := range means {
+						gpus[i] = map[string]float64{fmt.Sprint("w", i): mean * (0.7 + 0.6*random.Float64())}
+					}
+					a.pass(1, gpus)
+				}
+			}
+
+			passNoisily(20)
+			given := a.given
+			require.NotZero(t, given)
+
+			passNoisily(200)
+			assert.Equal(t, given, a.given)
 		})
 	}
 }
