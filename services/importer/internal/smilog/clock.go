@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -15,6 +16,9 @@ const midnight = " 00:00:00"
 
 var errNoTimes = sheet.Ambiguous("the log has no timestamps: give the time of its first row and the time between ticks, " +
 	"as in --start '2025-03-04 10:00:00' --cadence 1s; or, if a column holds the time, name it timestamp with --columns")
+
+// numericCell matches a separator beside a number.
+var numericCell = regexp.MustCompile(`[,;\t|] *\d|^\d+ *[,;\t|]`)
 
 // clock gives times to rows that have none. They count from the latest date line, which is a line that holds a date
 // and no row, or from Options.Start. Each further tick lies one cadence later.
@@ -56,13 +60,11 @@ func newClock(options Options) (*clock, error) {
 		return c, nil
 	}
 
-	if !sheet.IsClock(options.Start) {
-		c.set(options.Start, 0)
-	}
+	c.set(options.Start, 0)
 	switch {
-	case c.now.IsZero() && sheet.IsAmbiguous(c.err) && !errors.Is(c.err, errNoTimes):
+	case sheet.IsAmbiguous(c.err):
 		return nil, fmt.Errorf("--start: %w", c.err)
-	case c.now.IsZero():
+	case c.err != nil:
 		return nil, fmt.Errorf("--start is %s: give a time such as '2025-03-04 10:00:00'", sheet.Quote(options.Start))
 	}
 	return c, nil
@@ -77,7 +79,13 @@ func findDate(l sheet.Line) string {
 	case sheet.IsClock(text), sheet.IsDate(text):
 		return text
 	}
-	return sheet.FindTimestamp(text)
+
+	// A line with numbers in further cells is a row, whose column of times has a name that is not known.
+	date := sheet.FindTimestamp(text)
+	if date != "" && numericCell.MatchString(strings.Replace(text, date, "", 1)) {
+		return ""
+	}
+	return date
 }
 
 // survey counts the date lines in the head of a log, and learns the order of dates from them.
@@ -123,8 +131,6 @@ func (c *clock) set(date string, line int) {
 	c.now, c.err = c.Read(date)
 	if c.err == nil {
 		c.ContinueFrom(c.now)
-	} else {
-		c.now = time.Time{}
 	}
 
 	c.dateLine = line

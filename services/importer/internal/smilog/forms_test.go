@@ -174,6 +174,7 @@ func valuesOf(rows []Row) []Row {
 func TestALostLineOfATableGivesNoOtherRowAWrongValue(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := drawHistory(t)
+		h.cadence = 10 * time.Second // At 1 s, the row after a lost one would stand for both.
 		layout := tableLayouts[rapid.SampledFrom(slices.Sorted(maps.Keys(tableLayouts))).Draw(t, "driver")]
 		lines := slices.Collect(strings.Lines(h.table(layout)))
 		at := rapid.IntRange(0, len(lines)-1).Draw(t, "line")
@@ -237,6 +238,14 @@ func TestAShellMayStampEachLineOfDmon(t *testing.T) {
 	assert.Equal(t, []string{"03-04 10:00:00.000 index-0 5s 20 - 40", "03-04 10:00:05.000 index-0 5s 70 - 60"}, got.brief())
 }
 
+func TestARepeatedHeaderKeepsTheCommandColumn(t *testing.T) {
+	const tick = "# gpu pid type sm command\n0 7 C 35 train --key 1\n"
+	got := read(tick+tick, Options{Start: "2025-03-04", Interval: time.Second})
+
+	assert.Empty(t, got.skips)
+	assert.Equal(t, "train", got.rows[1].Program)
+}
+
 func TestASkippedSecondIsNoBreak(t *testing.T) {
 	log := header
 	for _, second := range []int{0, 1, 2, 4, 5, 6, 9} {
@@ -270,6 +279,7 @@ func TestMissingTimesAreAskedFor(t *testing.T) {
 		{log: named, options: Options{Start: "10:00:00"}, want: `--start is "10:00:00"`},
 		{log: named, options: Options{Start: "03/04/2025 10:00"}, want: "--date-order"},
 		{log: "# Exported " + start + "\n" + named, want: "the one date, on line 1"},
+		{log: "wall, index, gpu_util\n" + start + ", 0, bad\n" + start + ", 1, 5\n", want: "name it timestamp with --columns"},
 		{log: "2025-03-04\n" + named, want: "has no time of day"},
 		{log: "03/04/2025 10:00:00\n" + named, want: "--date-order"},
 		{log: "#Time gpu sm\n10:00:00 0 5\n", want: "as in --start 2025-03-04"},

@@ -221,6 +221,8 @@ func (r *logReader) deliver(e entry) error {
 		r.skip(e)
 		return nil
 	}
+
+	r.GPUs = len(r.cadence.gpus)
 	if e.vacant {
 		return nil
 	}
@@ -230,7 +232,6 @@ func (r *logReader) deliver(e entry) error {
 	}
 
 	r.Rows++
-	r.GPUs = len(r.cadence.gpus)
 	if r.First.IsZero() || e.Time.Before(r.First) {
 		r.First = e.Time
 	}

@@ -117,6 +117,13 @@ func TestEverySpellingGivesTheSameRows(t *testing.T) {
 				"13 Jun 2025 14:00:02.25\t0\t[Not Supported]\t2\t300\n",
 		},
 
+		"exponents": {log: header + "2025/06/13 14:00:00.250,0,7E+00,1.024e3 MiB,7.05E+01\n" + second},
+		"date and time in a sheet": {
+			log: "Date;Time;index;utilization.gpu;memory.used;power.draw\n" +
+				"45821;14:00:00,25;0;7;1024;70,5\n2025-06-13 00:00:00;14:00:02,25;0;;2048;300\n",
+		},
+		"command with commas": {log: "$ nvidia-smi --query-gpu=index,timestamp,memory.used,name\n" + header + first + second},
+
 		"epoch seconds": {log: stamped("1749823200.25", "1749823202.25")},
 		"epoch millis":  {log: stamped("1749823200250", "1749823202250")},
 		"offsets":       {log: stamped("2025-06-13T16:00:00.250+02:00", "2025-06-13T14:00:02.25Z")},
