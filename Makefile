@@ -56,6 +56,7 @@ generate: ## Rewrite the schemas, the references and the recorded interface from
 	GPUYARD_UPDATE=1 $(MAKE) verify
 
 verify: postgres ## Check that what generate writes is up to date
+	go test -count=1 -run '^TestGenerated' ./services/recorder/internal/blocks
 	go test -count=1 -run '^TestGenerated' ./schemas ./cmd/gpuyard ./e2e/contract
 
 postgres:

@@ -25,6 +25,18 @@ type Definition struct {
 // Public reports whether the definition is in the schema gpuyard.
 func (d Definition) Public() bool { return strings.HasPrefix(d.Name, "gpuyard.") }
 
+// upgradePart matches what a definition needs only while the first release's tables of samples have partitions.
+var upgradePart = regexp.MustCompile(`(?ms)^-- \+upgrade Begin\n.*?^-- \+upgrade End\n`)
+
+// Upgraded returns the definition for a database that has all its samples in blocks.
+func (d Definition) Upgraded() Definition {
+	if upgradePart.MatchString(d.SQL) {
+		d.SQL = upgradePart.ReplaceAllString(d.SQL, "")
+		d.Checksum += " upgraded"
+	}
+	return d
+}
+
 // Definitions are all the views and functions of one build.
 type Definitions struct {
 	// Ordered has each definition after those that it needs.

@@ -17,6 +17,9 @@
 // shape a new name. In gpuyard_store, drop the old one in a migration, with DROP ... IF EXISTS. Do the
 // same when you delete a file.
 //
+// The lines from "-- +upgrade Begin" to "-- +upgrade End" read the first release's tables of samples. They are left
+// out once those are empty, since a union would keep PostgreSQL from reading the blocks in order of time.
+//
 // Migrations run first, so one cannot use a view or function that only a definition creates.
 // Definitions are ordered by the names that they mention, so write each name with its schema. A
 // plpgsql body, from BEGIN to END $$ at the start of their lines, does not count in that order.

@@ -79,6 +79,7 @@ func newReplayCommand() *cobra.Command {
 func newDBCommand() *cobra.Command {
 	return newGroup("db", "Look after the database",
 		newMigrateCommand(),
+		newPackCommand(),
 		newPriceCommand(),
 		newGrantsCommand(),
 		newExpireImportsCommand(),

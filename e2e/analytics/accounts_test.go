@@ -45,6 +45,20 @@ func TestProducersOfOneGPUBillItsTimeOnceHoweverFarApartTheyTick(t *testing.T) {
 		FROM gpuyard.usage($1, $2, 'node') ORDER BY 1`, minute(0), minute(120)))
 }
 
+func TestAProcessThatTwoProducersReportAtOneInstantCountsOnce(t *testing.T) {
+	t.Parallel()
+	twoProcesses := func(t tick, _ int) {
+		t.gpu("0", "H100", 50, 30)
+		t.process("0", "p:u/job", "u", "python", 20, 10)
+		t.process("0", "p:u/job", "u", "python", 30, 20)
+	}
+	ticks := slices.Concat(everyMinute("a", 0, 30, twoProcesses), everyMinute("a", 0, 30, twoProcesses))
+
+	db := open(t, recordertest.Database(t, ticks...))
+	assert.Equal(t, []string{"1800 900 30"}, rows(t, db,
+		`SELECT allocated_gpu_seconds, used_gpu_seconds, peak_memory_bytes >> 30 AS gib FROM gpuyard.workload_hourly`))
+}
+
 func TestOverlappingProducersWeighTheSameWhereverARollupResumes(t *testing.T) {
 	t.Parallel()
 	const span = 2 * time.Minute

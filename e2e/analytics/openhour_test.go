@@ -170,7 +170,10 @@ func TestOnlyNewSamplesAndLateNodesAreSummed(t *testing.T) {
 	store(0, 30, "a", "b")
 	store(0, 15, "slow\x00")
 	recordertest.RollUpAt(t, url, minute(30), true)
-	testkit.Exec(t, url, "UPDATE gpuyard_store.gpu_samples SET utilization_percent = 100")
+	// The blocks so far get layouts of their own, in which the utilisation is always 100.
+	testkit.Exec(t, url, `DELETE FROM gpuyard_store.layout_keys WHERE layout IN (SELECT layout FROM gpuyard_store.gpu_layouts);
+		UPDATE gpuyard_store.gpu_layouts SET layout = ~layout, utilization_percent_step = 0, utilization_percent_base = 10000;
+		UPDATE gpuyard_store.sample_blocks SET gpu_layout = ~gpu_layout`)
 
 	store(30, 45, "a", "b")
 	store(15, 30, "slow\x00")

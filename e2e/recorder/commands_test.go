@@ -42,7 +42,7 @@ func TestAViewInUseFailsTheMigrateCommandButNotUp(t *testing.T) {
 	require.Regexp(t, `migrations/views/prices.sql: a long query.*try again`, stderr)
 
 	up := testkit.Up(t, t.TempDir(), "--source", "sim", "--database-url", url)
-	testkit.AwaitValue(t, true, url, `SELECT EXISTS (SELECT FROM gpuyard_store.gpu_samples)`)
+	testkit.AwaitValue(t, true, url, `SELECT EXISTS (SELECT FROM gpuyard_store.sample_blocks)`)
 	up.AwaitText("rollups and expiry wait")
 }
 

@@ -150,7 +150,7 @@ func (s snapshot) servicesMebibytes() float64 {
 // takeSnapshot measures the pipeline's lags, and the resources that its processes use.
 func (p *pipeline) takeSnapshot() snapshot {
 	const (
-		recorderLag = "SELECT coalesce(extract(epoch FROM now() - max(time)), 0)::float8 FROM gpuyard_store.gpu_samples"
+		recorderLag = "SELECT coalesce(extract(epoch FROM now() - max(time)), 0)::float8 FROM gpuyard_store.live_ticks"
 		rollupLag   = "SELECT coalesce(extract(epoch FROM now() - max(summed)), 0)::float8 FROM gpuyard_store.watermarks"
 	)
 	current := snapshot{

@@ -39,14 +39,22 @@ func pointsTo(t reflect.Type, kind reflect.Kind) bool {
 
 // Get returns the device's reading, or nil if it is unknown.
 func (f Field[D]) Get(device *D) *float64 {
+	if value, known := f.lookUp(device); known {
+		return &value
+	}
+	return nil
+}
+
+// lookUp is apart from Get so that Get is inlined, and its result need not be on the heap.
+func (f Field[D]) lookUp(device *D) (value float64, known bool) {
 	pointer := reflect.ValueOf(device).Elem().Field(f.index)
 	switch {
 	case pointer.IsNil():
-		return nil
+		return 0, false
 	case pointer.Elem().CanInt():
-		return new(float64(pointer.Elem().Int()))
+		return float64(pointer.Elem().Int()), true
 	default:
-		return new(pointer.Elem().Float())
+		return pointer.Elem().Float(), true
 	}
 }
 

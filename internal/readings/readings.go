@@ -15,6 +15,8 @@ import (
 type Reading struct {
 	// Key names the reading in an event. A new key ends with its unit, or with _total for a count.
 	Key string
+	// Column names a reading with a field of its own in SQL, where that differs from its key.
+	Column string
 	// Of says what is measured. It is a device unless it says otherwise.
 	Of Subject
 	// Form says how an event carries the reading. A new reading leaves it out.

@@ -23,6 +23,7 @@ const (
 var (
 	Utilization = Declare(Reading{
 		Key:         "compute_utilization",
+		Column:      "utilization_percent",
 		Form:        OwnField,
 		Unit:        Percent,
 		Max:         100,
@@ -60,6 +61,7 @@ var (
 
 	MemoryUsed = Declare(Reading{
 		Key:         "memory_used",
+		Column:      "memory_used_bytes",
 		Form:        OwnField,
 		Unit:        Bytes,
 		Max:         maxBytes,

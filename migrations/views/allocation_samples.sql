@@ -1,20 +1,19 @@
--- The join is an outer one so that PostgreSQL drops it from a query that needs none of its columns.
 CREATE OR REPLACE VIEW gpuyard.allocation_samples AS
 SELECT
-    s.time,
-    h.node,
-    h.gpu_id,
-    h.workload,
-    h.user_name,
-    h.source,
-    s.interval_ms,
-    h.controller,
-    h.labels,
-    h.parent_gpu_id,
-    h.simulated,
-    s.imported
-FROM gpuyard_store.allocation_samples s
-LEFT JOIN gpuyard_store.holdings h ON h.key = s.holding;
+    time,
+    node,
+    gpu_id,
+    workload,
+    user_name,
+    source,
+    interval_ms,
+    controller,
+    labels,
+    parent_gpu_id,
+    simulated,
+    imported
+FROM gpuyard_store.owner_rows
+WHERE process_id IS NULL;
 
 CALL gpuyard_store.describe_view(
     'allocation_samples',

@@ -10,7 +10,7 @@ SELECT
     min(a.first_seen) AS started_at,
     -- No event ends an allocation. It has ended once no tick has shown it for three intervals and for a minute.
     CASE
-        WHEN max(a.last_seen + greatest(3 * a.interval_ms, 60000) * interval '1 ms') < now() THEN max(a.last_seen)
+        WHEN max(a.last_sample + greatest(3 * a.interval_ms, 60000) * interval '1 ms') < now() THEN max(a.last_sample)
     END AS ended_at,
     true AS whole,
     NULL::bigint AS allocated_bytes,
@@ -22,7 +22,7 @@ SELECT
           AND h.simulated = a.simulated
     ) AS peak_used_bytes,
     a.simulated
-FROM gpuyard_store.holdings a
+FROM gpuyard_store.exact_holdings a
 WHERE a.source IS NOT NULL
 GROUP BY a.source, a.workload, a.node, a.gpu_id, a.simulated
 

@@ -1,22 +1,15 @@
 CREATE OR REPLACE VIEW gpuyard.gpu_readings AS
 SELECT
-    s.time,
-    l.node,
-    l.gpu_id,
-    r.reading,
-    r.value::double precision AS value,
-    l.simulated,
-    l.workload,
-    l.parent_gpu_id,
-    s.imported
-FROM gpuyard_store.reading_samples s
-JOIN gpuyard_store.reading_layouts l ON l.layout = s.layout
--- In a select list, two calls of unnest run side by side with no copy between.
-CROSS JOIN LATERAL (
-    SELECT
-        unnest(l.readings) AS reading,
-        unnest(string_to_array(s.value_lists[l.place], ',')) AS value
-) r;
+    time,
+    node,
+    gpu_id,
+    reading,
+    value,
+    simulated,
+    workload,
+    parent_gpu_id,
+    imported
+FROM gpuyard_store.further_rows;
 
 CALL gpuyard_store.describe_view(
     'gpu_readings',

@@ -1,31 +1,29 @@
--- The join is an outer one so that PostgreSQL drops it from a query that needs none of its columns.
 CREATE OR REPLACE VIEW gpuyard.gpu_samples AS
 SELECT
-    s.time,
-    d.node,
-    d.gpu_id,
-    d.vendor,
-    d.device_index,
-    s.utilization_percent,
-    s.memory_used_bytes,
-    s.memory_total_bytes,
-    s.power_watts,
-    s.temperature_celsius,
-    s.interval_ms,
-    s.health,
-    s.allocated,
-    d.gpu_name,
-    d.parent_gpu_id,
-    s.memory_copy_percent,
-    s.sm_active_percent,
-    s.tensor_active_percent,
-    s.energy_joules,
-    s.sm_clock_mhz,
-    s.memory_clock_mhz,
-    d.simulated,
-    s.imported
-FROM gpuyard_store.gpu_samples s
-LEFT JOIN gpuyard_store.devices d ON d.key = s.device;
+    time,
+    node,
+    gpu_id,
+    vendor,
+    device_index,
+    utilization_percent,
+    memory_used_bytes,
+    memory_total_bytes,
+    power_watts,
+    temperature_celsius,
+    interval_ms,
+    health,
+    allocated,
+    gpu_name,
+    parent_gpu_id,
+    memory_copy_percent,
+    sm_active_percent,
+    tensor_active_percent,
+    energy_joules,
+    sm_clock_mhz,
+    memory_clock_mhz,
+    simulated,
+    imported
+FROM gpuyard_store.gpu_rows;
 
 CALL gpuyard_store.describe_view(
     'gpu_samples',

@@ -25,28 +25,29 @@ SELECT DISTINCT ON (d.gpu_id, d.node, d.simulated)
     d.integrated,
     d.shared_memory
 FROM gpuyard_store.devices d
--- Live and imported samples are searched apart, so that each search reads one index entry of the
--- newest partition that has the device.
 LEFT JOIN LATERAL (
+    -- The layouts come in the order of their index, so only the latest are probed.
     (
-        SELECT *
-        FROM gpuyard_store.gpu_samples_live
-        WHERE NOT d.imported
-          AND device = d.key
-          AND time <= now() + interval '5 minutes'
-        ORDER BY time DESC
+        SELECT time, interval_ms, health, allocated, utilization_percent, memory_used_bytes, memory_total_bytes,
+            power_watts, temperature_celsius
+        FROM gpuyard_store.latest_gpu_rows
+        WHERE device = d.key
+        ORDER BY layout_starts DESC, time DESC
         LIMIT 1
     )
+-- +upgrade Begin
     UNION ALL
     (
-        SELECT *
-        FROM gpuyard_store.gpu_samples_imported
-        WHERE d.imported
-          AND device = d.key
+        SELECT time, interval_ms, health, allocated, utilization_percent, memory_used_bytes, memory_total_bytes,
+            power_watts, temperature_celsius
+        FROM gpuyard_store.gpu_samples
+        WHERE device = d.key
+          AND imported = d.imported
           AND time <= now() + interval '5 minutes'
         ORDER BY time DESC
         LIMIT 1
     )
+-- +upgrade End
 ) s ON true
 ORDER BY d.gpu_id, d.node, d.simulated, s.time DESC NULLS LAST, d.key;
 

@@ -1,26 +1,25 @@
--- The join is an outer one so that PostgreSQL drops it from a query that needs none of its columns.
 CREATE OR REPLACE VIEW gpuyard.process_samples AS
 SELECT
-    s.time,
-    h.node,
-    h.gpu_id,
-    s.process_id,
-    h.workload,
-    h.user_name,
-    s.memory_used_bytes,
-    s.utilization_percent,
-    s.interval_ms,
-    h.program,
-    h.grant_id,
-    h.controller,
-    h.labels,
-    h.vendor,
-    h.device_index,
-    h.parent_gpu_id,
-    h.simulated,
-    s.imported
-FROM gpuyard_store.process_samples s
-LEFT JOIN gpuyard_store.holdings h ON h.key = s.holding;
+    time,
+    node,
+    gpu_id,
+    process_id,
+    workload,
+    user_name,
+    memory_used_bytes,
+    utilization_percent,
+    interval_ms,
+    program,
+    grant_id,
+    controller,
+    labels,
+    vendor,
+    device_index,
+    parent_gpu_id,
+    simulated,
+    imported
+FROM gpuyard_store.owner_rows
+WHERE process_id IS NOT NULL;
 
 CALL gpuyard_store.describe_view(
     'process_samples',

@@ -22,7 +22,7 @@ SELECT
     health,
     simulated,
     imported
-FROM gpuyard_store.trends;
+FROM gpuyard_store.trend_rows;
 
 CALL gpuyard_store.describe_view(
     'trends',

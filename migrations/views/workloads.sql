@@ -13,11 +13,11 @@ SELECT
     array_agg(DISTINCT node) AS nodes,
     array_agg(DISTINCT gpu_id) AS gpu_ids,
     min(first_seen) AS first_seen,
-    max(last_seen) AS last_seen,
+    max(last_sample) AS last_seen,
     max(peak_memory_bytes) AS peak_memory_bytes,
     simulated,
     bool_and(imported) AS imported
-FROM gpuyard_store.holdings
+FROM gpuyard_store.exact_holdings
 WHERE workload IS NOT NULL
 GROUP BY workload, simulated;
 

@@ -2,8 +2,10 @@ package recorder
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/store"
 )
 
@@ -22,6 +24,27 @@ func Migrate(ctx context.Context, databaseURL string) (from, to int64, err error
 
 	versions, err := db.Migrate(ctx)
 	return versions.From, versions.To, err
+}
+
+// Pack packs every day before today, all imports, and all that the first release stored, beside any recorders.
+// It calls done with the name of each partition whose space it has given back.
+func Pack(ctx context.Context, databaseURL string, done func(name string)) error {
+	db, err := store.Open(ctx, databaseURL, 1)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+
+	if _, err := db.Migrate(ctx); err != nil {
+		return err
+	}
+
+	// A day is upgraded only after its repair, which a recorder may have in hand.
+	repaired, repairErr := db.Repair(ctx)
+	for repaired.Left > 0 && repairErr == nil && retry.Sleep(ctx, time.Second) {
+		repaired, repairErr = db.Repair(ctx)
+	}
+	return errors.Join(repairErr, db.Pack(ctx, store.PackOptions{Now: time.Now(), Wait: true, Done: done}))
 }
 
 // ExpireImports drops the raw imported samples and trends of each UTC month that ends by before,

@@ -122,7 +122,7 @@ func TestFiltersOnReadingsSkipOtherDaysAndNodes(t *testing.T) {
 		}
 	}
 	url := recordertest.Database(t, batch...)
-	testkit.Exec(t, url, `ANALYZE gpuyard_store.reading_samples, gpuyard_store.reading_layouts`)
+	testkit.Exec(t, url, `ANALYZE gpuyard_store.sample_blocks, gpuyard_store.further_layouts`)
 
 	for _, filter := range []string{"node = 'n7'", "gpu_id = 'n7/GPU-0'"} {
 		plan := testkit.Value[string](t, url, `EXPLAIN (ANALYZE, FORMAT YAML) SELECT * FROM gpuyard.gpu_readings

@@ -5,8 +5,8 @@
 // killed at any moment. What cannot be stored goes to gpuyard.dead_letters. While PostgreSQL is
 // away the recorder holds a few batches, is not ready, and leaves the rest in the streams.
 //
-// It also keeps the database: it migrates the schema, refreshes the hourly rollups, drops what is
-// past its retention, ends the grants that admission has forgotten, and reports in gpuyard.gaps what
+// It also keeps the database: it migrates the schema, refreshes the hourly rollups, packs closed days, drops
+// what is past its retention, ends the grants that admission has forgotten, and reports in gpuyard.gaps what
 // a full stream dropped.
 package recorder
 
@@ -29,7 +29,7 @@ import (
 const (
 	day        = 24 * time.Hour
 	maxWriters = 64
-	// taskConnections is one connection each for upkeep, the repair, the audit, the reconciling of grants and readiness.
+	// taskConnections is one connection each for upkeep, packing, the audit, the reconciling of grants and readiness.
 	taskConnections = 5
 )
 
@@ -52,7 +52,7 @@ type Config struct {
 	// KeepEvents is how long faults, grants, moves, actions, gaps and past workloads are kept. The default is 400 days.
 	KeepEvents time.Duration
 	// UpkeepInterval is how often it looks for hours to roll up and for gaps. The default is 5 s.
-	// It looks for forgotten grants every 2 intervals, and for what has expired every 120.
+	// It looks for forgotten grants every 2 intervals, for days to pack every 12, and for what has expired every 120.
 	UpkeepInterval time.Duration
 	// AckWait is how long a dead recorder's events wait for another. The default is 15 s.
 	// It is set when the first recorder creates the consumers.
@@ -148,14 +148,14 @@ func (r *recorder) run(ctx context.Context) {
 		tasks.Go(func() { r.consume(ctx, stream) })
 	}
 	tasks.Go(func() { r.audit(ctx) })
-	tasks.Go(func() { r.repair(ctx) })
 	tasks.Go(func() { retry.Every(ctx, r.UpkeepInterval, func() { r.store.FindPrimary(ctx) }) })
 	tasks.Go(func() {
-		// Rollups are computed by the functions, so upkeep waits for the current ones.
+		// Rollups are computed by the functions, and only the current views read blocks, so upkeep waits for those.
 		if viewInUse && r.awaitDefinitions(ctx) != nil {
 			return
 		}
 		tasks.Go(func() { r.reconcile(ctx) })
+		tasks.Go(func() { r.pack(ctx) })
 		r.upkeep(ctx)
 	})
 }

@@ -235,7 +235,7 @@ func TestAUsersOpenTransactionDelaysNewViewsButNotRecording(t *testing.T) {
 
 	start(t, b, url)
 	require.NoError(t, b.Publish(t.Context(), recentTicks("a", 10)...))
-	testkit.AwaitValue(t, 10, url, `SELECT count(*) FROM gpuyard_store.gpu_samples`)
+	testkit.AwaitValue(t, 10, url, `SELECT count(*) FROM gpuyard_store.sample_blocks`)
 	const replaced = `SELECT to_regclass('gpuyard_store.definitions') IS NOT NULL`
 	require.False(t, testkit.Value[bool](t, url, replaced))
 

@@ -13,6 +13,9 @@ import (
 // The pace of upkeep, in passes.
 const (
 	expireEvery = 120
+	packEvery   = 12
+	// A day is packed this long after it has ended, and after its first event came.
+	packAfter = 720
 	// An hour that keeps getting samples is refreshed after this long, and otherwise as soon as it is quiet.
 	refreshBusyAfter = 12
 )
@@ -40,20 +43,25 @@ func (r *recorder) upkeep(ctx context.Context) {
 	})
 }
 
-// repair mends what earlier releases stored, and returns once nothing is left or ctx has ended.
-func (r *recorder) repair(ctx context.Context) {
-	for {
+// pack repairs and upgrades what earlier releases stored, and packs each closed day, until ctx ends. That can take
+// hours, so it runs beside the other upkeep.
+func (r *recorder) pack(ctx context.Context) {
+	retry.Every(ctx, packEvery*r.UpkeepInterval, func() {
 		done, err := r.store.Repair(ctx)
 		r.noteFailure(ctx, store.TaskRepair, err)
 		if done.Days > 0 {
 			r.Log.Info("checked stored days for numbers outside their range", "days", done.Days, "rows_repaired", done.Rows)
 		}
 
-		finished := err == nil && done.Left == 0
-		if finished || !retry.Sleep(ctx, refreshBusyAfter*r.UpkeepInterval) {
-			return
+		err = r.store.Pack(ctx, store.PackOptions{
+			Now:    time.Now(),
+			Settle: packAfter * r.UpkeepInterval,
+			Done:   func(name string) { r.Log.Info("packed a partition", "name", name) },
+		})
+		if !errors.Is(err, store.ErrBusy) {
+			r.noteFailure(ctx, store.TaskPack, err)
 		}
-	}
+	})
 }
 
 // noteFailure counts and logs a task's error, if it has one.

@@ -62,7 +62,7 @@ BEGIN
         -- Take the current hour up to and including its latest sample.
         until := (
             SELECT s.time + interval '1 microsecond'
-            FROM gpuyard_store.gpu_samples_live s
+            FROM gpuyard_store.live_ticks s
             WHERE s.time >= summed
               AND s.time < clock
             ORDER BY s.time DESC
@@ -84,7 +84,7 @@ BEGIN
         -- While samples lie above the watermark the hour stays dirty, by a mark that makes no node late.
         INSERT INTO gpuyard_store.dirty_hours (hour, imported, nodes, earliest)
         SELECT hour, false, '{}', '{}'
-        FROM gpuyard_store.gpu_samples_live s
+        FROM gpuyard_store.live_ticks s
         WHERE until < ends
           AND s.time >= until
           AND s.time < ends

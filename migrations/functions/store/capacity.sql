@@ -6,13 +6,10 @@ AS $$
 SELECT max(first_sample.memory_total_bytes)
 FROM gpuyard_store.devices d
 CROSS JOIN LATERAL (
-    SELECT memory_total_bytes
-    FROM gpuyard_store.gpu_samples
-    WHERE device = d.key
-      AND time >= since
-      AND time < until
-      AND memory_total_bytes > 0
-    ORDER BY time
+    SELECT s.memory_total_bytes
+    FROM gpuyard_store.device_samples(d.key, since, until) s
+    WHERE s.memory_total_bytes > 0
+    ORDER BY s.time
     LIMIT 1
 ) first_sample
 WHERE d.gpu_id = gpu

@@ -9,15 +9,11 @@ AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN (
-        SELECT sum((
-            SELECT count(*)
-            FROM gpuyard_store.gpu_samples_live s
-            WHERE s.device = d.key
-              AND s.time >= since
-              AND s.time < until
-        ))
+        SELECT count(*)
         FROM gpuyard_store.devices d
+        CROSS JOIN gpuyard_store.device_samples(d.key, since, until)
         WHERE d.gpu_id = gpu_id
           AND d.simulated = simulated
+          AND NOT d.imported
     );
 END $$;

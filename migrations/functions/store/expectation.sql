@@ -59,15 +59,7 @@ BEGIN
         FROM gpuyard_store.devices d
         CROSS JOIN LATERAL (
             SELECT coalesce(
-                (
-                    SELECT s.time
-                    FROM gpuyard_store.gpu_samples s
-                    WHERE s.device = d.key
-                      AND s.time < since
-                      AND s.time >= since - interval '30 days'
-                    ORDER BY s.time DESC
-                    LIMIT 1
-                ),
+                (SELECT max(s.time) FROM gpuyard_store.last_device_samples(d.key, since - interval '30 days', since) s),
                 (
                     SELECT least(upper(g.covered), since)
                     FROM gpuyard_store.gpu_hours g

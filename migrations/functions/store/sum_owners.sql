@@ -40,7 +40,7 @@ BEGIN
             FROM gpuyard_store.holdings
             WHERE gpu_id = ANY (gpu_ids || ARRAY(SELECT d.gpu_id FROM gpuyard_store.devices d WHERE d.key = ANY (device_keys)))
               AND coalesce(parent_gpu_id, gpu_id) = ANY (gpu_ids)
-              AND last_seen >= since
+              AND (last_seen >= since OR open_until IS NOT NULL)
               AND first_seen < until + interval '5 minutes'
         );
     END IF;
@@ -48,19 +48,11 @@ BEGIN
     -- Each past job has left a holding, and no index finds them by time. The samples say which are needed.
     sampled_keys := coalesce(holding_keys, ARRAY(
         SELECT s.holding
-        FROM gpuyard_store.process_samples s
-        WHERE s.imported = from_files
-          AND s.time >= since
-          AND s.time < until + CASE WHEN from_files THEN interval '5 minutes' ELSE interval '0' END
-        GROUP BY s.holding
-
-        UNION ALL
-
-        SELECT s.holding
-        FROM gpuyard_store.allocation_samples s
-        WHERE s.imported = from_files
-          AND s.time >= since
-          AND s.time < until
+        FROM gpuyard_store.owner_samples_in(
+            since, until + CASE WHEN from_files THEN interval '5 minutes' ELSE interval '0' END, from_files, NULL
+        ) s
+        WHERE s.time < until
+           OR s.process_id IS NOT NULL
         GROUP BY s.holding
     ));
 
@@ -136,39 +128,51 @@ BEGIN
     -- touches, up to an hour's.
     imported_processes AS (
         SELECT
-            i.*,
+            i.time,
+            i.holding,
+            i.interval_ms,
+            i.utilization_percent,
+            i.memory_used_bytes,
             generate_series(
                 floor(
                     (date_part('epoch', i.time) - least(greatest(i.interval_ms, 1), 3600000) / 1000.0::float8) / 8
                 )::bigint,
                 floor(date_part('epoch', i.time) / 8)::bigint
             ) AS slot
-        FROM gpuyard_store.process_samples_imported i
+        FROM gpuyard_store.owner_samples_in(since, until + interval '5 minutes', true, holding_keys) i
         WHERE from_files
-          AND i.time >= since
-          AND i.time < until + interval '5 minutes'
-          AND (holding_keys IS NULL OR i.holding = ANY (holding_keys))
+          AND i.process_id IS NOT NULL
+    ),
+
+    -- Two producers of one GPU sample at the same instants, and a process that both report counts once.
+    sampled_owners AS (
+        SELECT
+            s.time,
+            s.holding,
+            s.process_id IS NOT NULL AS runs,
+            max(s.utilization_percent) AS percent,
+            max(s.memory_used_bytes) AS memory
+        FROM gpuyard_store.owner_samples_in(since, until, from_files, holding_keys) s
+        WHERE NOT from_files
+           OR s.process_id IS NULL
+        GROUP BY s.time, s.holding, s.process_id
     ),
 
     -- One row for each thing that shows an owner in a place at a tick.
     evidence AS (
-        -- A live process.
+        -- A live process, or a scheduler's allocation.
         SELECT
             s.time,
             h.gpu,
             h.owner,
             h.display,
-            true AS runs,
-            false AS allocated,
+            s.runs,
+            NOT s.runs AS allocated,
             NULL::bigint AS granted,
-            s.utilization_percent AS percent,
-            s.memory_used_bytes AS memory
-        FROM gpuyard_store.process_samples_live s
+            s.percent,
+            s.memory
+        FROM sampled_owners s
         JOIN holdings h ON h.key = s.holding
-        WHERE NOT from_files
-          AND s.time >= since
-          AND s.time < until
-          AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
 
         UNION ALL
 
@@ -190,26 +194,6 @@ BEGIN
          AND floor(date_part('epoch', t.time) / 8)::bigint = s.slot
          AND t.time <= s.time
          AND t.time > s.time - greatest(s.interval_ms, 1) * interval '1 ms'
-
-        UNION ALL
-
-        -- A scheduler's allocation.
-        SELECT
-            s.time,
-            h.gpu,
-            h.owner,
-            false AS display,
-            false AS runs,
-            true AS allocated,
-            NULL AS granted,
-            NULL AS percent,
-            NULL AS memory
-        FROM gpuyard_store.allocation_samples s
-        JOIN holdings h ON h.key = s.holding
-        WHERE s.imported = from_files
-          AND s.time >= since
-          AND s.time < until
-          AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
 
         UNION ALL
 

@@ -31,18 +31,15 @@ WITH logged_processes AS (
         s.interval_ms,
         k.gpu,
         lag(s.time) OVER (PARTITION BY k.gpu ORDER BY s.time) AS previous
-    FROM gpuyard_store.process_samples_imported s
-    JOIN gpuyard_store.holdings h ON h.key = s.holding
-    CROSS JOIN LATERAL (SELECT gpuyard_store.gpu_key(h.gpu_id, h.simulated) AS gpu) k
-    WHERE s.time >= since - interval '50 ms'
-      AND s.time < until
-      AND (holding_keys IS NULL OR s.holding = ANY (holding_keys))
+    FROM gpuyard_store.owner_samples_in(since - interval '50 ms', until, true, holding_keys) s
+    CROSS JOIN LATERAL (SELECT gpuyard_store.gpu_key(s.gpu_id, s.simulated) AS gpu) k
+    WHERE s.process_id IS NOT NULL
 ),
 
 readings AS (
     SELECT
         s.time,
-        gpuyard_store.gpu_key(d.gpu_id, d.simulated) AS gpu,
+        gpuyard_store.gpu_key(s.gpu_id, s.simulated) AS gpu,
         s.interval_ms,
         s.utilization_percent,
         s.memory_used_bytes,
@@ -50,12 +47,7 @@ readings AS (
         s.power_watts,
         s.temperature_celsius,
         s.health
-    FROM gpuyard_store.gpu_samples s
-    JOIN gpuyard_store.devices d ON d.key = s.device
-    WHERE s.imported = from_files
-      AND s.time >= since
-      AND s.time < until
-      AND (device_keys IS NULL OR s.device = ANY (device_keys))
+    FROM gpuyard_store.gpu_samples_in(since, until, from_files, device_keys) s
 
     UNION ALL
 
@@ -68,11 +60,8 @@ readings AS (
       AND (p.previous IS NULL OR p.time - p.previous >= interval '50 ms')
       AND NOT EXISTS (
           SELECT
-          FROM gpuyard_store.gpu_samples_imported s
-          JOIN gpuyard_store.devices d ON d.key = s.device
-          WHERE s.time >= gpuyard_store.bin('1 hour', since)
-            AND s.time < until + interval '1 hour'
-            AND gpuyard_store.gpu_key(d.gpu_id, d.simulated) = p.gpu
+          FROM gpuyard_store.gpu_samples_in(gpuyard_store.bin('1 hour', since), until + interval '1 hour', true, NULL) s
+          WHERE gpuyard_store.gpu_key(s.gpu_id, s.simulated) = p.gpu
             AND gpuyard_store.bin('1 hour', s.time) = gpuyard_store.bin('1 hour', p.time)
       )
 ),

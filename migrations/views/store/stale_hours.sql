@@ -8,7 +8,10 @@ UNION
 -- An import yields to live samples of the same GPU, so new ones outdate its rollups too.
 SELECT d.hour, true
 FROM (SELECT DISTINCT hour FROM gpuyard_store.dirty_hours WHERE NOT imported) d
-JOIN gpuyard_store.partitions p ON p.series = 'imports' AND p.starts <= d.hour AND d.hour < p.ends
+JOIN gpuyard_store.partitions p
+  ON p.series IN ('imports', 'written imports', 'packed imports')
+ AND p.starts <= d.hour
+ AND d.hour < p.ends
 WHERE EXISTS (
     SELECT
     FROM gpuyard_store.gpu_hours g

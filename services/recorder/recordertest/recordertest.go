@@ -63,6 +63,13 @@ func RollUpAt(t testing.TB, url string, now time.Time, quiet bool) {
 	withStore(t, url, func(db *store.Store) { require.NoError(t, db.RollUpAt(t.Context(), now, quiet)) })
 }
 
+// Pack packs every day, today's too.
+func Pack(t testing.TB, url string) {
+	t.Helper()
+	options := store.PackOptions{Now: time.Now().AddDate(2, 0, 0), Wait: true}
+	withStore(t, url, func(db *store.Store) { require.NoError(t, db.Pack(t.Context(), options)) })
+}
+
 // Expire rolls up and drops the live samples of each day, and the imported ones of each month, that ends by before.
 func Expire(t testing.TB, url string, before time.Time) {
 	t.Helper()

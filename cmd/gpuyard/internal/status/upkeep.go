@@ -35,13 +35,19 @@ func checkUpkeep(ctx context.Context, db *query.DB) (parts []part) {
 // describeUpkeep takes a list that has the failures first.
 func describeUpkeep(upkeep []query.Upkeep) part {
 	failing := 0
+	waiting := map[string]int{} // by task
 	for _, work := range upkeep {
 		if work.Error != nil {
 			failing++
+		} else {
+			waiting[work.Task]++
 		}
 	}
 	if failing == 0 {
-		detail := fmt.Sprintf("checking what an earlier release stored for numbers outside their range; days left: %d", len(upkeep))
+		detail := fmt.Sprintf("packing what an earlier release stored; partitions left: %d", waiting["upgrade"])
+		if days := waiting["repair"]; days > 0 {
+			detail = fmt.Sprintf("checking what an earlier release stored for numbers outside their range; days left: %d", days)
+		}
 		return part{name: "upkeep", state: ok, detail: detail}
 	}
 

@@ -9,6 +9,7 @@ import (
 const (
 	oidBool   = 16
 	oidInt8   = 20
+	oidInt2   = 21
 	oidText   = 25
 	oidFloat8 = 701
 	oidTime   = 1184
@@ -27,6 +28,11 @@ func Texts[T any](b *Buffer, column string, items []T, pick func(*T) *string) {
 // Ints writes one field of each item as a bigint[], or null for nil.
 func Ints[T any](b *Buffer, column string, items []T, pick func(*T) *int64) {
 	b.data = appendArray(b.field(column), oidInt8, items, pick, appendInt)
+}
+
+// SmallInts writes one field of each item as a smallint[], or null for nil. No element may be null.
+func SmallInts[T any](b *Buffer, column string, items []T, pick func(*T) *int) {
+	b.data = appendArray(b.field(column), oidInt2, items, pick, appendSmallInt)
 }
 
 // Floats writes one field of each item as a double precision[], or null for nil.

@@ -11,6 +11,7 @@ import (
 
 type keyedText struct {
 	Key  int64
+	Tie  uint64
 	Text string
 }
 
@@ -20,13 +21,15 @@ func TestSortGivesWhatWritingInOrderWould(t *testing.T) {
 		rows := rapid.SliceOf(rapid.Make[keyedText]()).Draw(t, "rows")
 		keyed.Reset()
 		for _, row := range rows {
-			keyed.KeyedRow(row.Key)
+			keyed.KeyedRow(row.Key, row.Tie)
 			keyed.Text("text", row.Text)
 		}
 		keyed.Sort()
 
 		var plain Buffer
-		slices.SortStableFunc(rows, func(x, y keyedText) int { return cmp.Compare(x.Key, y.Key) })
+		slices.SortStableFunc(rows, func(x, y keyedText) int {
+			return cmp.Or(cmp.Compare(x.Key, y.Key), cmp.Compare(x.Tie, y.Tie))
+		})
 		for _, row := range rows {
 			plain.Row()
 			plain.Text("text", row.Text)

@@ -87,6 +87,28 @@ func (b *Buffer) field(column string) []byte {
 	return b.data
 }
 
+// Null writes a null of any type.
+func (b *Buffer) Null(column string) { b.data = appendNull(b.field(column)) }
+
+// SmallInt writes a smallint.
+func (b *Buffer) SmallInt(column string, v int) { b.data = appendSmallInt(b.field(column), &v) }
+
+// Bytea writes a bytea, or null for an empty one.
+func (b *Buffer) Bytea(column string, v []byte) {
+	if len(v) == 0 {
+		b.Null(column)
+		return
+	}
+	b.data = append(binary.BigEndian.AppendUint32(b.field(column), uint32(len(v))), v...)
+}
+
+// Bits writes a bit varying of a length, from the fewest bytes that hold it.
+func (b *Buffer) Bits(column string, v []byte, length int) {
+	data := binary.BigEndian.AppendUint32(b.field(column), uint32(lengthSize+len(v)))
+	data = binary.BigEndian.AppendUint32(data, uint32(length))
+	b.data = append(data, v...)
+}
+
 // Bool writes a boolean.
 func (b *Buffer) Bool(column string, v bool) { b.data = appendBool(b.field(column), &v) }
 
@@ -144,6 +166,10 @@ func appendBool(data []byte, v *bool) []byte {
 		return append(data, 0, 0, 0, 1, 1)
 	}
 	return append(data, 0, 0, 0, 1, 0)
+}
+
+func appendSmallInt(data []byte, v *int) []byte {
+	return binary.BigEndian.AppendUint16(append(data, 0, 0, 0, 2), uint16(*v))
 }
 
 func appendInt(data []byte, v *int64) []byte {

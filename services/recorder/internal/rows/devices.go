@@ -10,9 +10,6 @@ import (
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
-// maxKnownDevices bounds how many stored devices a batch remembers. Forgetting one costs only a needless insert.
-const maxKnownDevices = 1 << 18
-
 // device is a row of gpuyard_store.devices. An empty text is null.
 type device struct {
 	Key         int64
@@ -31,20 +28,14 @@ type device struct {
 	SharedMemory  bool
 }
 
-// deviceSet tracks which devices the database has, by their keys.
-type deviceSet struct {
-	stored map[int64]struct{} // those that earlier batches committed
-	fresh  map[int64]device   // those that this batch must bring
-}
-
 // NewDevices returns the batch's devices that are not known to be stored, in the order of their keys, as an array
 // for each column of the table. It returns nil if there are none. The result holds until the next such call.
 func (b *Batch) NewDevices() [][]byte {
-	if len(b.devices.fresh) == 0 {
+	if len(b.devices) == 0 {
 		return nil
 	}
 
-	all := slices.SortedFunc(maps.Values(b.devices.fresh), func(x, y device) int { return cmp.Compare(x.Key, y.Key) })
+	all := slices.SortedFunc(maps.Values(b.devices), func(x, y device) int { return cmp.Compare(x.Key, y.Key) })
 	w := b.beginArrays()
 	pgcopy.Ints(w, "key", all, func(d *device) *int64 { return &d.Key })
 	pgcopy.Texts(w, "node", all, func(d *device) *string { return &d.Node })
@@ -62,26 +53,6 @@ func (b *Batch) NewDevices() [][]byte {
 	return w.Fields()
 }
 
-// Stored says that the batch has committed, so that later ones need not bring its devices and layouts.
-func (b *Batch) Stored() {
-	b.layouts.noteStored()
-
-	set := &b.devices
-	if set.stored == nil || len(set.stored) >= maxKnownDevices {
-		set.stored = map[int64]struct{}{}
-	}
-	for key := range set.fresh {
-		set.stored[key] = struct{}{}
-	}
-	set.fresh = nil
-}
-
-// Forget makes every device and layout new again, for events added from now on.
-func (b *Batch) Forget() {
-	b.devices.stored = nil
-	b.layouts.stored = nil
-}
-
 // deviceKey returns a device's key, and adds the device to the batch unless it is known to be stored.
 func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
 	parent := value(d.ParentGPUID)
@@ -97,15 +68,11 @@ func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
 	}
 	key := b.hasher.sum(d.DeviceIndex, m.Simulated, m.Imported, names...)
 
-	set := &b.devices
-	if _, stored := set.stored[key]; stored {
+	if b.memory.hasDevice(key) {
 		return key
 	}
 
-	if set.fresh == nil {
-		set.fresh = map[int64]device{}
-	}
-	set.fresh[key] = device{
+	b.devices[key] = device{
 		Key:         key,
 		Node:        m.Node,
 		GPUID:       d.GPUID,

@@ -3,6 +3,7 @@ package rows
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
@@ -26,7 +27,11 @@ type holding struct {
 	Simulated   bool
 	Imported    bool
 
-	// These fields change as measurements arrive.
+	holdingState
+}
+
+// holdingState is the part of a holding that changes as measurements arrive.
+type holdingState struct {
 	Controller      string
 	Labels          string // the literal of an array
 	FirstSeenUS     int64
@@ -36,16 +41,64 @@ type holding struct {
 	GrantPeakBytes  *int64
 }
 
+// storedHolding is what a recorder last wrote of a holding.
+type storedHolding struct {
+	holdingState
+	renewAt time.Time
+}
+
+// Writing every holding in every batch would take most of PostgreSQL's time. So one is written when it has news, and
+// otherwise only often enough to keep it open. The views find an open holding's last sample in the blocks.
+const (
+	renewEvery = 4 * time.Minute
+	// openFor is how long a holding stays open after it was written.
+	openFor = 3 * renewEvery
+)
+
+// renewAfter is from one to two times renewEvery, so that a fleet's holdings are not all due at once.
+func renewAfter(key int64) time.Duration {
+	return renewEvery + time.Duration(uint64(key)%uint64(renewEvery))
+}
+
 // holdingSet holds each of a batch's holdings once.
 type holdingSet struct {
 	all   []holding
 	byKey map[int64]int // indexes into all
+	news  []holding     // those that must be written
 }
 
-// Holdings returns the holdings that the batch's rows refer to, in the form of NewDevices.
-// Add no more events before a Reset.
-func (b *Batch) Holdings() [][]byte {
-	all := b.holdings.all
+// findNews chooses the holdings that must be written.
+func (b *Batch) findNews(now time.Time) {
+	set := &b.holdings
+
+	// This notes how far each holding has come whether or not it is written, so that a late event is known as late.
+	b.memory.mu.Lock()
+	defer b.memory.mu.Unlock()
+	for _, h := range set.all {
+		stored, known := b.memory.holdings[h.Key]
+		if known {
+			h.holdingState = merge(stored.holdingState, h.holdingState)
+		}
+
+		if !known || now.After(stored.renewAt) || !stored.differsOnlyInTime(&h.holdingState) {
+			set.news = append(set.news, h)
+		} else {
+			stored.LastSeenUS = h.LastSeenUS
+			b.memory.holdings[h.Key] = stored
+		}
+	}
+}
+
+func (s *holdingState) differsOnlyInTime(merged *holdingState) bool {
+	// merge keeps the pointer to a peak that has not risen.
+	return s.FirstSeenUS == merged.FirstSeenUS && s.Controller == merged.Controller && s.Labels == merged.Labels &&
+		s.PeakMemoryBytes == merged.PeakMemoryBytes && s.GrantPeakBytes == merged.GrantPeakBytes
+}
+
+// Holdings returns those of the batch's holdings that must be written, in the form of NewDevices.
+func (b *Batch) Holdings(now time.Time) [][]byte {
+	b.findNews(now)
+	all := b.holdings.news
 	if len(all) == 0 {
 		return nil
 	}
@@ -73,6 +126,7 @@ func (b *Batch) Holdings() [][]byte {
 	pgcopy.Ints(w, "interval_ms", all, func(h *holding) *int64 { return h.IntervalMS })
 	pgcopy.Ints(w, "peak_memory_bytes", all, func(h *holding) *int64 { return h.PeakMemoryBytes })
 	pgcopy.Ints(w, "grant_peak_bytes", all, func(h *holding) *int64 { return h.GrantPeakBytes })
+	w.Int("open_for", openFor.Microseconds())
 	return w.Fields()
 }
 
@@ -92,9 +146,14 @@ func (b *Batch) addHolding(h holding) int64 {
 		return h.Key
 	}
 
-	// Measurements can come out of order. The later one describes the holding, and the earlier fills its gaps.
-	later := &h
-	earlier := &set.all[at]
+	set.all[at].holdingState = merge(set.all[at].holdingState, h.holdingState)
+	return h.Key
+}
+
+// merge adds to what is known of a holding. Measurements can come out of order: the later one describes the holding,
+// and the earlier fills its gaps.
+func merge(known, added holdingState) holdingState {
+	later, earlier := added, known
 	if later.LastSeenUS < earlier.LastSeenUS {
 		later, earlier = earlier, later
 	}
@@ -102,13 +161,12 @@ func (b *Batch) addHolding(h holding) int64 {
 	later.FirstSeenUS = min(later.FirstSeenUS, earlier.FirstSeenUS)
 	later.Controller = cmp.Or(later.Controller, earlier.Controller)
 	later.Labels = cmp.Or(later.Labels, earlier.Labels)
-	later.PeakMemoryBytes = greater(later.PeakMemoryBytes, earlier.PeakMemoryBytes)
-	later.GrantPeakBytes = greater(later.GrantPeakBytes, earlier.GrantPeakBytes)
-	set.all[at] = *later
-	return h.Key
+	later.PeakMemoryBytes = greater(known.PeakMemoryBytes, added.PeakMemoryBytes)
+	later.GrantPeakBytes = greater(known.GrantPeakBytes, added.GrantPeakBytes)
+	return later
 }
 
-// greater returns the greater of two amounts, or the one that is known.
+// greater returns the greater of two amounts, or the one that is known. Of equal ones it returns the first.
 func greater(x, y *int64) *int64 {
 	if x == nil || (y != nil && *y > *x) {
 		return y

@@ -115,11 +115,13 @@ func (m indexedMeasurement) holding(gpuID, workload string, d *events.Device) ho
 		Simulated:   m.Simulated,
 		Imported:    m.Imported,
 
-		Controller:  o.controller,
-		Labels:      o.labels,
-		FirstSeenUS: m.TimeUnixUS,
-		LastSeenUS:  m.TimeUnixUS,
-		IntervalMS:  d.IntervalMS,
+		holdingState: holdingState{
+			Controller:  o.controller,
+			Labels:      o.labels,
+			FirstSeenUS: m.TimeUnixUS,
+			LastSeenUS:  m.TimeUnixUS,
+			IntervalMS:  d.IntervalMS,
+		},
 	}
 }
 

@@ -8,41 +8,70 @@ import (
 	"iter"
 
 	"github.com/gpuyard/gpuyard/libs/events"
+	"github.com/gpuyard/gpuyard/services/recorder/internal/blocks"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
-// Batch holds the rows of some events. The zero value is empty and ready.
+// Batch holds the rows of some events.
 type Batch struct {
-	live       sampleTables
-	imported   sampleTables
+	// Layouts are those that the blocks need, and that the database may lack.
+	Layouts blocks.Layouts
+
+	live       blockTables
+	imported   blockTables
 	faults     pgcopy.Buffer
 	routing    pgcopy.Buffer
 	grants     pgcopy.Buffer
 	migrations pgcopy.Buffer
 	actions    pgcopy.Buffer
 
-	devices  deviceSet
-	holdings holdingSet
-	layouts  layoutSet
+	memory      *Memory
+	epoch       int              // of the memory, when the batch began
+	devices     map[int64]device // those that the database may lack
+	holdings    holdingSet
+	sampleCount int
+
 	hasher   hasher
-	subjects subjectList
-	arrays   pgcopy.Buffer // the result of NewDevices, NewLayouts or Holdings
+	samples  sampleList
+	readings readingList
+	arrays   pgcopy.Buffer // the result of NewDevices or Holdings
 }
 
-// sampleTables are the tables that exist twice, once for live rows and once for imported ones.
-type sampleTables struct {
-	gpus        pgcopy.Buffer
-	processes   pgcopy.Buffer
-	allocations pgcopy.Buffer
-	readings    pgcopy.Buffer
-	trends      pgcopy.Buffer
+// blockTables are the tables that exist twice, once for live rows and once for imported ones.
+type blockTables struct {
+	samples blocks.Rows
+	trends  blocks.Rows
 }
 
-func (b *Batch) sampleTablesFor(e *events.Envelope) *sampleTables {
+func newBlockTables(imported bool) blockTables {
+	return blockTables{
+		samples: blocks.Rows{Table: blocks.Samples, Imported: imported},
+		trends:  blocks.Rows{Table: blocks.Trends, Imported: imported},
+	}
+}
+
+// NewBatch returns an empty batch, which leaves out what the memory says is stored.
+func NewBatch(memory *Memory) *Batch {
+	return &Batch{
+		Layouts:  blocks.Layouts{IsStored: memory.hasLayout},
+		live:     newBlockTables(false),
+		imported: newBlockTables(true),
+		memory:   memory,
+		epoch:    memory.currentEpoch(),
+		devices:  map[int64]device{},
+	}
+}
+
+func (b *Batch) blocksFor(e *events.Envelope) *blockTables {
 	if e.Imported {
 		return &b.imported
 	}
 	return &b.live
+}
+
+// Count returns the number of rows that the batch's events have in the views. A subject's further readings count as one.
+func (b *Batch) Count() int {
+	return b.sampleCount + b.routing.Rows() + b.faults.Rows() + b.grants.Rows() + b.migrations.Rows() + b.actions.Rows()
 }
 
 // Tables yields each table's name and rows, in the order in which writers must lock them.
@@ -52,16 +81,10 @@ func (b *Batch) Tables() iter.Seq2[string, *pgcopy.Buffer] {
 			name string
 			rows *pgcopy.Buffer
 		}{
-			{"gpu_samples_live", &b.live.gpus},
-			{"process_samples_live", &b.live.processes},
-			{"allocation_samples_live", &b.live.allocations},
-			{"reading_samples_live", &b.live.readings},
-			{"gpu_samples_imported", &b.imported.gpus},
-			{"process_samples_imported", &b.imported.processes},
-			{"allocation_samples_imported", &b.imported.allocations},
-			{"trends_imported", &b.imported.trends},
-			{"reading_samples_imported", &b.imported.readings},
-			{"trends_live", &b.live.trends},
+			{"sample_blocks_live_written", &b.live.samples.Buffer},
+			{"sample_blocks_imported_written", &b.imported.samples.Buffer},
+			{"trend_blocks_imported_written", &b.imported.trends.Buffer},
+			{"trend_blocks_live_written", &b.live.trends.Buffer},
 			{"routing_records", &b.routing},
 			{"gpu_faults", &b.faults},
 			{"grants", &b.grants},
@@ -77,8 +100,7 @@ func (b *Batch) Tables() iter.Seq2[string, *pgcopy.Buffer] {
 	}
 }
 
-// Sort orders samples by their device or holding. PostgreSQL then walks that index once from end to end
-// instead of jumping about, which saves it a sixth of its time. Add no more events before a Reset.
+// Sort puts the blocks in the order in which writers must store them. Add no more events before a Reset.
 func (b *Batch) Sort() {
 	for _, table := range b.Tables() {
 		table.Sort()
@@ -90,11 +112,14 @@ func (b *Batch) Reset() {
 	for _, table := range b.Tables() {
 		table.Reset()
 	}
-	clear(b.devices.fresh)
-	clear(b.layouts.fresh)
+	b.epoch = b.memory.currentEpoch()
+	b.sampleCount = 0
+	b.Layouts.Reset()
+	clear(b.devices)
 	clear(b.holdings.byKey)
 	clear(b.holdings.all)
 	b.holdings.all = b.holdings.all[:0]
+	b.holdings.news = b.holdings.news[:0]
 }
 
 // beginArrays starts a row in which each field is an array that holds one column of many rows.

@@ -25,7 +25,7 @@ func TestEveryTypeOfEventGivesRows(t *testing.T) {
 			e := example(t, eventType)
 			require.NoError(t, Check(e, e.Head().Time()), "add the type to storageByType")
 
-			var batch Batch
+			batch := NewBatch(&Memory{})
 			batch.Add(e)
 			written := 0
 			for _, table := range batch.Tables() {

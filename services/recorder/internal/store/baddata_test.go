@@ -132,7 +132,7 @@ func TestARollupOrExpiryThatFailsHoldsUpNoOtherAndIsListedUntilItSucceeds(t *tes
 	require.Equal(t, 1, dropped)
 	require.Equal(t, 2, counted(t, url))
 	require.Zero(t, count(t, url, `gpuyard.dead_letters`))
-	require.Equal(t, []string{"expire gaps", "expire samples from 2024-03-10", "rollup 2024-03-10T12:00:00Z"}, upkeepOf(t, url))
+	require.Equal(t, []string{"expire gaps", "expire written samples from 2024-03-10", "rollup 2024-03-10T12:00:00Z"}, upkeepOf(t, url))
 
 	// With a longer retention, that day's expiry is no longer due.
 	testkit.Exec(t, url, `ALTER TABLE gpuyard_store.gaps RENAME broken TO time`)

@@ -15,7 +15,6 @@ import (
 // commit stores the entries that are new, in one transaction, and counts them in the result.
 func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) error {
 	var fresh []entry
-	var copied int
 	var bad []BadReadings
 	err := pgx.BeginFunc(ctx, w.store.pool, func(tx pgx.Tx) (err error) {
 		fresh, err = w.storeIDs(ctx, tx, entries)
@@ -25,8 +24,13 @@ func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) er
 		if err := w.encodeOnly(fresh); err != nil {
 			return err
 		}
-		copied, err = w.copyRows(ctx, tx)
-		if err != nil {
+		if err := w.copyRows(ctx, tx); err != nil {
+			return err
+		}
+		if err := w.checkBlocks(ctx, tx, fresh); err != nil {
+			return err
+		}
+		if err := storeLayouts(ctx, tx, &w.rows.Layouts); err != nil {
 			return err
 		}
 		if err := w.noteSamples(ctx, tx, fresh); err != nil {
@@ -39,9 +43,9 @@ func (w *Writer) commit(ctx context.Context, entries []entry, result *Result) er
 		return err
 	}
 
-	w.rows.Stored()
+	w.rows.Stored(time.Now())
 	result.Stored += len(fresh)
-	result.Rows += copied
+	result.Rows += w.rows.Count()
 	result.Bad = append(result.Bad, bad...)
 	result.SpoolGaps = append(result.SpoolGaps, spoolGaps(fresh)...)
 	return nil
@@ -59,13 +63,7 @@ func spoolGaps(entries []entry) (lost []int64) {
 
 // encodeOnly leaves exactly these entries' rows in the batch. Usually encodeAll has done so already.
 func (w *Writer) encodeOnly(entries []entry) error {
-	// Another database may lack the devices that this writer has stored.
-	if incarnation := w.store.incarnation.Load(); incarnation != w.incarnation {
-		w.incarnation = incarnation
-		w.encoded = stale
-		w.rows.Forget()
-	}
-	if w.encoded == len(entries) {
+	if w.encoded == len(entries) && !w.rows.Outdated() {
 		return nil
 	}
 
@@ -82,15 +80,14 @@ func (w *Writer) encodeOnly(entries []entry) error {
 	return nil
 }
 
-// copyRows sends the batch's rows to their tables, and counts them.
-func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx) (copied int, err error) {
+// copyRows sends the batch's rows to their tables.
+func (w *Writer) copyRows(ctx context.Context, tx pgx.Tx) error {
 	for table, buffer := range w.rows.Tables() {
 		if err := copyInto(ctx, tx, table, buffer); err != nil {
-			return 0, err
+			return err
 		}
-		copied += buffer.Rows()
 	}
-	return copied, nil
+	return nil
 }
 
 func copyInto(ctx context.Context, tx pgx.Tx, table string, buffer *pgcopy.Buffer) error {

@@ -27,8 +27,7 @@ const (
 var ErrViewInUse = errors.New("a long query or an open transaction is using it")
 
 // createDefinitionsTable makes the table whose one row says which definitions the database has. It is
-// made here, as goose makes its own, because a migration would raise the schema's version, and the
-// first release's recorders would then refuse a database that they can still use.
+// made here, as goose makes its own.
 const createDefinitionsTable = `CREATE TABLE IF NOT EXISTS gpuyard_store.definitions (
 	revision       bigint NOT NULL,
 	schema_version bigint NOT NULL,
@@ -54,6 +53,11 @@ func applyDefinitions(ctx context.Context, conn *pgx.Conn, definitions migration
 		return nil
 	}
 
+	var upgrading bool
+	if err := conn.QueryRow(ctx, `SELECT `+isUpgrading).Scan(&upgrading); err != nil {
+		return err
+	}
+
 	wanted := appliedDefinitions{
 		Revision:      definitions.Revision,
 		SchemaVersion: versions.To,
@@ -63,6 +67,9 @@ func applyDefinitions(ctx context.Context, conn *pgx.Conn, definitions migration
 	migrated := applied.SchemaVersion != versions.To
 	var changed []migrations.Definition
 	for _, definition := range definitions.Ordered {
+		if !upgrading {
+			definition = definition.Upgraded()
+		}
 		wanted.Checksums[definition.Path] = definition.Checksum
 		if migrated || applied.Checksums[definition.Path] != definition.Checksum {
 			changed = append(changed, definition)

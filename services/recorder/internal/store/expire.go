@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +30,7 @@ func (s *Store) Expire(ctx context.Context, now time.Time, keep Retention) (drop
 
 	err = s.forgetFailures(ctx, TaskExpire, func() (failure error) {
 		for _, series := range allSeries {
-			if series == imports {
+			if series.imported {
 				continue
 			}
 			starts, err := s.expireSeries(ctx, series, now.Add(-keep.of(series)), note)
@@ -42,9 +43,16 @@ func (s *Store) Expire(ctx context.Context, now time.Time, keep Retention) (drop
 }
 
 // ExpireImports drops the raw imported data of each month that ends by before. Its rollups stay.
-func (s *Store) ExpireImports(ctx context.Context, before time.Time) ([]time.Time, error) {
-	// A person asked for this and sees its error, so it is not listed as failing upkeep.
-	return s.expireSeries(ctx, imports, before, func(_ string, failure error) error { return failure })
+func (s *Store) ExpireImports(ctx context.Context, before time.Time) (months []time.Time, failure error) {
+	for _, series := range imports.series() {
+		// A person asked for this and sees its error, so it is not listed as failing upkeep.
+		starts, err := s.expireSeries(ctx, series, before, func(_ string, failure error) error { return failure })
+		months = append(months, starts...)
+		failure = cmp.Or(failure, err)
+	}
+
+	slices.SortFunc(months, time.Time.Compare)
+	return slices.CompactFunc(months, time.Time.Equal), failure
 }
 
 // expireSeries drops the partitions that end by before, oldest first, and returns the start of each one dropped.
@@ -52,16 +60,13 @@ func (s *Store) ExpireImports(ctx context.Context, before time.Time) ([]time.Tim
 func (s *Store) expireSeries(
 	ctx context.Context, series *series, before time.Time, note func(subject string, failure error) error,
 ) (dropped []time.Time, failure error) {
-	rows, _ := s.pool.Query(ctx, `SELECT starts FROM gpuyard_store.partitions
-		WHERE series = $1 AND ends <= $2 ORDER BY starts`, series.name, before)
-	starts, err := pgx.CollectRows(rows, pgx.RowTo[time.Time])
+	due, err := s.listPartitions(ctx, series, `ends <= $2`, before)
 	if err != nil {
 		return nil, err
 	}
 
-	for _, start := range starts {
-		p := series.partitionAt(start)
-		subject := series.name + " from " + p.start().Format(time.DateOnly)
+	for _, p := range due {
+		subject := p.String()
 		err := note(subject, s.expirePartition(ctx, p))
 		if err == nil {
 			dropped = append(dropped, p.start())
@@ -74,7 +79,7 @@ func (s *Store) expireSeries(
 			return dropped, failure
 		}
 	}
-	return dropped, errors.Join(failure, note(series.name, s.dropUnlisted(ctx, series)))
+	return dropped, failure
 }
 
 // hoursOfPartition is a condition on dirty_hours. Its arguments are the start, the end, and whether it is imported.
@@ -83,13 +88,19 @@ const hoursOfPartition = `hour >= $1 AND hour < $2 AND imported = $3`
 // expirePartition drops a partition, but never a sample that the rollups do not count yet.
 func (s *Store) expirePartition(ctx context.Context, p partition) error {
 	if p.series.rolledUp {
-		if err := s.rollUp(ctx, afterAll, true, hoursOfPartition, p.start(), p.end(), p.series == imports); err != nil {
+		if err := s.rollUp(ctx, afterAll, true, hoursOfPartition, p.start(), p.end(), p.series.imported); err != nil {
+			return err
+		}
+		if _, err := s.pool.Exec(ctx, settleHoldings, p.end()); err != nil {
 			return err
 		}
 	}
 
 	return s.withUpkeepLock(ctx, func(tx pgx.Tx) error {
 		if err := seal(ctx, tx, p); err != nil {
+			return err
+		}
+		if err := deleteLayouts(ctx, tx, p); err != nil {
 			return err
 		}
 		if err := lockSeries(ctx, tx, p.series); err != nil {
@@ -108,7 +119,7 @@ func seal(ctx context.Context, tx pgx.Tx, p partition) error {
 	if !p.series.rolledUp {
 		return nil
 	}
-	_, err := tx.Exec(ctx, `SELECT gpuyard_store.seal_hours($1, $2, $3)`, p.start(), p.end(), p.series == imports)
+	_, err := tx.Exec(ctx, `SELECT gpuyard_store.seal_hours($1, $2, $3)`, p.start(), p.end(), p.series.imported)
 	return err
 }
 
@@ -138,7 +149,7 @@ func checkRolledUp(ctx context.Context, tx pgx.Tx, p partition) error {
 
 	var dirty bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE `+hoursOfPartition+`)`,
-		p.start(), p.end(), p.series == imports).Scan(&dirty)
+		p.start(), p.end(), p.series.imported).Scan(&dirty)
 	if dirty {
 		return errNotRolledUp
 	}
@@ -170,7 +181,7 @@ func (s *Store) prune(ctx context.Context, now time.Time, keep Retention) (failu
 			failure = errors.Join(failure, fmt.Errorf("expire old %s: %w", table, err))
 		}
 	}
-	const firstPartition = `(SELECT min(starts) FROM gpuyard_store.partitions WHERE series = $2)`
+	const firstPartition = `(SELECT min(starts) FROM gpuyard_store.partitions WHERE series = ANY ($2))`
 
 	deleteFrom("gaps", `time < $1`, now.Add(-keep.Events))
 	deleteFrom("bad_readings", `last_seen < $1`, now.Add(-keepBadReadings))
@@ -178,13 +189,14 @@ func (s *Store) prune(ctx context.Context, now time.Time, keep Retention) (failu
 	// What fails is tried far more often than this. So another recorder has done it, just as this failure was listed.
 	deleteFrom("upkeep_failures", `last_failed < now() - interval '1 hour'`)
 
-	// A holding stays for as long as raw samples may refer to it. So does a layout of readings.
-	deleteFrom("holdings", `NOT imported AND last_seen < least($1, `+firstPartition+`)`, now.Add(-keep.Events), liveSamples.name)
-	deleteFrom("reading_layouts", `NOT imported AND last_day < least($1, `+firstPartition+`)`,
-		liveSamples.partitionAt(now.Add(-keep.Samples)).start(), liveSamples.name)
+	// A holding stays for as long as raw samples may refer to it.
+	_, err := s.pool.Exec(ctx, settleHoldings, nil)
+	failure = errors.Join(failure, s.NoteOutcome(ctx, TaskExpire, "open holdings", err))
+	deleteFrom("holdings", `NOT imported AND last_seen < least($1, `+firstPartition+`)`,
+		now.Add(-keep.Events), []string{liveSamples.plain.name, liveSamples.written.name, liveSamples.packed.name})
 
 	// What is derived from a grant's steps goes with the last of them.
-	deleteFrom("grant_spans", `ends < least($1, `+firstPartition+`)`, now.Add(-keep.Events), control.name)
+	deleteFrom("grant_spans", `ends < least($1, `+firstPartition+`)`, now.Add(-keep.Events), []string{control.name})
 
 	deleteFrom("dead_letters", `key IN (
 		SELECT key FROM (

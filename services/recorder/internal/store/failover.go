@@ -35,7 +35,10 @@ func (s *Store) reached(incarnation int64, conn *pgx.Conn) {
 		s.pool.Reset()
 	}
 
-	s.incarnation.Store(incarnation)
+	// Another database may lack what the writers have stored.
+	if s.incarnation.Swap(incarnation) != incarnation {
+		s.memory.Forget()
+	}
 	if conn != nil {
 		s.sockets[conn] = conn.PgConn().Conn()
 	}

@@ -14,10 +14,12 @@ const (
 	TaskExpire    = "expire"
 	TaskRepair    = "repair"
 	TaskReconcile = "reconcile"
+	TaskPack      = "pack"
+	TaskUpgrade   = "upgrade"
 )
 
 // Tasks lists the tasks of upkeep.
-var Tasks = []string{TaskRollup, TaskExpire, TaskRepair, TaskReconcile}
+var Tasks = []string{TaskRollup, TaskExpire, TaskRepair, TaskReconcile, TaskPack, TaskUpgrade}
 
 const clearFailure = `DELETE FROM gpuyard_store.upkeep_failures WHERE task = $1 AND subject = $2`
 

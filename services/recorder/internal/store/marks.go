@@ -25,7 +25,7 @@ func marksOf(entries []entry) (marks []mark) {
 		}
 
 		at := time.UnixMicro(e.key.timeUS)
-		hour := Hour{StartUnix: at.Truncate(time.Hour).Unix(), Imported: e.series == imports}
+		hour := Hour{StartUnix: at.Truncate(time.Hour).Unix(), Imported: e.series.imported}
 		if len(marks) == 0 || marks[len(marks)-1].Hour != hour {
 			marks = append(marks, mark{Hour: hour})
 			clear(named)

@@ -2,11 +2,12 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// Devices, layouts and holdings may be there already, which COPY does not allow for. They go as a binary array
+// Devices and holdings may be there already, which COPY does not allow for. They go as a binary array
 // for each column, and unnest in a select list reads those side by side with no copy between.
 const (
 	insertDevices = `INSERT INTO gpuyard_store.devices
@@ -25,21 +26,6 @@ const (
 			unnest($12::boolean[]) AS integrated,
 			unnest($13::boolean[]) AS shared_memory
 		ON CONFLICT DO NOTHING`
-
-	mergeLayouts = `INSERT INTO gpuyard_store.reading_layouts AS l
-		SELECT
-			unnest($1::bigint[]) AS layout,
-			unnest($2::bigint[]) AS place,
-			unnest($3::text[]) AS node,
-			unnest($4::text[]) AS gpu_id,
-			unnest($5::text[]) AS parent_gpu_id,
-			unnest($6::text[]) AS workload,
-			unnest($7::text[])::text[] AS readings,
-			unnest($8::boolean[]) AS simulated,
-			unnest($9::boolean[]) AS imported,
-			unnest($10::timestamptz[]) AS last_day
-		ON CONFLICT (layout, place) DO UPDATE SET last_day = excluded.last_day
-		WHERE l.last_day < excluded.last_day`
 
 	// mergeHoldings keeps the latest that is known of each holding, in whatever order its ticks arrive.
 	mergeHoldings = `INSERT INTO gpuyard_store.holdings AS h
@@ -63,7 +49,8 @@ const (
 			unnest($17::timestamptz[]) AS last_seen,
 			unnest($18::bigint[]) AS interval_ms,
 			unnest($19::bigint[]) AS peak_memory_bytes,
-			unnest($20::bigint[]) AS grant_peak_bytes
+			unnest($20::bigint[]) AS grant_peak_bytes,
+			now() + $21::bigint * interval '1 microsecond' AS open_until
 		ON CONFLICT (key) DO UPDATE SET
 			controller = CASE
 				WHEN excluded.last_seen >= h.last_seen THEN coalesce(excluded.controller, h.controller)
@@ -77,10 +64,25 @@ const (
 			first_seen = least(h.first_seen, excluded.first_seen),
 			last_seen = greatest(h.last_seen, excluded.last_seen),
 			peak_memory_bytes = greatest(h.peak_memory_bytes, excluded.peak_memory_bytes),
-			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes)`
+			grant_peak_bytes = greatest(h.grant_peak_bytes, excluded.grant_peak_bytes),
+			open_until = excluded.open_until`
+
+	// settleHoldings makes last_seen exact in the holdings that no recorder has renewed, and closes those. It does the
+	// first also in the open ones that were last written before $1, whose samples may be about to expire.
+	// One that a writer has locked is being made exact.
+	settleHoldings = `WITH due AS (
+			SELECT key FROM gpuyard_store.holdings
+			WHERE open_until < now() OR open_until IS NOT NULL AND last_seen < $1
+			FOR UPDATE SKIP LOCKED
+		)
+		UPDATE gpuyard_store.holdings h
+		SET last_seen = greatest(h.last_seen, (SELECT last_sample FROM gpuyard_store.exact_holdings e WHERE e.key = h.key)),
+			open_until = CASE WHEN h.open_until >= now() THEN h.open_until END
+		FROM due
+		WHERE h.key = due.key`
 )
 
-// noteSamples marks the samples' hours dirty, and stores the devices, layouts and holdings that they refer to.
+// noteSamples marks the samples' hours dirty, and stores the devices and holdings that they refer to.
 // It comes last in a batch, and goes in the order of the keys, so that writers lock the rows that they
 // share only briefly and cannot deadlock.
 func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, entries []entry) error {
@@ -100,10 +102,7 @@ func (w *Writer) noteSamples(ctx context.Context, tx pgx.Tx, entries []entry) er
 	if err := execArrays(ctx, tx, insertDevices, w.rows.NewDevices()); err != nil {
 		return err
 	}
-	if err := execArrays(ctx, tx, mergeLayouts, w.rows.NewLayouts()); err != nil {
-		return err
-	}
-	return execArrays(ctx, tx, mergeHoldings, w.rows.Holdings())
+	return execArrays(ctx, tx, mergeHoldings, w.rows.Holdings(time.Now()))
 }
 
 // execArrays runs a statement whose arguments are arrays in PostgreSQL's binary form, unless there are none.

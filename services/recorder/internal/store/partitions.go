@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,11 +20,7 @@ func createPartition(ctx context.Context, tx pgx.Tx, p partition) error {
 		return completePartition(ctx, tx, p)
 	}
 
-	// A table that outlived the partition's stored ids would get the same events a second time.
 	statements := "SET LOCAL lock_timeout = '5s';"
-	for _, table := range p.series.later {
-		statements += "DROP TABLE IF EXISTS " + p.tableName(table) + ";"
-	}
 	for _, table := range p.series.allTables() {
 		statements += p.attachStatements(table)
 	}
@@ -36,9 +31,13 @@ func createPartition(ctx context.Context, tx pgx.Tx, p partition) error {
 // attachStatements make the partition's share of a table. Unlike PARTITION OF, ATTACH waits for no reader and holds up
 // no writer.
 func (p partition) attachStatements(table string) string {
-	return fmt.Sprintf(`CREATE TABLE %[1]s (LIKE %[2]s INCLUDING ALL);
+	options := ""
+	if p.series.blocks != nil {
+		options = "WITH (toast_tuple_target = 8160)" // a block is compressed only if it would not fit in a page
+	}
+	return fmt.Sprintf(`CREATE TABLE %[1]s (LIKE %[2]s INCLUDING ALL) %[5]s;
 		ALTER TABLE %[2]s ATTACH PARTITION %[1]s FOR VALUES FROM ('%[3]s') TO ('%[4]s');`,
-		p.tableName(table), qualified(table), p.start().Format(time.RFC3339), p.end().Format(time.RFC3339))
+		p.tableName(table), qualified(table), p.start().Format(time.RFC3339), p.end().Format(time.RFC3339), options)
 }
 
 // completePartition gives a listed partition the later tables of its series, if an earlier release made it.
@@ -79,37 +78,13 @@ func (p partition) has(ctx context.Context, tx pgx.Tx, table string) (exists boo
 	return exists, err
 }
 
-// unlistedTables names the partitions of the tables $2 that the series $1 does not list.
-const unlistedTables = `SELECT ARRAY(
-	SELECT format('gpuyard_store.%I', child.relname)
-	FROM pg_class parent
-	JOIN pg_inherits ON inhparent = parent.oid
-	JOIN pg_class child ON child.oid = inhrelid
-	WHERE parent.relnamespace = 'gpuyard_store'::regnamespace
-	  AND parent.relname = ANY ($2)
-	  AND NOT EXISTS (
-		SELECT FROM gpuyard_store.partitions
-		WHERE series = $1 AND child.relname = parent.relname || to_char(starts AT TIME ZONE 'UTC', '"_"YYYYMMDD')))`
-
-// dropUnlisted drops what a recorder of an earlier release left behind when it expired a partition.
-func (s *Store) dropUnlisted(ctx context.Context, series *series) error {
-	var tables []string
-	err := s.pool.QueryRow(ctx, unlistedTables, series.name, series.later).Scan(&tables)
-	if err != nil || len(tables) == 0 {
-		return err
-	}
-
-	return s.withUpkeepLock(ctx, func(tx pgx.Tx) error {
-		if err := lockSeries(ctx, tx, series); err != nil {
-			return err
-		}
-
-		// A writer may have listed one of them again meanwhile.
-		err := tx.QueryRow(ctx, unlistedTables, series.name, series.later).Scan(&tables)
-		if err != nil || len(tables) == 0 {
-			return err
-		}
-		_, err = tx.Exec(ctx, `DROP TABLE `+strings.Join(tables, ", "))
-		return err
+// listPartitions returns those of a series' partitions that meet a condition, oldest first. Its arguments begin at $2.
+func (s *Store) listPartitions(ctx context.Context, series *series, where string, args ...any) ([]partition, error) {
+	rows, _ := s.pool.Query(ctx, `SELECT starts FROM gpuyard_store.partitions WHERE series = $1 AND `+where+` ORDER BY starts`,
+		append([]any{series.name}, args...)...)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (partition, error) {
+		var start time.Time
+		err := row.Scan(&start)
+		return series.partitionAt(start), err
 	})
 }

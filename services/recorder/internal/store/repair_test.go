@@ -28,7 +28,8 @@ func measured(node string, at time.Time, imported bool) *events.Measurement {
 }
 
 // spoil stores what the first release would have, had the node "bad" sent these values at noon.
-func spoil(t *testing.T, url, devices, processes string) {
+func spoil(t *testing.T, s *Store, url, devices, processes string) {
+	storeAsTheFirstRelease(t, s, url)
 	testkit.Exec(t, url, fmt.Sprintf(`
 		UPDATE gpuyard_store.gpu_samples SET %s
 		WHERE time = '2024-03-10 12:00Z' AND device IN (SELECT key FROM gpuyard_store.devices WHERE node LIKE 'bad%%');
@@ -62,7 +63,7 @@ func TestARepairedDatabaseIsAsIfTheValuesHadBeenCheckedOnArrival(t *testing.T) {
 	write(t, s.NewWriter(), append(good, bad[0], bad[1])...)
 
 	// These values are wrong enough to spoil the rollups, and not to fail them.
-	spoil(t, url, `temperature_celsius = 1e300, power_watts = -5, utilization_percent = 1e-120`, `memory_used_bytes = 1::bigint << 53`)
+	spoil(t, s, url, `temperature_celsius = 1e300, power_watts = -5, utilization_percent = 1e-120`, `memory_used_bytes = 1::bigint << 53`)
 	require.NoError(t, s.RollUp(t.Context()))
 	for _, m := range bad {
 		m.Devices[0].TemperatureCelsius = new(1e300)
@@ -79,13 +80,15 @@ func TestARepairedDatabaseIsAsIfTheValuesHadBeenCheckedOnArrival(t *testing.T) {
 	require.Equal(t, contents(t, checkedURL), contents(t, url), "before the rollups are refreshed")
 	require.NoError(t, s.RollUp(t.Context()))
 	require.Equal(t, contents(t, checkedURL), contents(t, url))
+
+	packAll(t, s)
 	require.Empty(t, upkeepOf(t, url))
 }
 
 func TestTheRepairOfExpiredHoursMakesOnlyTheSpoiltSumsNull(t *testing.T) {
 	s, url := migrated(t)
 	write(t, s.NewWriter(), measured("well", noon, false), measured("bad", noon, false))
-	spoil(t, url, `temperature_celsius = 1e300, power_watts = 1e20, utilization_percent = 1e-120`, `memory_used_bytes = 1`)
+	spoil(t, s, url, `temperature_celsius = 1e300, power_watts = 1e20, utilization_percent = 1e-120`, `memory_used_bytes = 1`)
 	_, err := s.Expire(t.Context(), noon.Add(40*day), keep)
 	require.NoError(t, err)
 
@@ -104,7 +107,7 @@ func TestARepairCanBeStoppedAndHoldsUpNoWriter(t *testing.T) {
 	s, url := migrated(t)
 	writer := s.NewWriter()
 	write(t, writer, measured("bad", noon, false), measured("bad", noon.Add(day), false))
-	spoil(t, url, `temperature_celsius = 1e308`, `utilization_percent = 1e-200`)
+	spoil(t, s, url, `temperature_celsius = 1e308`, `utilization_percent = 1e-200`)
 
 	// The repair does the later day, and then stops at this lock, in the middle of the earlier.
 	gate, err := s.pool.Begin(t.Context())
@@ -131,7 +134,7 @@ func TestARepairCanBeStoppedAndHoldsUpNoWriter(t *testing.T) {
 	kill()
 	require.ErrorIs(t, repairing.Wait(), context.Canceled)
 	require.NoError(t, gate.Rollback(t.Context()))
-	require.Equal(t, []string{"repair 2024-03-10"}, upkeepOf(t, url))
+	require.Equal(t, []string{"repair 2024-03-10", "upgrade samples from 2024-03-10", "upgrade samples from 2024-03-11"}, upkeepOf(t, url))
 	require.ErrorContains(t, s.RollUp(t.Context()), "overflow")
 
 	testkit.Await(t, func() error {
@@ -142,5 +145,7 @@ func TestARepairCanBeStoppedAndHoldsUpNoWriter(t *testing.T) {
 	})
 	require.NoError(t, s.RollUp(t.Context()))
 	requireReportsWork(t, url)
+
+	packAll(t, s)
 	require.Empty(t, upkeepOf(t, url))
 }

@@ -17,13 +17,13 @@ type Retention struct {
 
 // of returns how long a series is kept. Imports have no limit, and get 0.
 func (r Retention) of(s *series) time.Duration {
-	switch s {
-	case liveSamples, liveTrends:
-		return r.Samples
-	case routing:
+	switch {
+	case s == routing:
 		return r.Requests
-	case control:
+	case s == control:
 		return r.Events
+	case !s.imported:
+		return r.Samples
 	default:
 		return 0
 	}

@@ -4,7 +4,7 @@
 // of the events that were not there yet. Any number of writers may do so at once: they add ids
 // in one order, so the second to bring an event waits for the first, and then skips it.
 //
-// Upkeep (rollups and expiry) takes turns across all recorders under an advisory lock. It needs no
+// Upkeep (rollups, packing and expiry) takes turns across all recorders under an advisory lock. It needs no
 // right beyond owning the database.
 package store
 
@@ -18,15 +18,19 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/gpuyard/gpuyard/services/recorder/internal/rows"
 )
 
 // The keys of the advisory locks.
 const (
-	lockSpace   = 0x67707579 // "gpuy"
-	lockMigrate = 1
-	lockUpkeep  = 2
-	lockGaps    = 3
-	lockGrants  = 4 // gpuyard_store.trace_grants takes it too
+	lockSpace      = 0x67707579 // "gpuy"
+	lockMigrate    = 1
+	lockUpkeep     = 2
+	lockGaps       = 3
+	lockGrants     = 4 // gpuyard_store.trace_grants takes it too
+	lockPack       = 5
+	lockDuplicates = 6
 )
 
 // sessionSettings overrides the server's defaults where the store depends on them. The stored ids and
@@ -46,8 +50,11 @@ type Store struct {
 	// incarnation changes when a connection finds that the database was restarted, replaced or failed over.
 	incarnation atomic.Int64
 
+	memory rows.Memory
+
 	mu      sync.Mutex
-	sockets map[*pgx.Conn]net.Conn // of the pool's connections, which all lead to that incarnation
+	made    map[partition]time.Time // of the written partitions whose layouts are in memory
+	sockets map[*pgx.Conn]net.Conn  // of the pool's connections, which all lead to that incarnation
 }
 
 // Open prepares up to connections connections. It makes none, so it works while the database is down.
@@ -71,7 +78,7 @@ func Open(ctx context.Context, url string, connections int) (*Store, error) {
 	}
 	params["client_encoding"] = "UTF8"
 
-	s := &Store{sockets: map[*pgx.Conn]net.Conn{}}
+	s := &Store{sockets: map[*pgx.Conn]net.Conn{}, made: map[partition]time.Time{}}
 	config.AfterConnect = s.prepareConnection
 	config.BeforeClose = s.forget
 	s.pool, err = pgxpool.NewWithConfig(ctx, config)

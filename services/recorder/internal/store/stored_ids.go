@@ -9,7 +9,7 @@ import (
 )
 
 // An eventKey identifies an event, however often and by whatever path it is delivered.
-// Each series has a table of the keys of its events, which are its stored ids.
+// Each series keeps the keys of its events, which are its stored ids.
 type eventKey struct {
 	timeUS int64
 	id     [16]byte
@@ -20,10 +20,11 @@ const duplicateWindow = 10 * time.Second
 
 func (w *Writer) expectDuplicates() { w.duplicatesUntil = time.Now().Add(duplicateWindow) }
 
-// storeIDs adds sorted entries to the stored ids, and returns those that were not there yet.
+// storeIDs returns those of the sorted entries that are not stored yet. It adds them to the stored ids, except where
+// their blocks will.
 //
-// Duplicates are rare, and COPY costs less than half of INSERT ... ON CONFLICT. So unless it
-// expects some, it copies the ids, and a duplicate fails the transaction with uniqueViolation.
+// Duplicates are rare, and looking for them costs more than a COPY. So unless it expects some, it takes all for new,
+// and a duplicate fails the transaction.
 func (w *Writer) storeIDs(ctx context.Context, tx pgx.Tx, entries []entry) ([]entry, error) {
 	if time.Now().After(w.duplicatesUntil) {
 		err := eachSeries(entries, func(run []entry) error { return w.copyIDs(ctx, tx, run) })
@@ -32,8 +33,12 @@ func (w *Writer) storeIDs(ctx context.Context, tx pgx.Tx, entries []entry) ([]en
 
 	var fresh []entry
 	err := eachSeries(entries, func(run []entry) error {
-		inserted, err := insertIDs(ctx, tx, run)
-		fresh = append(fresh, inserted...)
+		keepNew := insertIDs
+		if run[0].series.form == written {
+			keepNew = withoutStoredBlocks
+		}
+		kept, err := keepNew(ctx, tx, run)
+		fresh = append(fresh, kept...)
 		return err
 	})
 	if len(fresh) < len(entries) {
@@ -59,38 +64,51 @@ func eachSeries(entries []entry, do func([]entry) error) error {
 
 // copyIDs stores the ids of one series' entries, and fails if any is there already.
 func (w *Writer) copyIDs(ctx context.Context, tx pgx.Tx, run []entry) error {
+	if run[0].series.form == written {
+		return nil
+	}
+
 	w.ids.Reset()
 	for _, e := range run {
 		w.ids.Row()
 		w.ids.Time("time", e.key.timeUS)
-		w.ids.UUID("id", e.key.id)
+		w.ids.UUID("event_id", e.key.id)
 	}
-	return copyInto(ctx, tx, run[0].series.idTable(), &w.ids)
+	return copyInto(ctx, tx, run[0].series.idTable, &w.ids)
 }
 
 // insertIDs stores the ids of one series' entries, and returns the entries that were not there yet.
 func insertIDs(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, error) {
-	times := make([]time.Time, len(run))
-	ids := make([][16]byte, len(run))
-	for i, e := range run {
-		times[i] = time.UnixMicro(e.key.timeUS)
-		ids[i] = e.key.id
-	}
+	times, ids := keyColumns(run)
 
-	// ForEachRow returns the query's error.
-	rows, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.idTable())+` (time, id)
+	// collectKeys returns the query's error.
+	rows, _ := tx.Query(ctx, `INSERT INTO `+qualified(run[0].series.idTable)+` (time, event_id)
 		SELECT * FROM unnest($1::timestamptz[], $2::uuid[]) ORDER BY 1, 2
-		ON CONFLICT DO NOTHING RETURNING time, id`, times, ids)
+		ON CONFLICT DO NOTHING RETURNING time, event_id`, times, ids)
+	inserted, err := collectKeys(rows)
+
+	isDuplicate := func(e entry) bool { return !inserted[e.key] }
+	return slices.DeleteFunc(slices.Clone(run), isDuplicate), err
+}
+
+func keyColumns(run []entry) (times []time.Time, ids [][16]byte) {
+	for _, e := range run {
+		times = append(times, time.UnixMicro(e.key.timeUS))
+		ids = append(ids, e.key.id)
+	}
+	return times, ids
+}
+
+// collectKeys reads rows of a time and an id.
+func collectKeys(rows pgx.Rows) (map[eventKey]bool, error) {
 	var (
 		at time.Time
 		id [16]byte
 	)
-	inserted := make(map[eventKey]bool, len(run))
+	keys := map[eventKey]bool{}
 	_, err := pgx.ForEachRow(rows, []any{&at, &id}, func() error {
-		inserted[eventKey{timeUS: at.UnixMicro(), id: id}] = true
+		keys[eventKey{timeUS: at.UnixMicro(), id: id}] = true
 		return nil
 	})
-
-	isDuplicate := func(e entry) bool { return !inserted[e.key] }
-	return slices.DeleteFunc(slices.Clone(run), isDuplicate), err
+	return keys, err
 }

@@ -82,7 +82,7 @@ func TestEachKindExpiresAtItsOwnTimeWithItsStoredIDs(t *testing.T) {
 			(SELECT count(*) FROM gpuyard.requests),
 			(SELECT count(*) FROM gpuyard.trends),
 			(SELECT count(*) FROM gpuyard.process_samples WHERE node = 'a'),
-			(SELECT count(*) FROM gpuyard_store.samples_ids),
+			(SELECT count(*) FROM gpuyard_store.sample_blocks_live),
 			(SELECT count(*) FROM gpuyard.gpu_faults),
 			(SELECT count(*) FROM gpuyard_store.holdings),
 			(SELECT count(*) FROM gpuyard.gpu_samples WHERE imported)]`)
@@ -101,7 +101,7 @@ func TestEachKindExpiresAtItsOwnTimeWithItsStoredIDs(t *testing.T) {
 	require.Equal(t, []time.Time{time.Date(2019, 3, 1, 0, 0, 0, 0, time.UTC)}, months)
 	require.Equal(t, 3, counted(t, url))
 	require.Zero(t, count(t, url, `gpuyard.gpu_samples`))
-	require.Zero(t, count(t, url, `gpuyard_store.imports_ids`))
+	require.Zero(t, count(t, url, `gpuyard_store.sample_blocks_imported`))
 	require.Zero(t, count(t, url, `gpuyard_store.partitions`))
 }
 

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -41,10 +42,9 @@ type Writer struct {
 	store           *Store
 	partitions      map[partition]bool // known to exist
 	entries         []entry            // kept to reuse its memory
-	rows            rows.Batch
+	rows            *rows.Batch
 	encoded         int // how many events rows holds, or stale
 	ids             pgcopy.Buffer
-	incarnation     int64     // of the database to which rows' memory of stored devices applies
 	duplicatesUntil time.Time // until then, duplicates are expected
 }
 
@@ -54,9 +54,9 @@ const stale = -1
 // NewWriter returns a writer to the store.
 func (s *Store) NewWriter() *Writer {
 	return &Writer{
-		store:       s,
-		partitions:  map[partition]bool{},
-		incarnation: s.incarnation.Load(),
+		store:      s,
+		partitions: map[partition]bool{},
+		rows:       rows.NewBatch(&s.memory),
 	}
 }
 
@@ -147,8 +147,8 @@ func (w *Writer) commitOrSplit(ctx context.Context, entries []entry, result *Res
 	return w.commitOrSplit(ctx, entries[half:], result)
 }
 
-// maxAttempts lets one batch meet a duplicate, an expired partition and a deadlock, and still be stored.
-const maxAttempts = 4
+// maxAttempts lets one batch meet duplicates, an expired partition and a deadlock, and still be stored.
+const maxAttempts = 6
 
 // commitWithRetries commits the entries, and tries again at once after a failure that a race explains.
 func (w *Writer) commitWithRetries(ctx context.Context, entries []entry, result *Result) (err error) {
@@ -161,16 +161,18 @@ func (w *Writer) commitWithRetries(ctx context.Context, entries []entry, result 
 			return nil
 		}
 
-		// What this writer remembers may have been rolled back, expired, or lost to a restore.
-		w.rows.Forget()
 		w.encoded = stale
 		clear(w.partitions)
 
-		switch sqlState(err) {
-		case uniqueViolation:
+		switch state := sqlState(err); {
+		case state == uniqueViolation, errors.Is(err, errDuplicate):
 			w.expectDuplicates()
-		case noPartition, deadlock:
+		case state == noPartition, state == deadlock, errors.Is(err, errOutdated):
+		case isBadContent(err):
+			return err
 		default:
+			// The database may come back as another.
+			w.store.memory.Forget()
 			return err
 		}
 	}

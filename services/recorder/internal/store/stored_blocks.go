@@ -1,0 +1,130 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// An event that is stored in blocks has its id in exactly one of its history's three series. Packing moves an id and
+// its samples in one transaction.
+
+var (
+	errDuplicate = errors.New("an event of the batch is stored already")
+	errOutdated  = errors.New("the layouts that the batch relies on may have gone")
+)
+
+// withoutStoredBlocks returns those of one written series' entries that are not stored yet.
+func withoutStoredBlocks(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, error) {
+	// Writers that expect duplicates take turns, or they could fail each other again and again.
+	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, $2)`, lockSpace, lockDuplicates); err != nil {
+		return nil, err
+	}
+
+	stored, err := findStored(ctx, tx, run, historyOf(run[0].series).series())
+	return slices.DeleteFunc(slices.Clone(run), func(e entry) bool { return stored[e.key] }), err
+}
+
+// findStored returns the keys that some series hold, among those of sorted entries. It may return others too.
+func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (map[eventKey]bool, error) {
+	// The range lets PostgreSQL leave out the other partitions as it plans.
+	const (
+		inRange   = `time BETWEEN $3 AND $4`
+		byKey     = `SELECT time, %[2]s FROM %[1]s WHERE ` + inRange + ` AND (time, %[2]s) IN (SELECT * FROM unnest($1::timestamptz[], $2::uuid[]))`
+		byInstant = `SELECT time, encode(substring(ids FROM first FOR 16), 'hex')::uuid
+			FROM %s, generate_series(1, length(ids), 16) first
+			WHERE ` + inRange + ` AND time = ANY ($1::timestamptz[]) AND $2::uuid[] IS NOT NULL`
+	)
+
+	var queries []string
+	for _, s := range within {
+		if s.form == plain {
+			queries = append(queries, fmt.Sprintf(byKey, qualified(s.idTable), "event_id"))
+			continue
+		}
+		for _, table := range s.tables {
+			if s.form == written {
+				queries = append(queries, fmt.Sprintf(byKey, qualified(table), "id"))
+			} else {
+				queries = append(queries, fmt.Sprintf(byInstant, qualified(table)))
+			}
+		}
+	}
+
+	// This is one statement, so that it sees an id that is being moved in one place or the other.
+	times, ids := keyColumns(run)
+	rows, _ := tx.Query(ctx, strings.Join(queries, " UNION ALL "), pgx.QueryExecModeDescribeExec, times, ids, times[0], times[len(times)-1])
+	return collectKeys(rows)
+}
+
+// checkBlocks fails if blocks that have just been copied must not commit.
+//
+// The COPY has met any duplicate that is still as it was written, or has waited for its packing to commit. It also
+// keeps the partitions from being dropped. So what this finds still holds at the commit.
+func (w *Writer) checkBlocks(ctx context.Context, tx pgx.Tx, entries []entry) error {
+	return eachSeries(entries, func(run []entry) error {
+		if run[0].series.form != written {
+			return nil
+		}
+
+		elsewhere, err := w.store.observePartitions(ctx, tx, run)
+		switch {
+		case err != nil:
+			return err
+		case w.rows.Outdated():
+			return errOutdated
+		case len(elsewhere) == 0:
+			return nil
+		}
+
+		stored, err := findStored(ctx, tx, run, elsewhere)
+		if slices.ContainsFunc(run, func(e entry) bool { return stored[e.key] }) {
+			return errDuplicate
+		}
+		return err
+	})
+}
+
+// observePartitions looks at the partitions for the time of one written series' entries. It returns the other series
+// of its history that have any, and forgets the stored layouts if a written partition has been made again.
+func (s *Store) observePartitions(ctx context.Context, tx pgx.Tx, run []entry) (elsewhere []*series, err error) {
+	h := historyOf(run[0].series)
+	rows, _ := tx.Query(ctx, `SELECT series, starts, made FROM gpuyard_store.partitions
+		WHERE series IN ($1, $2, $3) AND ends > $4 AND starts <= $5`,
+		h.written.name, h.packed.name, h.plain.name,
+		time.UnixMicro(run[0].key.timeUS), time.UnixMicro(run[len(run)-1].key.timeUS))
+
+	var (
+		name   string
+		starts time.Time
+		made   time.Time
+	)
+	_, err = pgx.ForEachRow(rows, []any{&name, &starts, &made}, func() error {
+		if name == h.written.name {
+			s.noteMade(h.written.partitionAt(starts), made)
+		} else if other := seriesNamed(name); !slices.Contains(elsewhere, other) {
+			elsewhere = append(elsewhere, other)
+		}
+		return nil
+	})
+	return elsewhere, err
+}
+
+func (s *Store) noteMade(p partition, made time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	if before, seen := s.made[p]; seen && !before.Equal(made) {
+		s.memory.Forget()
+	}
+	s.made[p] = made
+}
+
+func seriesNamed(name string) *series {
+	return allSeries[slices.IndexFunc(allSeries, func(s *series) bool { return s.name == name })]
+}
