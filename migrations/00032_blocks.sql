@@ -100,8 +100,8 @@ CREATE INDEX ON gpuyard_store.further_layouts (gpu_id);
 CREATE INDEX ON gpuyard_store.further_layouts (node);
 CREATE INDEX ON gpuyard_store.trend_layouts (gpu_id);
 
--- A block as written has its event's id, unless it is a further block of a large event. A packed one has some of the
--- ids of its instant, 16 bytes each.
+-- A block as written has its event's id, unless it is a further block of a large event. A packed one has digests of
+-- some of the ids of its instant, 8 bytes each.
 CREATE TABLE gpuyard_store.sample_blocks (
     time           timestamptz NOT NULL,
     gpu_layout     bigint,

@@ -53,6 +53,10 @@ func TestAnUpgradedDatabaseHasTheDefinitionsOfAFreshOneAndKeepsUsersViews(t *tes
 
 			_, _, err := recorder.Migrate(t.Context(), url)
 			require.NoError(t, err)
+			require.Equal(t, before, testkit.Value[[]string](t, url, usersRows))
+
+			require.NoError(t, recorder.Pack(t.Context(), url, func(string) {}))
+			requireReleasedRows(t, fixture, url)
 			require.Equal(t, fresh, definitionsOf(t, url))
 			require.Equal(t, before, testkit.Value[[]string](t, url, usersRows))
 		})

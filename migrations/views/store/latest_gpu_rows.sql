@@ -43,7 +43,7 @@ SELECT
     ) AS power_watts,
     coalesce(
         (coalesce(l.energy_joules_base, -1) + coalesce(l.energy_joules_step, 1)
-            * nullif(substring(b.gpu_bits FROM l.energy_joules_at FOR coalesce(l.energy_joules_width, 46))::bigint, 0))::float8 / 1000,
+            * nullif(substring(b.gpu_bits FROM l.energy_joules_at FOR coalesce(l.energy_joules_width, 36))::bigint, 0))::float8 / 1000,
         b.gpu_odd[l.odd_at + 8]
     ) AS energy_joules,
     coalesce(

@@ -51,6 +51,10 @@ func (e *Encoder) layOut(frame Frame, samples []Sample) *Layout {
 			switch {
 			case v.form == exact && (steady || !field.canBeOdd(v)):
 				place.Encodings[k] = constant(place.PresentAt, v.units)
+			case v.form == null && (field.Habit == Optional || field.Habit == Rising):
+				place.Encodings[k] = layout.reserve(Grid{})
+			case v.form == exact && field.Habit == Rising:
+				place.Encodings[k] = layout.reserve(field.Usual.reaching(v.units))
 			case field.Habit == Shared && i > 0 && v == samples[0].Values[k]:
 				place.Encodings[k] = layout.Places[0].Encodings[k]
 			default:

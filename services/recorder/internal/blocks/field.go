@@ -25,6 +25,8 @@ const (
 	Steady                  // it seldom changes, so the layout holds its value
 	Shared                  // an event's subjects mostly agree on it, and those that do share their bits
 	MostlyZero              // it is Steady at zero, and Varies once it has left it
+	Optional                // a subject either always has it or never does, and then it takes no bits
+	Rising                  // it is Optional, and grows so slowly that its usual grid serves for hours from a base in the layout
 )
 
 // Field is one number of a sample.
@@ -47,6 +49,13 @@ type Grid struct {
 // upward returns the grid whose least value is first.
 func upward(first, step int64, width int) Grid {
 	return Grid{Width: width, Step: step, Base: first - step}
+}
+
+// reaching returns a grid of the same width, moved by whole lengths so that the units are within its range.
+func (g Grid) reaching(units int64) Grid {
+	length := g.Step * (1<<g.Width - 1)
+	g.Base += units - units%length
+	return g
 }
 
 // Encoding says where a field's code is in a part, and what it means.

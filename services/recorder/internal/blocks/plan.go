@@ -2,6 +2,7 @@ package blocks
 
 import (
 	"cmp"
+	"encoding/binary"
 	"maps"
 	"slices"
 	"time"
@@ -109,7 +110,7 @@ func (n *nodeSurvey) bits() int {
 		widest[key.section] = max(widest[key.section], ofSpan[key])
 	}
 
-	sum := IDSize * 8
+	sum := DigestSize * 8
 	for _, size := range widest {
 		sum += size
 	}
@@ -183,10 +184,10 @@ func (p *Plan) Add(timeUS int64, section *Section, sample *Sample, needed *Layou
 	(*parts)[free].put(place, sample.Values)
 }
 
-// AddID keeps an event's id, by which a second delivery is known.
-func (p *Plan) AddID(timeUS int64, id [IDSize]byte) {
+// AddID keeps the digest of an event's id, by which a second delivery is known.
+func (p *Plan) AddID(timeUS int64, id ID) {
 	p.advance(timeUS)
-	p.ids = append(p.ids, id[:]...)
+	p.ids = binary.BigEndian.AppendUint64(p.ids, Digest(id))
 }
 
 func (p *Plan) advance(timeUS int64) {
@@ -210,8 +211,8 @@ func (p *Plan) Flush() {
 
 	ids := p.ids
 	write := func(parts *[maxSections][]Part, index int) {
-		count := len(ids) / IDSize
-		size := min((count+left-1)/left, maxIDsPerBlock) * IDSize
+		count := len(ids) / DigestSize
+		size := min((count+left-1)/left, maxIDsPerBlock) * DigestSize
 		p.Rows.Row()
 		p.Rows.Bytea("ids", ids[:size])
 		p.Rows.writeBlock(p.timeUS, parts, index)

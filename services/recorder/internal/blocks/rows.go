@@ -4,11 +4,19 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
 
-// IDSize is the size of an event's id.
-const IDSize = 16
+// ID is an event's id.
+type ID = [16]byte
+
+// DigestSize is the size of a Digest in a packed block.
+const DigestSize = 8
+
+// Digest is what a packed block keeps of an event's id. It has only to tell apart the events of one instant.
+func Digest(id ID) uint64 { return xxh3.Hash(id[:]) }
 
 // Rows collects blocks for one COPY.
 type Rows struct {
@@ -32,7 +40,7 @@ func (t *Table) indexOf(section *Section) int { return slices.Index(t.Sections, 
 
 // WriteEvent writes what has been added as the blocks of one event. The first has its id, even if it has nothing else.
 // Sort orders blocks by time and id, so that writers with the same events cannot deadlock.
-func (r *Rows) WriteEvent(timeUS int64, id [IDSize]byte) {
+func (r *Rows) WriteEvent(timeUS int64, id ID) {
 	for block := range max(blocksFor(&r.parts), 1) {
 		r.KeyedRow(timeUS, binary.BigEndian.Uint64(id[:]))
 		if block == 0 {

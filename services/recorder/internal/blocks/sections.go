@@ -80,7 +80,9 @@ var DeviceReadings = readings.FieldsOf[events.Device]()
 
 func gpuFields() (fields []*Field) {
 	for _, reading := range DeviceReadings {
-		fields = append(fields, fieldOf(reading.Reading))
+		field := fieldOf(reading.Reading)
+		field.Habit = cmp.Or(field.Habit, Optional)
+		fields = append(fields, field)
 	}
 	return append(fields, interval, flag("allocated"), health)
 }
@@ -112,7 +114,7 @@ func fieldOf(reading *readings.Reading) *Field {
 	case readings.Watts:
 		return &Field{Name: name, Scale: 1000, Usual: upward(0, 1, 21)}
 	case readings.Joules:
-		return &Field{Name: name, Scale: 1000, Usual: upward(0, 1, 46)}
+		return &Field{Name: name, Scale: 1000, Habit: Rising, Usual: upward(0, 1, 36)}
 	case readings.Celsius:
 		return &Field{Name: name, Scale: 1000, Usual: upward(0, 100, 11)}
 	case readings.Megahertz:

@@ -96,7 +96,7 @@ type plainRow struct {
 	timeUS  int64
 	section *blocks.Section
 	sample  blocks.Sample
-	id      [blocks.IDSize]byte
+	id      blocks.ID
 }
 
 func (p *plainSource) read(ctx context.Context, tx pgx.Tx, s slice, take bool, into sink) error {

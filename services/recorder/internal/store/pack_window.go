@@ -42,7 +42,7 @@ func (s slice) query(ctx context.Context, tx pgx.Tx, table, columns string, take
 // A sink gets what a source reads.
 type sink struct {
 	sample func(timeUS int64, section *blocks.Section, sample *blocks.Sample)
-	id     func(timeUS int64, id [blocks.IDSize]byte)
+	id     func(timeUS int64, id blocks.ID)
 }
 
 // sliceRows bounds the rows of each table in a slice, apart from those of its last instant.
@@ -99,7 +99,7 @@ func (s *Store) timeOfRow(ctx context.Context, rows rowSource, within slice, off
 // moveWindow reads a window twice: to survey it, and then to move it to a table of a packed series.
 func (s *Store) moveWindow(ctx context.Context, rows rowSource, window slice, to *series, table int) error {
 	var survey blocks.Survey
-	surveying := sink{sample: survey.Add, id: func(int64, [blocks.IDSize]byte) {}}
+	surveying := sink{sample: survey.Add, id: func(int64, blocks.ID) {}}
 
 	var all []slice
 	for rest := window; rest.from.Before(rest.to); {

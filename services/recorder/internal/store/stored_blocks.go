@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/gpuyard/gpuyard/services/recorder/internal/blocks"
 )
 
 // An event that is stored in blocks has its id in exactly one of its history's three series. Packing moves an id and
@@ -27,18 +31,24 @@ func withoutStoredBlocks(ctx context.Context, tx pgx.Tx, run []entry) ([]entry, 
 	}
 
 	stored, err := findStored(ctx, tx, run, historyOf(run[0].series).series())
-	return slices.DeleteFunc(slices.Clone(run), func(e entry) bool { return stored[e.key] }), err
+	return slices.DeleteFunc(slices.Clone(run), func(e entry) bool { return stored[e.key.digest()] }), err
 }
 
+// A digestKey is an eventKey as the packed blocks keep it.
+type digestKey struct {
+	timeUS int64
+	digest uint64
+}
+
+func (k eventKey) digest() digestKey { return digestKey{timeUS: k.timeUS, digest: blocks.Digest(k.id)} }
+
 // findStored returns the keys that some series hold, among those of sorted entries. It may return others too.
-func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (map[eventKey]bool, error) {
+func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (map[digestKey]bool, error) {
 	// The range lets PostgreSQL leave out the other partitions as it plans.
 	const (
-		inRange   = `time BETWEEN $3 AND $4`
-		byKey     = `SELECT time, %[2]s FROM %[1]s WHERE ` + inRange + ` AND (time, %[2]s) IN (SELECT * FROM unnest($1::timestamptz[], $2::uuid[]))`
-		byInstant = `SELECT time, encode(substring(ids FROM first FOR 16), 'hex')::uuid
-			FROM %s, generate_series(1, length(ids), 16) first
-			WHERE ` + inRange + ` AND time = ANY ($1::timestamptz[]) AND $2::uuid[] IS NOT NULL`
+		wanted    = `WITH wanted (time, id) AS NOT MATERIALIZED (SELECT * FROM unnest($1::timestamptz[], $2::uuid[])) `
+		byKey     = `SELECT time, %[2]s, NULL::bytea FROM %[1]s WHERE time BETWEEN $3 AND $4 AND (time, %[2]s) IN (TABLE wanted)`
+		byInstant = `SELECT time, NULL::uuid, ids FROM %s WHERE time BETWEEN $3 AND $4 AND time = ANY ($1) AND ids IS NOT NULL`
 	)
 
 	var queries []string
@@ -58,8 +68,25 @@ func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (
 
 	// This is one statement, so that it sees an id that is being moved in one place or the other.
 	times, ids := keyColumns(run)
-	rows, _ := tx.Query(ctx, strings.Join(queries, " UNION ALL "), pgx.QueryExecModeDescribeExec, times, ids, times[0], times[len(times)-1])
-	return collectKeys(rows)
+	query := wanted + strings.Join(queries, " UNION ALL ")
+	rows, _ := tx.Query(ctx, query, pgx.QueryExecModeDescribeExec, times, ids, times[0], times[len(times)-1])
+
+	var (
+		at      time.Time
+		id      pgtype.UUID
+		digests []byte
+	)
+	stored := map[digestKey]bool{}
+	_, err := pgx.ForEachRow(rows, []any{&at, &id, &digests}, func() error {
+		if id.Valid {
+			stored[eventKey{timeUS: at.UnixMicro(), id: id.Bytes}.digest()] = true
+		}
+		for digest := range slices.Chunk(digests, blocks.DigestSize) {
+			stored[digestKey{timeUS: at.UnixMicro(), digest: binary.BigEndian.Uint64(digest)}] = true
+		}
+		return nil
+	})
+	return stored, err
 }
 
 // checkBlocks fails if blocks that have just been copied must not commit.
@@ -83,7 +110,7 @@ func (w *Writer) checkBlocks(ctx context.Context, tx pgx.Tx, entries []entry) er
 		}
 
 		stored, err := findStored(ctx, tx, run, elsewhere)
-		if slices.ContainsFunc(run, func(e entry) bool { return stored[e.key] }) {
+		if slices.ContainsFunc(run, func(e entry) bool { return stored[e.key.digest()] }) {
 			return errDuplicate
 		}
 		return err
