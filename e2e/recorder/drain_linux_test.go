@@ -1,25 +1,20 @@
 package recorder_test
 
 import (
-	"bytes"
 	"crypto/rand"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/sim"
 	"github.com/gpuyard/gpuyard/internal/stack"
 	"github.com/gpuyard/gpuyard/internal/testkit"
-	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 const (
@@ -27,28 +22,13 @@ const (
 	million = 1_000_000
 )
 
-// BenchmarkDrain times a recorder on a backlog of a million device rows. It then
-// empties the table and times a bare binary COPY of the same rows, already encoded, over as many connections.
-func BenchmarkDrain(b *testing.B) {
-	rig := newRig(b, million, false)
-	var drained, copied time.Duration
-	for b.Loop() {
-		drained += rig.drain()
-		copied += rig.bareCopy()
-	}
-	rig.report(drained)
-	b.ReportMetric(float64(b.N*rig.rows)/copied.Seconds(), "bare-rows/s")
-	b.ReportMetric(rig.bareCPU/float64(b.N), "bare-CPU-s/Mrow")
-	b.ReportMetric(copied.Seconds()/drained.Seconds(), "x-bare")
-}
+// BenchmarkDrain times a recorder on a backlog of a million ticks of simulated GPUs, with their owners.
+func BenchmarkDrain(b *testing.B) { benchmarkDrain(b, newRig(b, million)) }
 
 // BenchmarkDrainTenfold shows that memory does not grow with the backlog.
-func BenchmarkDrainTenfold(b *testing.B) { benchmarkAlone(b, newRig(b, 10*million, false)) }
+func BenchmarkDrainTenfold(b *testing.B) { benchmarkDrain(b, newRig(b, 10*million)) }
 
-// BenchmarkDrainWithOwners keeps the events' processes and allocations. Its figures are still per device row.
-func BenchmarkDrainWithOwners(b *testing.B) { benchmarkAlone(b, newRig(b, million, true)) }
-
-func benchmarkAlone(b *testing.B, rig *rig) {
+func benchmarkDrain(b *testing.B, rig *rig) {
 	var drained time.Duration
 	for b.Loop() {
 		drained += rig.drain()
@@ -69,14 +49,12 @@ type rig struct {
 	recorderCPU float64
 	natsCPU     float64
 	postgresCPU float64
-	bareCPU     float64
 
 	peakMiB float64 // of the recorder
-	bytes   float64 // of the tables after the last run
 }
 
-// newRig publishes a backlog of so many device rows, with or without their owners.
-func newRig(b *testing.B, rows int, owners bool) *rig {
+// newRig publishes a backlog of so many device rows.
+func newRig(b *testing.B, rows int) *rig {
 	postgres, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
 		Dir:            filepath.Join(b.TempDir(), "postgres"),
 		OwnerPassword:  rand.Text(),
@@ -98,23 +76,9 @@ func newRig(b *testing.B, rows int, owners bool) *rig {
 	fleet := sim.NewFleet(sim.FleetConfig{Nodes: benchNodes, GPUs: gpus})
 	start := time.Now().Truncate(time.Hour).Add(-2 * time.Hour)
 	for tick := range rows / benchNodes / gpus {
-		batch := measurements(fleet, start, tick)
-		for _, e := range batch {
-			if !owners {
-				removeOwners(e.(*events.Measurement))
-			}
-		}
-		require.NoError(b, r.bus.Publish(b.Context(), batch...))
+		require.NoError(b, r.bus.Publish(b.Context(), measurements(fleet, start, tick)...))
 	}
 	return r
-}
-
-func removeOwners(m *events.Measurement) {
-	m.Processes = []events.Process{}
-	m.Workloads = nil
-	for i := range m.Devices {
-		m.Devices[i].Allocations = []events.Allocation{}
-	}
 }
 
 // drain has a recorder store the backlog in an empty database, and returns how long that took.
@@ -138,8 +102,6 @@ func (r *rig) drain() time.Duration {
 	require.Zero(b, recorder.Stop())
 
 	require.Equal(b, r.rows, testkit.Value[int](b, r.url, `SELECT count(*) FROM gpuyard.gpu_samples`))
-	r.bytes = testkit.Value[float64](b, r.url, `SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
-		WHERE relnamespace = 'gpuyard_store'::regnamespace AND relkind = 'r'`)
 	return took
 }
 
@@ -163,47 +125,6 @@ func (r *rig) awaitDrained(recorder *testkit.Process) {
 	}
 }
 
-// bareCopy reads the stored rows out, empties their table, and times copying them back in.
-func (r *rig) bareCopy() time.Duration {
-	const table = "gpuyard_store.gpu_samples_live"
-	b := r.b
-	ctx := r.b.Context()
-
-	var conns [writers]*pgconn.PgConn
-	var shares [writers]bytes.Buffer
-	for i := range conns {
-		conn, err := pgconn.Connect(ctx, r.url)
-		require.NoError(b, err)
-		defer conn.Close(ctx)
-		conns[i] = conn
-
-		const copyShare = `COPY (SELECT * FROM %s WHERE abs(device %% %d) = %d ORDER BY time) TO STDOUT (FORMAT binary)`
-		_, err = conn.CopyTo(ctx, &shares[i], fmt.Sprintf(copyShare, table, writers, i))
-		require.NoError(b, err)
-	}
-	testkit.Exec(b, r.url, `TRUNCATE `+table)
-	testkit.Exec(b, r.postgres.SuperuserURL(), `CHECKPOINT`)
-
-	cpu := func() float64 {
-		return testkit.CPUSeconds(b, os.Getpid(), false) + testkit.CPUSeconds(b, r.postgres.PID(), true)
-	}
-	before := cpu()
-	started := time.Now()
-	var copies errgroup.Group
-	for i, conn := range conns {
-		copies.Go(func() error {
-			_, err := conn.CopyFrom(ctx, &shares[i], `COPY `+table+` FROM STDIN (FORMAT binary)`)
-			return err
-		})
-	}
-	require.NoError(b, copies.Wait())
-	took := time.Since(started)
-
-	r.bareCPU += cpu() - before
-	require.Equal(b, r.rows, testkit.Value[int](b, r.url, `SELECT count(*) FROM `+table))
-	return took
-}
-
 func (r *rig) report(drained time.Duration) {
 	b := r.b
 	millions := float64(r.b.N*r.rows) / million
@@ -213,7 +134,6 @@ func (r *rig) report(drained time.Duration) {
 	b.ReportMetric(r.recorderCPU/millions, "recorder-s/Mrow")
 	b.ReportMetric(r.natsCPU/millions, "nats-s/Mrow")
 	b.ReportMetric(r.postgresCPU/millions, "postgres-s/Mrow")
-	b.ReportMetric(r.bytes/float64(r.rows), "B/row")
 	b.ReportMetric(r.peakMiB, "peak-MiB")
 }
 

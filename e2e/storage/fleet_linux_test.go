@@ -126,6 +126,35 @@ func (r recording) fleet(nodes, ticks int) measurements {
 
 func (r recording) whole() measurements { return r.fleet(r.nodes, r.ticks) }
 
+// monthStart is the start of the 30 days that end with today.
+var monthStart = closedDay.Add(-27 * day)
+
+// month returns measurements from monthStart to now: at every tick of one day, and otherwise every ten minutes.
+func (r recording) month(fullDay time.Time) measurements {
+	const sparse = 10 * time.Minute
+	end := time.Now().Add(-time.Hour)
+
+	return func(yield func(*events.Measurement) bool) {
+		step := sparse
+		for at := monthStart; at.Before(end); at = at.Add(step) {
+			step = sparse
+			if at.Truncate(day).Equal(fullDay) {
+				step = interval
+			}
+
+			for node := range r.nodes {
+				m := r.measurement(node, int(at.Sub(monthStart)/interval), at)
+				for i := range m.Devices {
+					m.Devices[i].IntervalMS = new(step.Milliseconds())
+				}
+				if !yield(m) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // reshaped returns what a function makes of each measurement.
 func reshaped(all measurements, reshape func(*events.Measurement) []*events.Measurement) measurements {
 	return func(yield func(*events.Measurement) bool) {

@@ -5,35 +5,22 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/testkit"
-	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 // BenchmarkLookups gives the CPU time to plan and run a query for one GPU among 30 days, of which all but today are
-// packed. The day that is asked for has every tick, and the others one in five minutes.
+// packed. The day that is asked for has every tick, and the others one in ten minutes.
 func BenchmarkLookups(b *testing.B) {
 	r := newRecording(b)
 	s := newSite(b, testkit.Binary(b))
 	asked := closedDay.Add(-10 * day)
 
-	s.publish(reshaped(func(yield func(*events.Measurement) bool) {
-		first := closedDay.Add(-27 * day)
-		for at := first; at.Before(time.Now()); at = at.Add(interval) {
-			if !at.Truncate(day).Equal(asked) && !at.Truncate(5*time.Minute).Equal(at) {
-				continue
-			}
-			for node := range r.nodes {
-				if !yield(r.measurement(node, int(at.Sub(first)/interval), at)) {
-					return
-				}
-			}
-		}
-	}, asRecorded))
+	s.publish(reshaped(r.month(asked), asRecorded))
 	s.record()
 	s.run("db", "pack")
 	testkit.Exec(b, s.url, `ANALYZE`)
 
 	ofGPU := ` WHERE gpu_id = '` + r.decode(0).Devices[3].GPUID + `'`
-	inHour := ` AND time >= '` + asked.Add(7*time.Hour).Format(time.RFC3339) + `' AND time < '` + asked.Add(8*time.Hour).Format(time.RFC3339) + `'`
+	inHour := ` AND time >= ` + timestamp(asked.Add(7*time.Hour)) + ` AND time < ` + timestamp(asked.Add(8*time.Hour))
 	const usual = `SELECT time, utilization_percent, memory_used_bytes, power_watts FROM gpuyard.gpu_samples`
 
 	for name, query := range map[string]string{

@@ -43,12 +43,12 @@ func BenchmarkBacklog(b *testing.B) {
 // BenchmarkScans gives the CPU time of queries and reports, as a multiple of the first release's.
 func BenchmarkScans(b *testing.B) {
 	r := newRecording(b)
-	at := func(after time.Duration) string { return "'" + closedDay.Add(after).Format(time.RFC3339) + "'" }
+	at := func(after time.Duration) string { return timestamp(closedDay.Add(after)) }
 	hours := at(0) + ", " + at(day)
 	cutHour := at(time.Hour+time.Minute) + ", " + at(2*time.Hour-time.Minute)
 	gpu := "'" + r.decode(0).Devices[0].GPUID + "'"
 
-	queries := []struct{ name, sql string }{
+	queries := []namedQuery{
 		{"count", `SELECT count(*) FROM gpuyard.gpu_samples`},
 		{"one reading", `SELECT avg(utilization_percent) FROM gpuyard.gpu_samples`},
 		{"three readings by GPU", `SELECT avg(utilization_percent), max(memory_used_bytes), avg(power_watts)
@@ -61,21 +61,43 @@ func BenchmarkScans(b *testing.B) {
 		{"usage from samples", `SELECT * FROM gpuyard.usage(` + cutHour + `)`},
 		{"coverage from samples", `SELECT * FROM gpuyard.coverage(` + cutHour + `)`},
 		{"a GPU's chart from samples", `SELECT * FROM gpuyard.series(` + hours + `, '1 minute', ` + gpu + `)`},
-		{"usage from rollups", `SELECT * FROM gpuyard.usage(` + hours + `)`},
-		{"idle from rollups", `SELECT * FROM gpuyard.idle(` + hours + `)`},
-		{"coverage from rollups", `SELECT * FROM gpuyard.coverage(` + hours + `)`},
-		{"a chart from rollups", `SELECT * FROM gpuyard.series(` + hours + `, '1 hour')`},
 	}
-	costs := func(s *site) (all []float64) {
+	compareQueries(b, queries, r.whole())
+}
+
+// BenchmarkRollups does the same for reports over 30 days.
+func BenchmarkRollups(b *testing.B) {
+	r := newRecording(b)
+	month := timestamp(monthStart) + ", " + timestamp(monthStart.Add(30*day))
+
+	compareQueries(b, []namedQuery{
+		{"usage", `SELECT * FROM gpuyard.usage(` + month + `)`},
+		{"idle", `SELECT * FROM gpuyard.idle(` + month + `)`},
+		{"coverage", `SELECT * FROM gpuyard.coverage(` + month + `)`},
+		{"the fleet's chart", `SELECT * FROM gpuyard.series(` + month + `, '1 hour')`},
+		{"a GPU's chart", `SELECT * FROM gpuyard.series(` + month + `, '1 hour', '` + r.decode(0).Devices[0].GPUID + `')`},
+	}, r.month(time.Time{}))
+}
+
+type namedQuery struct {
+	name string
+	sql  string
+}
+
+func timestamp(at time.Time) string { return "'" + at.Format(time.RFC3339) + "'" }
+
+// compareQueries logs what each query costs in the first release, and the multiples of that before and after packing.
+func compareQueries(b *testing.B, queries []namedQuery, all measurements) {
+	costs := func(s *site) (each []float64) {
 		testkit.Exec(b, s.url, `VACUUM ANALYZE`)
 		for _, query := range queries {
-			all = append(all, s.cost(query.sql, 8))
+			each = append(each, s.cost(query.sql, 10))
 		}
-		return all
+		return each
 	}
 	filled := func(binary string) *site {
 		s := newSite(b, binary)
-		s.publish(reshaped(r.whole(), asRecorded))
+		s.publish(reshaped(all, asRecorded))
 		s.makeTrends()
 		s.record()
 		return s
