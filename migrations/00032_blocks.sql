@@ -13,6 +13,9 @@ ALTER TABLE gpuyard_store.trends_ids RENAME id TO event_id;
 ALTER TABLE gpuyard_store.routing_ids RENAME id TO event_id;
 ALTER TABLE gpuyard_store.control_ids RENAME id TO event_id;
 
+-- No release has written to these. The definitions make the view gpu_readings again.
+DROP TABLE gpuyard_store.reading_samples, gpuyard_store.reading_layouts CASCADE;
+
 -- A recorder remembers which layouts it has stored. By this it knows that their partition was dropped and made again.
 ALTER TABLE gpuyard_store.partitions ADD made timestamptz NOT NULL DEFAULT now();
 
