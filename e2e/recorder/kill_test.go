@@ -82,7 +82,7 @@ func awaitWrite(t *testing.T, url string) {
 	testkit.Exec(t, url, `SET statement_timeout = '90s'; DO $$ BEGIN
 		WHILE NOT EXISTS (
 			SELECT FROM pg_locks JOIN pg_class c ON c.oid = relation
-			WHERE relname = 'gpu_samples_live' AND mode = 'RowExclusiveLock'
+			WHERE relname = 'sample_blocks_live_written' AND mode = 'RowExclusiveLock'
 		) LOOP
 			PERFORM pg_sleep(0.001);
 		END LOOP;

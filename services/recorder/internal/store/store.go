@@ -1,8 +1,8 @@
 // Package store writes events to PostgreSQL exactly once, and keeps the tables in order.
 //
-// A batch is one transaction. It adds each event's time and id to the stored ids, and copies the rows
-// of the events that were not there yet. Any number of writers may do so at once: they add ids
-// in one order, so the second to bring an event waits for the first, and then skips it.
+// A batch is one transaction. It stores each event's time and id with its rows, unless they are there already. Samples
+// and trends go in blocks, which hold those ids, and other events have a table of them. Any number of writers may do so
+// at once: they add ids in one order, so the second to bring an event waits for the first, and then skips it.
 //
 // Upkeep (rollups, packing and expiry) takes turns across all recorders under an advisory lock. It needs no
 // right beyond owning the database.
