@@ -134,12 +134,12 @@ func TestOnlyNodesThatSampleTogetherShareBlocks(t *testing.T) {
 	const ticks = 10
 	timesByNode := map[string]func(tick int64) int64{
 		"aligned":     func(tick int64) int64 { return tick * 5_000_000 },
-		"also":        func(tick int64) int64 { return tick * 5_000_000 },
+		"once slow":   func(tick int64) int64 { return tick*5_000_000 + tick/ticks*10_001 },
 		"with jitter": func(tick int64) int64 { return tick*5_000_000 + 20_000 + tick*tick },
 	}
 	each := func(visit func(int64, *Section, *Sample)) {
 		for tick := range int64(ticks) {
-			for _, node := range []string{"aligned", "also", "with jitter"} {
+			for _, node := range []string{"aligned", "once slow", "with jitter"} {
 				sample := Sample{Subject: Subject{Node: node}, Fields: Owners.Fields, Values: []Value{Int(&tick), {}, {}}}
 				visit(timesByNode[node](tick+1), Owners, &sample)
 			}
@@ -151,5 +151,5 @@ func TestOnlyNodesThatSampleTogetherShareBlocks(t *testing.T) {
 	plan := survey.Plan(Samples, false)
 	each(func(timeUS int64, section *Section, sample *Sample) { plan.Add(timeUS, section, sample, noLayouts()) })
 	plan.Flush()
-	require.Equal(t, 2*ticks, plan.Rows.Rows())
+	require.Equal(t, 2*ticks+1, plan.Rows.Rows())
 }

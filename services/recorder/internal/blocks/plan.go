@@ -160,7 +160,7 @@ func (s *subjectSurvey) placeIn(layout *Layout) {
 func (p *Plan) Add(timeUS int64, section *Section, sample *Sample, needed *Layouts) {
 	p.advance(timeUS)
 
-	planned, surveyed := p.places[spanned{span: section.spanAt(timeUS), Subject: sample.Subject}]
+	planned, surveyed := p.places[spannedAt(timeUS, section, sample)]
 	if !surveyed || !planned.layout.Places[planned.index].holds(sample.Values) {
 		p.Rows.Add(timeUS, section, []Sample{*sample}, needed)
 		return

@@ -3,13 +3,23 @@ package blocks
 import (
 	"math/bits"
 	"slices"
+	"time"
 )
 
 // Survey notes what the samples of one Window of one table hold, so that a Plan can be made for them.
 // Give it the samples in order of time. Its memory grows with the subjects, and not with the samples.
 type Survey struct {
-	nodes map[string]*nodeSurvey
+	nodes map[nodeKey]*nodeSurvey
 }
+
+// nodeKey takes a node's samples at whole seconds for one node, and its others for another. A producer's first sample
+// and its slow ones are off its beat, and must not keep the rest from sharing blocks.
+type nodeKey struct {
+	name    string
+	offBeat bool
+}
+
+func isOffBeat(timeUS int64) bool { return timeUS%time.Second.Microseconds() != 0 }
 
 // nodeSurvey is what is known of one node.
 type nodeSurvey struct {
@@ -26,6 +36,11 @@ type nodeSurvey struct {
 type spanned struct {
 	span
 	Subject
+	offBeat bool
+}
+
+func spannedAt(timeUS int64, section *Section, sample *Sample) spanned {
+	return spanned{span: section.spanAt(timeUS), Subject: sample.Subject, offBeat: isOffBeat(timeUS)}
 }
 
 type subjectSurvey struct {
@@ -37,7 +52,7 @@ type subjectSurvey struct {
 // Add notes a sample.
 func (s *Survey) Add(timeUS int64, section *Section, sample *Sample) {
 	node := s.nodeAt(sample.Node, timeUS)
-	key := spanned{span: section.spanAt(timeUS), Subject: sample.Subject}
+	key := spannedAt(timeUS, section, sample)
 
 	subject := node.subjects[key]
 	if subject == nil {
@@ -57,13 +72,14 @@ func (s *Survey) Add(timeUS int64, section *Section, sample *Sample) {
 
 // nodeAt notes that a node has a sample at a time, and returns it.
 func (s *Survey) nodeAt(name string, timeUS int64) *nodeSurvey {
-	node := s.nodes[name]
+	key := nodeKey{name: name, offBeat: isOffBeat(timeUS)}
+	node := s.nodes[key]
 	if node == nil {
 		if s.nodes == nil {
-			s.nodes = map[string]*nodeSurvey{}
+			s.nodes = map[nodeKey]*nodeSurvey{}
 		}
 		node = &nodeSurvey{name: name, firstUS: timeUS, lastUS: timeUS, instants: 1, subjects: map[spanned]*subjectSurvey{}}
-		s.nodes[name] = node
+		s.nodes[key] = node
 	}
 
 	if timeUS > node.lastUS {

@@ -4,7 +4,7 @@
 // and trends go in blocks, which hold those ids, and other events have a table of them. Any number of writers may do so
 // at once: they add ids in one order, so the second to bring an event waits for the first, and then skips it.
 //
-// Upkeep (rollups, packing and expiry) takes turns across all recorders under an advisory lock. It needs no
+// Upkeep (rollups, packing and expiry) takes turns across all recorders under advisory locks. It needs no
 // right beyond owning the database.
 package store
 
