@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 const trainer = `cd "$1"
 [ -e "broken-$CUDA_VISIBLE_DEVICES" ] && exit 3
 step=$(cat checkpoint 2>/dev/null || echo 0)
-trap 'touch stopping; until [ -e go ]; do sleep 0.05; done; echo $step > checkpoint; exit 0' TERM
+trap 'touch stopping; [ -z "$worker" ] || kill $worker; until [ -e go ]; do sleep 0.05; done; echo $step > checkpoint; exit 0' TERM
 echo "process gpu=$CUDA_VISIBLE_DEVICES pid=$$ memory=$3 util=$4" >> "$2"
 echo "$$ $CUDA_VISIBLE_DEVICES $step" >> starts
 while :; do
