@@ -71,7 +71,7 @@ func newNodeOf(t *testing.T, gpus int) *node {
 
 	producer := []string{"producer", "--node", "n", "--interval", "100ms", "--spool-dir", t.TempDir()}
 	n.start(append(producer, n.gpus.Flags()...)...)
-	n.start("admission", "--lease", "10m") // A test may stop a job's `run` for a while.
+	n.start("admission")
 	n.start("trends", "--window", "300ms")
 	return n
 }
@@ -128,7 +128,6 @@ func (n *node) awaitWorkloadOf(pid int) string {
 type job struct {
 	*node
 	dir string // holds the trainer's files
-	run *testkit.Process
 }
 
 // jobShape is where a trainer starts, and what it is granted and uses.
@@ -158,7 +157,7 @@ func (n *node) startJobAs(shape jobShape, flags ...string) job {
 	j.touch("go")
 
 	usedMiB := shape.gib<<10 - 100
-	j.run = n.start(slices.Concat(
+	n.start(slices.Concat(
 		[]string{"run", "--node", "n", "--memory", fmt.Sprint(shape.gib, "GiB"), "--gpu", fakenvml.UUID(shape.gpu)},
 		[]string{"--probation", "1s", "--grace", "2m"},
 		flags,

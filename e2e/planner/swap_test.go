@@ -2,7 +2,6 @@ package planner_test
 
 import (
 	"strconv"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,23 +31,25 @@ func (n *node) awaitOutcomes(want string) {
 		FROM gpuyard.migrations WHERE step IN ('done', 'failed', 'expired')`)
 }
 
-func TestASwapFinishesThoughThePlannerIsKilledBetweenItsHalves(t *testing.T) {
+func TestASwapFinishesThoughThePlannerIsKilledInTheMiddle(t *testing.T) {
 	n := newNode(t)
 	busy, quiet := n.startTightJobs()
 
-	// The quiet job's `run` cannot claim its half, and the busy job stays in the middle of its own.
-	quiet.run.Signal(syscall.SIGSTOP)
-	n.Cleanup(func() { quiet.run.Signal(syscall.SIGCONT) })
+	// Without the file "go", each job stays in the middle of its half.
 	busy.remove("go")
+	quiet.remove("go")
 	planner := n.startPlanner()
 	busy.awaitFile("stopping")
+	quiet.awaitFile("stopping")
 	planner.Kill()
 	n.awaitGrants(3, 3)
 
+	// One half ends with no planner, and the other under the next.
 	busy.touch("go")
 	n.awaitGrants(2, 3)
-	quiet.run.Signal(syscall.SIGCONT)
 	n.startPlanner()
+	n.awaitOutcomes("done")
+	quiet.touch("go")
 	n.awaitOutcomes("done done")
 	n.awaitGrants(2, 2)
 
