@@ -161,7 +161,10 @@ var spreadsheetError = regexp.MustCompile(`^#(N/A|[A-Z/0]+[!?]|#{3,}[,;\t])`)
 
 // IsComment reports whether a line is a comment, or the fence around a block of Markdown.
 func IsComment(text string) bool {
-	return strings.HasPrefix(text, "#") && !spreadsheetError.MatchString(text) || strings.HasPrefix(text, "```")
+	if strings.HasPrefix(text, "#") {
+		return !spreadsheetError.MatchString(text)
+	}
+	return strings.HasPrefix(text, "//") || strings.HasPrefix(text, "```")
 }
 
 // ReduceName leaves the letters and digits of a column's name, in lower case, so that its spellings compare equal.

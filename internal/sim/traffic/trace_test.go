@@ -36,7 +36,7 @@ func TestMooncakesTrace(t *testing.T) {
 	assert.Equal(t, Trace{BlockTokens: 512, Requests: []Request{
 		{TimestampMS: 0, InputTokens: 5, OutputTokens: 2, Blocks: []uint64{3}},
 		{TimestampMS: 20, InputTokens: 600, OutputTokens: 1, Blocks: []uint64{1, 2}},
-	}}, readTrace(t, later+"\r\n\r"+earlier))
+	}}, readTrace(t, "// a note\n"+later+"\r\n\r"+earlier))
 
 	withParents := readTrace(t, bailianLine(0, 5, "3")+bailianLine(20, 600, "1,2"))
 	assert.Equal(t, 512, withParents.BlockTokens, "the number of ids settles the format")
