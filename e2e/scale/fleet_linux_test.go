@@ -33,6 +33,8 @@ func BenchmarkFleetSustained(b *testing.B) {
 	testkit.AwaitValue(b, sent, p.databaseURL, "SELECT count(*) FROM gpuyard.gpu_samples")
 	b.Logf("%d GPUs (%.0f of them planned for), %d device rows sent and stored", gpus, planned, sent)
 
+	keptUp(b, snapshots)
+
 	third := len(snapshots) / 3
 	middle := snapshots[third : 2*third]
 	last := snapshots[2*third:]
@@ -52,21 +54,10 @@ func BenchmarkFleetSustained(b *testing.B) {
 	b.ReportMetric(mean(last, snapshot.worstLag)/mean(middle, snapshot.worstLag), "lag-last/middle")
 	b.ReportMetric(mean(last, snapshot.servicesMebibytes)/mean(middle, snapshot.servicesMebibytes), "memory-last/middle")
 
-	gpuDays := float64(sent) * interval.Hours() / 24
-	p.reportDisk(gpuDays)
-}
-
-// reportDisk reports the space that the database and the stream take. In the database it counts the partitioned tables,
-// which are those that grow with each tick or window. That includes their indexes and the ids of the stored events.
-func (p *pipeline) reportDisk(gpuDays float64) {
-	databaseBytes := testkit.Value[float64](p.b, p.databaseURL, `SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
-		WHERE relnamespace = 'gpuyard_store'::regnamespace AND relkind = 'r' AND relispartition`)
-	stream, err := p.bus.State(p.b.Context(), bus.Measurements)
-	require.NoError(p.b, err)
-
-	p.b.ReportMetric(databaseBytes/gpuDays/mebibyte, "database-MiB/GPU-day")
-	p.b.ReportMetric(float64(stream.Bytes)/float64(stream.Messages)/gpusPerNode, "stream-bytes/GPU-tick")
-	p.b.ReportMetric(0, "ns/op")
+	stream, err := p.bus.State(b.Context(), bus.Measurements)
+	require.NoError(b, err)
+	b.ReportMetric(float64(stream.Bytes)/float64(stream.Messages)/gpusPerNode, "stream-bytes/GPU-tick")
+	b.ReportMetric(0, "ns/op")
 }
 
 // BenchmarkFleetLargest grows the fleet until the pipeline falls behind. GPUYARD_BENCH_GPUS sets the first size, and
@@ -84,19 +75,24 @@ func BenchmarkFleetLargest(b *testing.B) {
 	}
 }
 
-// holds runs a fleet for two windows of trends, and reports whether the pipeline kept up. That means that the lag never
-// reached three intervals, at which a node counts as stale, and that in the last quarter it averaged under one.
-func holds(b *testing.B, gpus int) bool {
-	p := startPipeline(b)
-	stopLoad := p.startLoad(gpus)
-	snapshots := p.watch(130 * time.Second)
-	stopLoad()
-
+// keptUp reports whether the lag never reached three intervals, at which a node counts as stale, and averaged under one
+// in the last quarter.
+func keptUp(b *testing.B, snapshots []snapshot) bool {
 	lastQuarter := snapshots[len(snapshots)*3/4:]
 	finalLag := mean(lastQuarter, snapshot.worstLag)
 	peak := peakLag(snapshots)
 	held := finalLag < interval.Seconds() && peak < 3*interval.Seconds()
 	b.Logf("held: %t; lag %.2f s at the end, %.2f s at worst", held, finalLag, peak)
+	return held
+}
+
+// holds runs a fleet for two windows of trends, and reports whether the pipeline kept up.
+func holds(b *testing.B, gpus int) bool {
+	p := startPipeline(b)
+	stopLoad := p.startLoad(gpus)
+	snapshots := p.watch(130 * time.Second)
+	stopLoad()
+	held := keptUp(b, snapshots)
 
 	last := snapshots[len(snapshots)-1]
 	for _, name := range slices.Sorted(maps.Keys(p.pids)) {

@@ -71,7 +71,7 @@ func startPipeline(b *testing.B) *pipeline {
 		p.pids[name] = process.Cmd.Process.Pid
 	}
 
-	testkit.AwaitValue(b, 0, p.databaseURL, "SELECT count(*) FROM gpuyard.gpu_hourly")
+	testkit.AwaitValue(b, 0, p.databaseURL, "SELECT count(*) FROM gpuyard_store.live_ticks")
 	return p
 }
 
@@ -97,8 +97,9 @@ func (p *pipeline) startLoad(gpus int) (stop func() int) {
 }
 
 // publish spreads the nodes' measurements over each interval, as separate producers would, until ctx ends. It returns the
-// number of device rows that it sent.
+// number of device rows that it sent. They have further readings only if GPUYARD_BENCH_FURTHER is set.
 func (p *pipeline) publish(ctx context.Context, fleet *sim.Fleet) (sent int, err error) {
+	further := os.Getenv("GPUYARD_BENCH_FURTHER") != ""
 	began := time.Now().Truncate(time.Microsecond)
 	for step := 0; ; step++ {
 		at := began.Add(time.Duration(step) * interval / batchesPerInterval)
@@ -110,6 +111,12 @@ func (p *pipeline) publish(ctx context.Context, fleet *sim.Fleet) (sent int, err
 		for node := step % batchesPerInterval; node < fleet.Nodes(); node += batchesPerInterval {
 			batch = append(batch, fleet.NodeTick(node, at, interval)...)
 			sent += gpusPerNode
+		}
+
+		if !further {
+			for _, e := range batch {
+				sim.DropFurtherReadings(e)
+			}
 		}
 
 		// A batch that has been counted is sent even if ctx ends meanwhile.

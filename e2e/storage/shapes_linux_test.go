@@ -6,18 +6,13 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/readings"
+	"github.com/gpuyard/gpuyard/internal/sim"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
 // asRecorded leaves out any further readings.
 func asRecorded(m *events.Measurement) []*events.Measurement {
-	m.Readings = nil
-	for i := range m.Devices {
-		m.Devices[i].Readings = nil
-	}
-	for i := range m.Workloads {
-		m.Workloads[i].Readings = nil
-	}
+	sim.DropFurtherReadings(m)
 	return []*events.Measurement{m}
 }
 

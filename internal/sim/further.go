@@ -157,3 +157,19 @@ func hostReadings(m *events.Measurement) events.Readings {
 	v.set(readings.HostMemoryUsed, min(usedBytes, bytes))
 	return events.Readings(v)
 }
+
+// DropFurtherReadings leaves a measurement with only the readings that have fields, as the first release sends it.
+func DropFurtherReadings(e events.Event) {
+	m, ok := e.(*events.Measurement)
+	if !ok {
+		return
+	}
+
+	m.Readings = nil
+	for i := range m.Devices {
+		m.Devices[i].Readings = nil
+	}
+	for i := range m.Workloads {
+		m.Workloads[i].Readings = nil
+	}
+}
