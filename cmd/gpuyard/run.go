@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -200,6 +201,8 @@ func (f *runFlags) check(request grants.Request) error {
 		return usagef("--memory is %d bytes: add a unit, as in %dGiB", request.Bytes, request.Bytes)
 	case request.GPUCount < 1 || namesOtherCount:
 		return usagef("--gpus is %d: it counts the GPUs, from 1, and --gpu names particular ones", request.GPUCount)
+	case !utf8.ValidString(request.Name):
+		return usagef("--name is %.40q: use UTF-8 text", request.Name)
 	case request.Movable && request.GPUCount > 1:
 		return usagef("only a job on one GPU can move: drop --movable or --gpus")
 	}

@@ -93,6 +93,22 @@ func TestAJobThatOutlivesItsLauncherKeepsItsMemory(t *testing.T) {
 	}
 }
 
+// A shell's `run -- train > >(tee log)` makes tee a child of `run`.
+func TestRunNamesAProcessOfTheJobAndNoOlderChildOfItsOwn(t *testing.T) {
+	s := newSite(t, card24())
+	s.startAdmission()
+
+	cmd := s.command(runArgs("--memory 20G", worker+" &")...)
+	cmd.Path = "/bin/sh"
+	cmd.Args = append([]string{"sh", "-c", preamble + `(exec >/dev/null 2>&1; hold) & exec "$@"`, "sh"}, cmd.Args...)
+	job := testkit.StartCommand(t, cmd)
+
+	require.Zero(t, job.Wait())
+	assert.Contains(t, job.Stderr(), "process "+s.awaitLog(1)[0]+" (")
+	s.endJobs()
+	s.awaitNoGrants()
+}
+
 func TestAJobKeepsItsMemoryWhenRunIsKilledWhileItLoads(t *testing.T) {
 	s := newSite(t, card24())
 	s.startAdmission("--lease", "2s")
@@ -214,6 +230,33 @@ func TestTheCommandInheritsFilesAndBytesAsTheyAre(t *testing.T) {
 
 	require.Zero(t, job.Wait(), job.Stderr())
 	assert.Equal(t, "on 3\n"+latin1+" "+latin1+"\n", job.Stdout())
+}
+
+func TestASignalToTheCommandsParentReachesTheCommand(t *testing.T) {
+	s := newSite(t, card24())
+	s.startAdmission()
+
+	job := s.run("--memory 1G", `trap 'say USR1; kill -TERM $PPID' USR1; trap 'exit 7' TERM; kill -USR1 $PPID; hold`)
+	assert.Equal(t, 7, job.Wait())
+	assert.Equal(t, []string{"USR1"}, s.awaitLog(1))
+}
+
+func TestANoteThatNobodyReadsLeavesTheStatusAlone(t *testing.T) {
+	s := newSite(t, card24())
+	s.startAdmission()
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+
+	cmd := s.command(runArgs("--memory 1G", "say started; await go; "+worker+" & exit 3")...)
+	cmd.Stderr = writer
+	require.NoError(t, cmd.Start())
+	s.awaitLog(1)
+	require.NoError(t, errors.Join(reader.Close(), writer.Close()))
+
+	s.touch("go")
+	assert.EqualError(t, cmd.Wait(), "exit status 3")
+	s.endJobs()
+	s.awaitNoGrants()
 }
 
 func TestAJobThatDetachesTheNextDoesNotWaitForIt(t *testing.T) {

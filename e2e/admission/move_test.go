@@ -3,6 +3,7 @@ package admission
 import (
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -26,11 +27,11 @@ type eviction struct {
 }
 
 // evict starts a job on the first of two GPUs, and drains that GPU under a planner that executes.
-func evict(t *testing.T, flags, script string) eviction {
+func evict(t *testing.T, flags, script string, plannerFlags ...string) eviction {
 	s := newSite(t, fakenvml.GPU{UUID: "GPU-a"}, fakenvml.GPU{UUID: "GPU-b"})
 	s.startAdmission("--lease", "2s")
 	s.start("trends", "--window", "300ms")
-	s.start("planner", "--execute")
+	s.start(append([]string{"planner", "--execute"}, plannerFlags...)...)
 	migrations := testkit.Events[*events.Migration](t, s.nats.Bus(), events.TypeMigration)
 
 	job := s.run("--memory 4G --gpu 0 --movable "+flags, onlyCopy+script)
@@ -118,7 +119,7 @@ func TestAJobToldToEndInMidMoveIsNotStartedAgain(t *testing.T) {
 // A container's processes are not run's descendants. Here one that the test starts stands in for them.
 func TestAMoveWaitsForProcessesOutsideTheJobsTree(t *testing.T) {
 	e := evict(t, "--probation 300ms --grace 1m",
-		`trap 'say stopping; until [ -e "$DIR/outside" ]; do sleep 0.05; done; exit' TERM; say {gpus} {grant}; hold`)
+		`trap 'say stopping; await outside; exit' TERM; say {gpus} {grant}; hold`)
 	grantID := strings.Fields(e.awaitLog(2)[0])[1]
 
 	// The outside process takes the job over its grant, so that event shows that it has been measured.
@@ -162,4 +163,34 @@ func TestAJobCancelledInMidMoveIsNotStartedAgain(t *testing.T) {
 	e.awaitStep(events.StepFailed)
 	e.awaitNoGrants()
 	assert.Equal(t, []string{"GPU-a", "saving"}, e.awaitLog(2))
+}
+
+func TestAJobIsCancelledByAGrantThatItHasMovedOnFrom(t *testing.T) {
+	e := evict(t, "--probation 300ms", `say {grant}; hold`, "--migration-cooldown-secs", "0")
+	e.awaitStep(events.StepDone)
+	middle := e.awaitLog(2)[1]
+
+	e.output("undrain", "n1/0")
+	e.output("drain", "n1/1")
+	e.awaitStep(events.StepDone)
+	e.awaitOnlyGrantOn("n1/GPU-a")
+
+	e.output("queue", "cancel", middle)
+	assert.Equal(t, 128+int(syscall.SIGTERM), e.job.Wait())
+	e.awaitNoGrants()
+}
+
+func TestAJobCancelledAfterItsCheckpointHasNotSucceeded(t *testing.T) {
+	e := evict(t, "--grace 1m --name train", `trap 'say saving; await saved; exit 0' TERM; say {grant}; hold`)
+
+	// A process outside the job's tree holds the move up, between the command's two starts.
+	cmd := exec.Command("sh", "-c", preamble+"use 3G; hold")
+	cmd.Env = append(e.command().Env, "CUDA_VISIBLE_DEVICES=GPU-a", "GPUYARD_GRANT_ID="+e.awaitLog(2)[0])
+	testkit.StartCommand(t, cmd)
+	e.awaitEvent(events.GrantExceeded)
+	e.touch("saved")
+	e.job.AwaitText("waiting for a measurement")
+
+	e.output("queue", "cancel", "train")
+	assert.Equal(t, 128+int(syscall.SIGTERM), e.job.Wait())
 }

@@ -67,6 +67,7 @@ func TestAJobThatCannotBeDetachedSaysSoAtOnce(t *testing.T) {
 	assert.Contains(t, s.failure(exitNoGrant, runArgs("--detach --memory 20G --wait 0", "true")...), "no room")
 	assert.Contains(t, s.failure(127, "run", "--detach", "--memory", "1G", "no-such-program"), "not found")
 	assert.Contains(t, s.failure(127, "run", "--detach", "--memory", "1G", "./no-such-{job}"), "no such file")
+	assert.Contains(t, s.failure(2, runArgs("--detach --memory 1G --name caf\xe9", "true")...), "use UTF-8")
 	assert.Empty(t, s.output("logs", "--json"), "they leave no log")
 }
 

@@ -24,10 +24,11 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 const gib = 1 << 30
 
 // preamble defines shell functions for jobs: "use SIZE" shows the job as a process on its GPU, "say" adds a line
-// to the log, and "hold" waits until the test calls endJobs.
+// to the log, "await NAME" waits until the test touches that file or calls endJobs, and "hold" waits for endJobs.
 const preamble = `use() { echo "process gpu=$CUDA_VISIBLE_DEVICES pid=$$ memory=$1 util=20" >>"$JOBS"; }
 say() { echo "$*" >>"$DIR/log"; }
-hold() { until [ -e "$DIR/end" ] || [ ! -d "$DIR" ]; do sleep 0.05; done; }
+await() { until [ -e "$DIR/$1" ] || [ -e "$DIR/end" ] || [ ! -d "$DIR" ]; do sleep 0.05; done; }
+hold() { await end; }
 `
 
 // site is one node, named n1, with its producer and a NATS server.
@@ -49,6 +50,7 @@ func newSite(t *testing.T, gpus ...fakenvml.GPU) *site {
 		dir:  t.TempDir(),
 	}
 	s.gpus.Update(func(state *fakenvml.State) { state.Reap = true })
+	t.Cleanup(s.awaitNoProcesses)
 
 	b := s.nats.Bus()
 	s.client = client.Over(b, nil)
@@ -57,6 +59,21 @@ func newSite(t *testing.T, gpus ...fakenvml.GPU) *site {
 	producer := []string{"producer", "--node", "n1", "--interval", "100ms", "--spool-dir", t.TempDir()}
 	s.start(append(producer, s.gpus.Flags()...)...)
 	return s
+}
+
+// awaitNoProcesses ends the jobs, and waits until no process has the site's $DIR. Keepers outlive what a test stops.
+func (s *site) awaitNoProcesses() {
+	s.endJobs()
+	testkit.Await(s.t, func() error {
+		environments, err := filepath.Glob("/proc/[0-9]*/environ")
+		for _, path := range environments {
+			variables, _ := os.ReadFile(path) // The process may have ended, or be another user's.
+			if slices.Contains(strings.Split(string(variables), "\x00"), "DIR="+s.dir) {
+				return fmt.Errorf("%s is left behind", filepath.Dir(path))
+			}
+		}
+		return err
+	})
 }
 
 // command prepares a call of gpuyard on this site.

@@ -31,7 +31,8 @@ func Cancel(ctx context.Context, admission *client.Client, nameOrID string, forc
 		if err != nil {
 			return err
 		}
-		found, err := findJob(slices.Concat(listing.Grants, listing.Waiters), nameOrID, client.UserName(), force)
+		all := slices.Concat(listing.Grants, listing.Waiters)
+		found, err := findJob(all, findKeepers(), nameOrID, client.UserName(), force)
 		if err != nil {
 			return err
 		}
@@ -47,13 +48,18 @@ func Cancel(ctx context.Context, admission *client.Client, nameOrID string, forc
 }
 
 // findJob returns the grants or the waiter of one job, or none. A name is one of the user's own, and beats an id.
-// With anyUser, another user's job is also found by its name.
-func findJob(all []grants.Grant, nameOrID, user string, anyUser bool) ([]grants.Grant, error) {
+// With anyUser, another user's job is also found by its name. Only a keeper knows the grants that its job has left.
+func findJob(all []grants.Grant, keepers []keeperProcess, nameOrID, user string, anyUser bool) ([]grants.Grant, error) {
 	hasName := func(g grants.Grant) bool { return g.Name != "" && g.Name == nameOrID }
 	isOwnName := func(g grants.Grant) bool { return hasName(g) && g.UserName == user }
 	isID := func(g grants.Grant) bool { return isIDOf(nameOrID, g.Workload, g.GrantID) }
+	wasID := func(g grants.Grant) bool {
+		return slices.ContainsFunc(keepers, func(k keeperProcess) bool {
+			return k.workload == g.Workload && isIDOf(nameOrID, k.workload, k.grantIDs...)
+		})
+	}
 
-	for _, matches := range []func(grants.Grant) bool{isOwnName, isID, hasName} {
+	for _, matches := range []func(grants.Grant) bool{isOwnName, isID, wasID, hasName} {
 		var found []grants.Grant
 		var workloads []string
 		for _, g := range all {
@@ -68,7 +74,7 @@ func findJob(all []grants.Grant, nameOrID, user string, anyUser bool) ([]grants.
 		switch {
 		case len(found) == 0:
 			continue
-		case !anyUser && !isOwnName(found[0]) && !isID(found[0]):
+		case !anyUser && hasName(found[0]) && !isOwnName(found[0]) && !isID(found[0]):
 			return nil, fmt.Errorf("the job named %q belongs to %s: an operator can cancel it with --force", nameOrID, found[0].UserName)
 		case len(workloads) > 1:
 			return nil, fmt.Errorf("%d jobs go by %q, and none was cancelled: give the ones that you mean, such as %s",
@@ -108,8 +114,11 @@ func cancelListed(ctx context.Context, admission *client.Client, job []grants.Gr
 func signalKeeper(job grants.Grant) (notFound bool, err error) {
 	signalled := false
 	forbidden := false
-	for _, pid := range keepersOf(job.Workload) {
-		err := syscall.Kill(pid, cancelSignal)
+	for _, k := range findKeepers() {
+		if k.workload != job.Workload {
+			continue
+		}
+		err := syscall.Kill(k.pid, cancelSignal)
 		signalled = signalled || err == nil
 		forbidden = forbidden || errors.Is(err, syscall.EPERM)
 	}

@@ -18,6 +18,10 @@ func TestANameOrIDFindsOneJobOrNone(t *testing.T) {
 		{GrantID: "eeeeee000001ffff", Workload: "run:ana/eeeeee000001", UserName: "ana", Name: "cccccc"},
 		{GrantID: "ffffff000001ffff", Workload: "k8s:team/server", UserName: "ana"},
 	}
+	keepers := []keeperProcess{
+		{workload: "run:ben/dddddd000001", grantIDs: []string{"999999000001ffff", "cccccc000001ffff"}},
+		{workload: "run:ben/777777000001", grantIDs: []string{"888888000001ffff"}}, // it has just ended
+	}
 
 	for _, c := range []struct {
 		text    string
@@ -30,6 +34,8 @@ func TestANameOrIDFindsOneJobOrNone(t *testing.T) {
 		{text: "run:ana/aaaaaa000001", want: all[:2]},
 		{text: "bbbbbb", want: all[1:2]},
 		{text: "dddddd000001ffff", want: all[3:4]},
+		{text: "999999", want: all[3:4]},
+		{text: "888888"},
 		{text: "cccccc", want: all[4:5]},
 		{text: "eval", anyUser: true, want: all[3:4]},
 		{text: "eval", problem: "belongs to ben"},
@@ -38,7 +44,7 @@ func TestANameOrIDFindsOneJobOrNone(t *testing.T) {
 		{text: "server"},
 		{text: ""},
 	} {
-		found, err := findJob(all, c.text, "ana", c.anyUser)
+		found, err := findJob(all, keepers, c.text, "ana", c.anyUser)
 		if c.problem == "" {
 			require.NoError(t, err, c.text)
 		} else {

@@ -16,6 +16,8 @@ const (
 	pollEvery = 25 * time.Millisecond
 	// emptyPollsNeeded is how many polls in a row must find no process. One that forks and exits can slip past one.
 	emptyPollsNeeded = 2
+	// maxMovedTo is how many of a job's latest moves its keeper has the grants of, in its arguments.
+	maxMovedTo = 100
 )
 
 // child is one start of the command, under its keeper.
@@ -37,6 +39,11 @@ func (e startError) Error() string { return e.Failure }
 
 // start starts the command on the GPUs of a lease. Nothing may be left of an earlier start.
 func (j *job) start(lease *client.Lease) (*child, error) {
+	if grant := lease.Grant(); grant.Adopted && !slices.Contains(j.movedTo, grant.GrantID) {
+		j.movedTo = append(j.movedTo, grant.GrantID)
+		j.movedTo = j.movedTo[max(0, len(j.movedTo)-maxMovedTo):]
+	}
+
 	j.child.dismissKeeper()
 	c, err := j.startKeeper()
 	if err != nil {
@@ -79,7 +86,7 @@ func (j *job) awaitStart(c *child) (int, error) {
 
 // startKeeper starts a keeper that has this process's group and standard streams, to pass on to the command.
 func (j *job) startKeeper() (*child, error) {
-	cmd, keeper, started, err := helperCommand(keeperName, j.Request.Workload)
+	cmd, keeper, started, err := helperCommand(keeperName, j.Request.Workload, j.movedTo...)
 	if err != nil {
 		return nil, err
 	}
@@ -142,8 +149,10 @@ func (j *job) followKeeper(c *child) {
 			return
 		case err != nil:
 			return
-		case r.Stopping:
-			j.signals.caught <- keeperStopping{}
+		case r.Signal != 0:
+			j.signals.relay(r.Signal)
+		case r.Stopping != nil:
+			j.signals.caught <- keeperStopping{*r.Stopping}
 		case r.Ended != nil:
 			c.ending = *r.Ended
 			close(c.exited)
@@ -163,7 +172,7 @@ func (j *job) replaceKeeper(c *child) {
 	if state, err := c.process.Wait(); err == nil {
 		c.Status = shellStatus(state.Sys().(syscall.WaitStatus))
 	}
-	c.Outlived = j.processes.oldest() != nil
+	c.OutlivedBy = j.processes.oldest()
 }
 
 // dismissKeeper ends the keeper of a start that has no process left. It does nothing before the first start.
@@ -237,6 +246,6 @@ func (j *job) terminate() (killed bool) {
 		}
 	}
 
-	j.child.Outlived = false
+	j.child.OutlivedBy = nil
 	return killed
 }

@@ -10,10 +10,13 @@ import (
 	"syscall"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/gpuyard/gpuyard/libs/client/grants"
 )
 
 // A helper is this program, started again under one of these names. Its arguments are the job's workload, by which
-// people and Cancel find it, and the descriptor of its link.
+// people and Cancel find it, and the descriptor of its link. A keeper then has the ids of the grants that its job has
+// been moved to, which admission forgets as the job moves on.
 const (
 	keeperName   = "gpuyard-keeper"
 	detachedName = "gpuyard-detach"
@@ -21,7 +24,7 @@ const (
 
 // RunHelper turns the process into one of a job's helpers if it was started as one, and then does not return.
 func RunHelper() {
-	if len(os.Args) != 3 || (os.Args[0] != keeperName && os.Args[0] != detachedName) {
+	if len(os.Args) < 3 || (os.Args[0] != keeperName && os.Args[0] != detachedName) {
 		return
 	}
 	fd, err := strconv.Atoi(os.Args[2])
@@ -41,13 +44,20 @@ func RunHelper() {
 	os.Exit(0)
 }
 
+// keeperProcess is a process of this machine that says that it is a job's keeper.
+type keeperProcess struct {
+	pid      int
+	workload string
+	grantIDs []string
+}
+
 // setProcessName gives a helper its name in ps and top, which would otherwise show "exe".
 func setProcessName(name string) {
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // Only Linux has it, and needs it.
 }
 
 // helperCommand prepares a helper, and the link to it. Call started once the helper has started, or has failed to.
-func helperCommand(name, workload string) (cmd *exec.Cmd, helper *link, started func(), err error) {
+func helperCommand(name, workload string, grantIDs ...string) (cmd *exec.Cmd, helper *link, started func(), err error) {
 	program := "/proc/self/exe" // It is the same version even after an upgrade has replaced the file.
 	if runtime.GOOS != "linux" {
 		if program, err = os.Executable(); err != nil {
@@ -61,7 +71,8 @@ func helperCommand(name, workload string) (cmd *exec.Cmd, helper *link, started 
 		return nil, nil, nil, err
 	}
 
-	cmd = &exec.Cmd{Path: program, Args: []string{name, workload, strconv.Itoa(ends[1])}}
+	args := append([]string{name, workload, strconv.Itoa(ends[1])}, grantIDs...)
+	cmd = &exec.Cmd{Path: program, Args: args}
 	return cmd, newLink(ends[0]), func() { _ = syscall.Close(ends[1]) }, nil
 }
 
@@ -102,8 +113,10 @@ type report struct {
 	Note string
 	// StartedPID is the command's process, which a keeper has started.
 	StartedPID int
-	// Stopping says that a keeper has begun to end the job.
-	Stopping bool
+	// Signal is one that was sent to a keeper.
+	Signal syscall.Signal
+	// Stopping says that a keeper has begun to end the job, and why.
+	Stopping *ending
 	// Accepted says that a detached job waits or runs.
 	Accepted bool
 	// Ended is the end of a keeper's command, or of a detached job that was never accepted.
@@ -118,8 +131,8 @@ type ending struct {
 	Failure string
 	// StoppedFor says why the job was stopped, if it was.
 	StoppedFor string
-	// Outlived says that other processes of the job still run.
-	Outlived bool
+	// OutlivedBy is the oldest of the job's other processes, if any still runs.
+	OutlivedBy *grants.Process
 }
 
 // reason describes the ending for the record. It never holds the command line.

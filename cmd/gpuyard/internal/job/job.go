@@ -21,7 +21,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
@@ -87,6 +89,8 @@ type job struct {
 	// lease is the grant that the job runs under, and child the latest start of the command. A move replaces both.
 	lease *client.Lease
 	child *child
+	// movedTo has the ids of the grants that moves have started the command under.
+	movedTo []string
 	// stopping is set once the user has told the job to end, so that nothing starts it again.
 	stopping bool
 }
@@ -132,6 +136,9 @@ func run(ctx context.Context, c Config, detached *detachment) (status int, err e
 		return status, err
 	}
 
+	// A note that nobody reads any more, as after `2>&1 | head`, must not end this process ahead of the command.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
 	j.background.begin(ctx)
 	if j.child, err = j.start(j.lease); err == nil {
 		err = j.supervise(ctx)
@@ -147,10 +154,10 @@ func run(ctx context.Context, c Config, detached *detachment) (status int, err e
 
 // finish gives the memory back, or leaves that to the keeper if the job has outlived its command.
 func (j *job) finish(end ending) {
-	if !end.Outlived {
+	if p := end.OutlivedBy; p == nil {
 		j.release(j.lease, end.reason(), new(int64(end.Status)))
 		defer j.child.dismissKeeper()
-	} else if p := j.processes.oldest(); p != nil {
+	} else {
 		j.note("the command has ended, and process %d (%s) keeps its grant; to end that too: gpuyard queue cancel %s",
 			p.PID, p.Name, j.id)
 	}

@@ -59,6 +59,7 @@ type keeper struct {
 	processes *processTree
 	command   *os.Process
 	renewer   *renewer
+	caught    chan os.Signal
 	check     *time.Ticker // it runs only once the job is ending
 
 	// These two are also read by the renewer.
@@ -105,7 +106,8 @@ func keep(run *link) error {
 // startCommand starts the command while this process still has the group, the terminal and the files of `run`.
 func (k *keeper) startCommand() error {
 	becomeSubreaper()
-	notifyOfForwarded(make(chan os.Signal, 1)) // They are for the command. To ignore them would have it ignore them too.
+	k.caught = make(chan os.Signal, signalBuffer)
+	notifyOfForwarded(k.caught)
 
 	cmd := exec.Command(k.Args[0], k.Args[1:]...)
 	if errors.Is(cmd.Err, exec.ErrDot) {
@@ -185,6 +187,9 @@ func (k *keeper) watch(cancels <-chan os.Signal, stopRenewing func()) {
 			} else {
 				emptyChecks++
 			}
+
+		case sig := <-k.caught:
+			send(k.run, report{Signal: sig.(syscall.Signal)})
 
 		case <-cancels:
 			k.stop("cancelled on its node", 0)
@@ -270,13 +275,14 @@ func (k *keeper) takeStatus(status int) {
 // checkProcesses reports whether the job has a process. It kills those whose grace is over, and lets `run` exit if
 // they have merely outlived the command.
 func (k *keeper) checkProcesses() (alive bool) {
-	if k.commandEnded.Load() && k.processes.oldest() == nil {
+	oldest := k.processes.oldest()
+	if k.commandEnded.Load() && oldest == nil {
 		return false
 	}
 
 	switch {
 	case !k.stopping():
-		k.end.Outlived = true
+		k.end.OutlivedBy = oldest
 		k.reportEnd()
 
 	case time.Now().After(k.killAt):
@@ -316,7 +322,7 @@ func (k *keeper) stop(reason string, status int) {
 	}
 
 	k.noteStopping(reason)
-	send(k.run, report{Stopping: true})
+	send(k.run, report{Stopping: &k.end})
 	k.processes.signalAll(k.command, syscall.SIGTERM)
 
 	// After Ctrl-Z, neither the job nor `run` can end until it is continued.

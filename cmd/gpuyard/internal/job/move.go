@@ -207,5 +207,7 @@ func (j *job) awaitUnused(grant grants.Grant, stopped time.Time) {
 		}
 	})
 
-	j.waitUnlessStopped(ctx.Done())
+	if stop, byKeeper := j.waitUnlessStopped(ctx.Done()).(keeperStopping); byKeeper {
+		j.heedStop(stop.ending)
+	}
 }

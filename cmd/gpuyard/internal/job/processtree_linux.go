@@ -94,18 +94,18 @@ func statOf(pid int) (procfs.ProcStat, error) {
 	return p.Stat()
 }
 
-// keepersOf returns the processes of this machine that say that they are a job's keeper.
-func keepersOf(workload string) (pids []int) {
+// findKeepers returns the keepers of all of this machine's jobs.
+func findKeepers() (keepers []keeperProcess) {
 	all, _ := procfs.AllProcs()
 	for _, p := range all {
 		if name, _ := p.Comm(); name != keeperName {
 			continue
 		}
-		if args, _ := p.CmdLine(); len(args) > 1 && args[1] == workload {
-			pids = append(pids, p.PID)
+		if args, _ := p.CmdLine(); len(args) >= 3 {
+			keepers = append(keepers, keeperProcess{pid: p.PID, workload: args[1], grantIDs: args[3:]})
 		}
 	}
-	return pids
+	return keepers
 }
 
 // processesByParent returns every process of the machine, by its parent's PID.

@@ -14,4 +14,4 @@ func (p process) refresh() (process, bool) { return p, false }
 
 func suspended(int) bool { return false }
 
-func keepersOf(string) []int { return nil }
+func findKeepers() []keeperProcess { return nil }

@@ -14,6 +14,8 @@ const (
 	sentinelDelay = 200 * time.Millisecond
 	// signalBuffer is how many caught signals can wait to be handled. Further ones are dropped.
 	signalBuffer = 16
+	// sameSignalWithin is how close together `run` and its keeper catch a signal that was sent to both, as by pkill.
+	sameSignalWithin = time.Second
 )
 
 // signalCatcher catches the signals that are forwarded to the job.
@@ -25,6 +27,8 @@ const (
 type signalCatcher struct {
 	caught    chan os.Signal
 	processes *processTree
+	// caughtAt says when this process itself last caught each signal.
+	caughtAt map[os.Signal]time.Time
 
 	// sentinelEnded is closed when the sentinel ends. It is nil if there is no sentinel.
 	sentinelEnded chan struct{}
@@ -33,7 +37,11 @@ type signalCatcher struct {
 }
 
 func catchSignals(processes *processTree) *signalCatcher {
-	c := &signalCatcher{caught: make(chan os.Signal, signalBuffer), processes: processes}
+	c := &signalCatcher{
+		caught:    make(chan os.Signal, signalBuffer),
+		processes: processes,
+		caughtAt:  map[os.Signal]time.Time{},
+	}
 	notifyOfForwarded(c.caught)
 
 	if terminal, err := os.Open("/dev/tty"); err == nil {
@@ -99,13 +107,50 @@ func (c *signalCatcher) close() {
 	}
 }
 
+// relayedSignal is one that was sent to the keeper, as the command's parent or as the child of `run`.
+type relayedSignal struct{ signal os.Signal }
+
+func (relayedSignal) Signal()          {}
+func (r relayedSignal) String() string { return r.signal.String() }
+
+// relay takes in a signal that the keeper has caught. The delay lets this process catch it first, if it had it too.
+func (c *signalCatcher) relay(sig os.Signal) {
+	time.AfterFunc(sentinelDelay, func() { c.caught <- relayedSignal{sig} })
+}
+
 // forward sends a signal on to the command, unless it has had it already.
 func (j *job) forward(sig os.Signal) {
 	if asksToStop(sig) {
 		j.stopping = true
 	}
-	if sig != (keeperStopping{}) && !j.signals.reachedGroup() {
-		_ = j.child.process.Signal(sig) // The command may have just ended.
+
+	// To signal a command that has just ended fails, harmlessly.
+	switch sig := sig.(type) {
+	case keeperStopping:
+		j.heedStop(sig.ending)
+
+	case relayedSignal:
+		if time.Since(j.signals.caughtAt[sig.signal]) > sameSignalWithin {
+			_ = j.child.process.Signal(sig.signal)
+		}
+
+	default:
+		j.signals.caughtAt[sig] = time.Now()
+		if !j.signals.reachedGroup() {
+			_ = j.child.process.Signal(sig)
+		}
+	}
+}
+
+// heedStop sees to a stop that came to a keeper in the middle of a move. The command may have been started again since,
+// under another keeper. Or it has ended only in order to move, and its status is not the job's.
+func (j *job) heedStop(stop ending) {
+	switch {
+	case j.child.running():
+		send(j.child.link, stop.StoppedFor)
+	case j.child.StoppedFor == "":
+		j.child.StoppedFor = stop.StoppedFor
+		j.child.Status = stop.Status
 	}
 }
 
@@ -127,17 +172,19 @@ func (j *job) waitUnlessStopped(done <-chan struct{}) os.Signal {
 }
 
 // keeperStopping is caught like a signal when the keeper has begun to end the job, which it sees to by itself.
-type keeperStopping struct{}
+type keeperStopping struct{ ending }
 
 func (keeperStopping) Signal()        {}
 func (keeperStopping) String() string { return "stopped by its keeper" }
 
 func asksToStop(sig os.Signal) bool {
-	switch sig {
-	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, keeperStopping{}:
+	switch sig := sig.(type) {
+	case keeperStopping:
 		return true
+	case relayedSignal:
+		return asksToStop(sig.signal)
 	}
-	return false
+	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGQUIT || sig == syscall.SIGHUP
 }
 
 func signalNumber(sig os.Signal) int {
