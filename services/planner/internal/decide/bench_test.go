@@ -80,38 +80,38 @@ func (f *benchFleet) observeWindow() {
 }
 
 // round takes in a window's trends and plans, and returns how long that took.
-func (f *benchFleet) round(b *testing.B, full bool) time.Duration {
+func (f *benchFleet) round(b *testing.B, wantMoves int) time.Duration {
 	began := time.Now()
 	f.observeWindow()
-	if moves := f.Plan(Round{Now: f.now}).Moves; full && len(moves) != f.settings.MaxFleetMigrations {
+	if moves := f.Plan(Round{Now: f.now}).Moves; len(moves) != wantMoves {
 		b.Fatalf("the round made %d moves, and so did not do all its work", len(moves))
 	}
 	return time.Since(began)
 }
 
 // BenchmarkRound times 10,000 GPUs with 40,000 workloads against a tenth of that fleet.
-func BenchmarkRound(b *testing.B) { benchmarkRounds(b, Defaults(), true) }
+func BenchmarkRound(b *testing.B) { benchmarkRounds(b, Defaults(), Defaults().MaxFleetMigrations) }
 
-// BenchmarkConsolidation is the slowest case of it: every GPU is tried for emptying, and none can be emptied.
+// BenchmarkConsolidation tries to empty every GPU. It finds no room, so the limit on moves never cuts a round short.
 func BenchmarkConsolidation(b *testing.B) {
 	settings := Defaults()
 	settings.Consolidate = true
 	settings.UnderutilizationThreshold = 0.79
 	settings.MinGain = 1
 	settings.MemoryHeadroom = 0.4
-	benchmarkRounds(b, settings, false)
+	benchmarkRounds(b, settings, 0)
 }
 
-func benchmarkRounds(b *testing.B, settings Settings, fullRounds bool) {
+func benchmarkRounds(b *testing.B, settings Settings, wantMoves int) {
 	small := newBenchFleet(1000, settings)
 	large := newBenchFleet(10_000, settings)
 
 	var smallTime, largeTime time.Duration
 	for b.Loop() {
 		for range 10 {
-			smallTime += small.round(b, fullRounds) / 10
+			smallTime += small.round(b, wantMoves) / 10
 		}
-		largeTime += large.round(b, fullRounds)
+		largeTime += large.round(b, wantMoves)
 	}
 
 	runtime.GC()

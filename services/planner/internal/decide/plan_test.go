@@ -182,6 +182,12 @@ func TestJobsUnderRunMoveOnlyIfTheyOptIn(t *testing.T) {
 	assert.Equal(t, []string{"run:u/1>n/1"}, s.play(1, gpus).drain("n/0").moves())
 }
 
+func TestAJobWhoseRunIsAwayStays(t *testing.T) {
+	s := newScenario().play(10, crowded()).grant("b", "n/0", gib, true)
+	s.Ledger.Grants[0].KeptBy = new(grants.Process)
+	assert.Equal(t, whyNoRun, s.why("b"))
+}
+
 func TestAGPUThatIsNotOverloadedIsReasonEnoughToStay(t *testing.T) {
 	s := newScenario().play(10, layout{"n/0": {"run:u/1": {10, gib}}})
 	assert.Equal(t, whyNotOverloaded, s.why("run:u/1"))

@@ -260,8 +260,10 @@ func (r *roundState) applyGrant(grant *grants.Grant, g *gpuState) {
 	switch {
 	case len(grant.GPUs) > 1:
 		w.pinReason = whySpans
-	case !grant.Movable || grant.State == grants.Lapsed || grant.KeptBy != nil:
+	case !grant.Movable:
 		w.pinReason = whyNotOptedIn
+	case grant.State == grants.Lapsed || grant.KeptBy != nil:
+		w.pinReason = whyNoRun
 	case w.pinReason == whyNotOptedIn:
 		w.pinReason = ""
 	}

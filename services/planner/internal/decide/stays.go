@@ -22,6 +22,7 @@ const (
 	whyNoTimeGained  = "its GPU is running out of memory, but no move would buy enough time"
 	whyOther         = "another workload of its GPU is the better one to move"
 	whyNotOptedIn    = "it did not opt in: start it with run --movable"
+	whyNoRun         = "the run that would move it is suspended or gone"
 	whyExcluded      = "it matches no pattern of the workloads setting"
 	whySpans         = "it spans several GPUs"
 	whySlice         = "it runs on a MIG slice"
