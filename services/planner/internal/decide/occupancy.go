@@ -52,14 +52,15 @@ func (g *gpuState) countTenants() {
 
 // shareUnattributedLoad lets a GPU's workloads carry the load that none accounts for, if it can only be theirs.
 func (g *gpuState) shareUnattributedLoad() {
-	if g.otherUse {
+	if g.otherUse || g.tenants == 0 {
 		return
 	}
 
 	tenants := float64(g.tenants)
+	share := demand{mean: g.unattributed.mean / tenants, variance: g.unattributed.variance / tenants}
 	for _, w := range g.placed {
 		if !w.background() {
-			w.demand = w.demand.plus(demand{mean: g.unattributed.mean / tenants, variance: g.unattributed.variance / tenants})
+			w.demand = w.plus(share)
 		}
 	}
 }
