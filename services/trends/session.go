@@ -1,6 +1,7 @@
 package trends
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -21,8 +22,8 @@ const (
 	sweepPeriod = time.Second
 	// batchPeriod is how long measurements collect before they are handled together.
 	batchPeriod = 100 * time.Millisecond
-	// parallelSaves bounds the tracks whose state is being written at once.
-	parallelSaves = 32
+	// parallelRequests bounds the tracks whose state is being read or written at once.
+	parallelRequests = 32
 )
 
 // session is one reading of the stream, from the stored state. Any failure ends it, and the next session reads again
@@ -95,13 +96,18 @@ func runSession(ctx context.Context, c Config, m *metrics, source *events.Source
 
 // handleBatch adds measurements to their windows, and publishes the trends of the windows that close.
 func (s *session) handleBatch(ctx context.Context, batch []bus.Message, behind bool) error {
-	for _, message := range batch {
+	measurements := make([]*events.Measurement, len(batch))
+	for i, message := range batch {
+		measurements[i] = measurementOf(message)
+	}
+	resumed, err := s.resumeTracks(ctx, batch, measurements)
+	if err != nil {
+		return err
+	}
+
+	for i, message := range batch {
 		s.advance(message)
-		result, err := s.add(ctx, message)
-		if err != nil {
-			return err
-		}
-		s.metrics.measurements.WithLabelValues(result).Inc()
+		s.metrics.measurements.WithLabelValues(s.add(message, measurements[i], resumed)).Inc()
 	}
 
 	sweepIsDue := time.Since(s.sweptAt) >= min(sweepPeriod, s.Silence)
@@ -134,53 +140,66 @@ func (s *session) advance(m bus.Message) {
 	s.metrics.lag.Set(max(time.Since(m.Stored).Seconds(), 0))
 }
 
-// add gives a message to its track, and returns what became of it.
-func (s *session) add(ctx context.Context, message bus.Message) (result string, err error) {
-	e, _ := message.Event() // the recorder keeps what does not decode
+// measurementOf returns nil for a message that makes no trend. The recorder keeps it, with the reason.
+func measurementOf(message bus.Message) *events.Measurement {
+	e, _ := message.Event()
 	m, ok := e.(*events.Measurement)
-	if !ok || events.Subject(m) != message.Subject || len(m.Node) > window.MaxName {
-		return resultInvalid, nil
+	if !ok || events.Subject(m) != message.Subject || len(m.Node) > window.MaxName || eventtime.Check(m, message.Stored) != nil {
+		return nil
 	}
-	if eventtime.Check(m, message.Stored) != nil {
-		return resultInvalid, nil //nolint:nilerr // the recorder keeps it, with the reason
+	return m
+}
+
+// resumeTracks reads from the bucket the tracks that a batch needs and the session lacks, as far as there is room.
+// It reads them side by side, since a new leader lacks a whole fleet's.
+func (s *session) resumeTracks(ctx context.Context, batch []bus.Message, measurements []*events.Measurement) (map[window.Key]*track, error) {
+	resumed := map[window.Key]*track{}
+	var loading errgroup.Group
+	loading.SetLimit(parallelRequests)
+
+	for i, m := range measurements {
+		if m == nil {
+			continue
+		}
+		key := window.KeyOf(m, batch[i].Stored)
+		if s.tracks[key] != nil || resumed[key] != nil || len(s.tracks)+len(resumed) >= maxTracks {
+			continue
+		}
+
+		t := &track{
+			stored:        storedKey[window.State]{bucket: s.states, key: trackKey(key, s.Window)},
+			backfillCheck: checkpoint{at: s.clock},
+		}
+		resumed[key] = t
+		loading.Go(func() error {
+			state, err := t.stored.load(ctx)
+			t.Track = window.NewTrack(key, s.Window, state)
+			return err
+		})
+	}
+	return resumed, loading.Wait()
+}
+
+// add gives a message's measurement to its track, and returns what became of it.
+func (s *session) add(message bus.Message, m *events.Measurement, resumed map[window.Key]*track) (result string) {
+	if m == nil {
+		return resultInvalid
 	}
 
-	t, err := s.trackFor(ctx, window.KeyOf(m, message.Stored))
+	key := window.KeyOf(m, message.Stored)
+	t := cmp.Or(s.tracks[key], resumed[key])
 	if t == nil {
-		return resultOverLimit, err
+		return resultOverLimit
 	}
+	s.tracks[key] = t
 
 	closed, used := t.Add(m, message.Stored, message.Sequence)
 	t.lastHeard = s.clock
 	s.queue(t, closed)
-
 	if !used {
-		return resultRepeated, nil
+		return resultRepeated
 	}
-	return resultUsed, nil
-}
-
-// trackFor returns a key's track, which it resumes from the bucket if need be. It returns nil if there are too many.
-func (s *session) trackFor(ctx context.Context, key window.Key) (*track, error) {
-	if t := s.tracks[key]; t != nil {
-		return t, nil
-	}
-	if len(s.tracks) >= maxTracks {
-		return nil, nil
-	}
-
-	t := &track{
-		stored:        storedKey[window.State]{bucket: s.states, key: trackKey(key, s.Window)},
-		backfillCheck: checkpoint{at: s.clock},
-	}
-	state, err := t.stored.load(ctx)
-	if err != nil {
-		return nil, err
-	}
-
-	t.Track = window.NewTrack(key, s.Window, state)
-	s.tracks[key] = t
-	return t, nil
+	return resultUsed
 }
 
 // queue leaves the trends of a track's closed windows for the next commit.
@@ -240,7 +259,7 @@ func (s *session) commit(ctx context.Context) error {
 	s.unpublished = nil
 
 	var saving errgroup.Group
-	saving.SetLimit(parallelSaves)
+	saving.SetLimit(parallelRequests)
 	for t := range s.unsaved {
 		saving.Go(func() error { return t.stored.save(ctx, t.State) })
 	}
