@@ -26,10 +26,15 @@ for which it waits until older queries have ended. It runs beside the recorders,
 		}
 
 		packed := 0
-		err = recorder.Pack(cmd.Context(), url, func(name string) {
+		done := func(name string) {
 			packed++
 			fmt.Fprintf(cmd.OutOrStdout(), "Packed the %s.\n", name)
-		})
+		}
+		waiting := func(pids []int) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "Waiting for queries or open transactions to end. Their pids in pg_stat_activity: %v\n", pids)
+		}
+
+		err = recorder.Pack(cmd.Context(), url, done, waiting)
 		if err == nil && packed == 0 {
 			fmt.Fprintln(cmd.OutOrStdout(), "Nothing was left to pack.")
 		}

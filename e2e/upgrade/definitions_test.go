@@ -55,7 +55,7 @@ func TestAnUpgradedDatabaseHasTheDefinitionsOfAFreshOneAndKeepsUsersViews(t *tes
 			require.NoError(t, err)
 			require.Equal(t, before, testkit.Value[[]string](t, url, usersRows))
 
-			require.NoError(t, recorder.Pack(t.Context(), url, func(string) {}))
+			require.NoError(t, recorder.Pack(t.Context(), url, nil, nil))
 			requireReleasedRows(t, fixture, url)
 			require.Equal(t, fresh, definitionsOf(t, url))
 			require.Equal(t, before, testkit.Value[[]string](t, url, usersRows))

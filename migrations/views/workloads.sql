@@ -5,10 +5,10 @@ SELECT
     substring(workload FROM '^([^:]*):') AS kind,
     substring(workload FROM '^[^:]*:([^/]*)/') AS scope,
     substring(workload FROM '^[^:]*:[^/]*/(.*)$') AS name,
-    (array_agg(user_name ORDER BY last_seen DESC) FILTER (WHERE user_name IS NOT NULL))[1] AS user_name,
-    (array_agg(controller ORDER BY last_seen DESC) FILTER (WHERE controller IS NOT NULL))[1] AS controller,
+    (array_agg(user_name ORDER BY last_sample DESC) FILTER (WHERE user_name IS NOT NULL))[1] AS user_name,
+    (array_agg(controller ORDER BY last_sample DESC) FILTER (WHERE controller IS NOT NULL))[1] AS controller,
     -- Arrays of different lengths cannot be aggregated, so the labels pass through text.
-    ((array_agg(labels::text ORDER BY last_seen DESC) FILTER (WHERE labels IS NOT NULL))[1])::text[] AS labels,
+    ((array_agg(labels::text ORDER BY last_sample DESC) FILTER (WHERE labels IS NOT NULL))[1])::text[] AS labels,
     array_agg(DISTINCT program) FILTER (WHERE program IS NOT NULL) AS programs,
     array_agg(DISTINCT node) AS nodes,
     array_agg(DISTINCT gpu_id) AS gpu_ids,

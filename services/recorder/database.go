@@ -27,8 +27,9 @@ func Migrate(ctx context.Context, databaseURL string) (from, to int64, err error
 }
 
 // Pack packs every day before today, all imports, and all that the first release stored, beside any recorders.
-// It calls done with the name of each partition whose space it has given back.
-func Pack(ctx context.Context, databaseURL string, done func(name string)) error {
+// It calls done with the name of each partition whose space it has given back, and waiting with the process ids of
+// the transactions that hold it up.
+func Pack(ctx context.Context, databaseURL string, done func(name string), waiting func(pids []int)) error {
 	db, err := store.Open(ctx, databaseURL, 1)
 	if err != nil {
 		return err
@@ -44,7 +45,7 @@ func Pack(ctx context.Context, databaseURL string, done func(name string)) error
 	for repaired.Left > 0 && repairErr == nil && retry.Sleep(ctx, time.Second) {
 		repaired, repairErr = db.Repair(ctx)
 	}
-	return errors.Join(repairErr, db.Pack(ctx, store.PackOptions{Now: time.Now(), Wait: true, Done: done}))
+	return errors.Join(repairErr, db.Pack(ctx, store.PackOptions{Now: time.Now(), Wait: true, Done: done, Waiting: waiting}))
 }
 
 // ExpireImports drops the raw imported samples and trends of each UTC month that ends by before,

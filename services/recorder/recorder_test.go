@@ -228,6 +228,18 @@ func TestOldLiveSamplesExpireUnasked(t *testing.T) {
 	requireRows(t, url, `SELECT node, utilization_percent FROM gpuyard.gpu_samples ORDER BY 1`, `["a", 2]`, `["b", 1]`)
 }
 
+func TestClosedDaysArePackedUnasked(t *testing.T) {
+	t.Parallel()
+	url := recordertest.Database(t,
+		tick("a", time.Now().Add(-48*time.Hour), 1),
+		tick("a", time.Now().Add(time.Minute), 2))
+	testkit.Exec(t, url, `UPDATE gpuyard_store.partitions SET made = made - interval '1 hour'`)
+
+	start(t, testkit.Bus(t), url)
+	testkit.AwaitValue(t, "packed samples, written samples", url, `SELECT string_agg(series, ', ' ORDER BY starts) FROM gpuyard_store.partitions`)
+	requireRows(t, url, `SELECT utilization_percent FROM gpuyard.gpu_samples ORDER BY time`, `[1]`, `[2]`)
+}
+
 func TestAUsersOpenTransactionDelaysNewViewsButNotRecording(t *testing.T) {
 	t.Parallel()
 	b := testkit.Bus(t)

@@ -157,12 +157,7 @@ func checkRolledUp(ctx context.Context, tx pgx.Tx, p partition) error {
 }
 
 func dropPartition(ctx context.Context, tx pgx.Tx, p partition) error {
-	tables := p.series.allTables()
-	for i, table := range tables {
-		tables[i] = p.tableName(table)
-	}
-
-	if _, err := tx.Exec(ctx, `DROP TABLE IF EXISTS `+strings.Join(tables, ", ")); err != nil {
+	if _, err := tx.Exec(ctx, `DROP TABLE IF EXISTS `+strings.Join(p.tableNames(), ", ")); err != nil {
 		return err
 	}
 	const unlist = `DELETE FROM gpuyard_store.partitions WHERE series = $1 AND starts = $2`

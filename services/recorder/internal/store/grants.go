@@ -42,8 +42,8 @@ func (s *Store) ConfirmGrants(ctx context.Context, listed []string, recent time.
 			FROM gpuyard_store.open_grants o
 			WHERE o.confirmed IS DISTINCT FROM now()
 			  AND NOT EXISTS (
-				SELECT FROM gpuyard_store.holdings h
-				WHERE h.grant_id = o.grant_id AND h.last_seen BETWEEN now() - $1::interval AND now() + $1::interval
+				SELECT FROM gpuyard_store.exact_holdings h
+				WHERE h.grant_id = o.grant_id AND h.last_sample BETWEEN now() - $1::interval AND now() + $1::interval
 				OFFSET 0))`, recent).Scan(&missing)
 	})
 	return missing, err
@@ -54,7 +54,8 @@ const (
 	// Its first column is null if the request's steps have expired.
 	lastSign = `SELECT
 			(SELECT max(time) + interval '1 microsecond' FROM gpuyard_store.grants WHERE grant_id = $1),
-			greatest(confirmed, (SELECT max(last_seen) FROM gpuyard_store.holdings WHERE grant_id = $1 AND last_seen <= now()))
+			greatest(confirmed, (
+				SELECT max(last_sample) FROM gpuyard_store.exact_holdings WHERE grant_id = $1 AND last_sample <= now()))
 		FROM gpuyard_store.open_grants WHERE grant_id = $1`
 
 	// inferEnd repeats a request's latest step as its end, at the time $2 and for the reason $3.

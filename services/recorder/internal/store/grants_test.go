@@ -26,14 +26,14 @@ func step(id, action string, minute int) *events.Grant {
 }
 
 // spansOf returns a grant's allocations, in minutes after noon.
-func spansOf(t *testing.T, url, id string) []string {
-	return testkit.Value[[]string](t, url, `SELECT ARRAY(
+func spansOf(t *testing.T, s *Store, id string) []string {
+	return pooledValue[[]string](t, s, `SELECT ARRAY(
 		SELECT concat(round(extract(epoch FROM started_at - $2) / 60), '-', round(extract(epoch FROM ended_at - $2) / 60))
 		FROM gpuyard.allocations WHERE grant_id = $1 ORDER BY started_at)`, id, noon)
 }
 
 func TestSpansFollowTheStepsInWhateverOrderAndByWhomeverTheyAreStored(outer *testing.T) {
-	s, url := migrated(outer)
+	s, _ := migrated(outer)
 	actions := []string{events.GrantQueued, events.GrantGranted, events.GrantLapsed, events.GrantReleased, events.GrantExpired}
 
 	rapid.Check(outer, func(t *rapid.T) {
@@ -65,8 +65,8 @@ func TestSpansFollowTheStepsInWhateverOrderAndByWhomeverTheyAreStored(outer *tes
 		}
 		require.NoError(t, writers.Wait())
 
-		require.Equal(t, want, spansOf(outer, url, id))
-		require.Equal(t, open, count(outer, url, `gpuyard.open_grants WHERE grant_id = $1`, id) == 1)
+		require.Equal(t, want, spansOf(outer, s, id))
+		require.Equal(t, open, pooledValue[bool](outer, s, `SELECT EXISTS (SELECT FROM gpuyard.open_grants WHERE grant_id = $1)`, id))
 	})
 }
 
@@ -129,8 +129,8 @@ func TestAnInferredEndIsWithdrawnByTheLedgerAndKeptByAResumedJob(t *testing.T) {
 	write(t, writer, step("resumed", events.GrantGranted, 10))
 	endAllMissing(t, s, "listed", "resumed")
 	require.Equal(t, []string{"listed", "resumed", "running"}, open())
-	require.Equal(t, []string{"0-"}, spansOf(t, url, "listed"))
-	require.Equal(t, []string{"0-0", "10-"}, spansOf(t, url, "resumed"))
+	require.Equal(t, []string{"0-"}, spansOf(t, s, "listed"))
+	require.Equal(t, []string{"0-0", "10-"}, spansOf(t, s, "resumed"))
 
 	// What the ledger has listed was held until then, even with no process. That month has no partition yet.
 	confirmed := testkit.Value[time.Time](t, url, `SELECT confirmed_at FROM gpuyard.open_grants WHERE grant_id = 'listed'`)

@@ -71,3 +71,34 @@ func TestAHoldingWithNoNewsIsNotWrittenAndStillEndsAtItsLastSample(t *testing.T)
 	require.Zero(t, count(t, url, `gpuyard.process_samples`))
 	require.Equal(t, 2, count(t, url, `gpuyard_store.exact_holdings WHERE last_sample = $1`, last))
 }
+
+func TestAWorkloadHasTheUserOfItsLatestSample(t *testing.T) {
+	s, url := migrated(t)
+	writer := s.NewWriter()
+	for minute, user := range []string{"ada", "bob", "ada"} {
+		m := tick("a", noon.Add(time.Duration(minute)*time.Minute), false)
+		m.Processes[0].UserName = &user
+		write(t, writer, m)
+	}
+	require.Equal(t, "ada", testkit.Value[string](t, url, `SELECT user_name FROM gpuyard.workloads`))
+}
+
+func TestAForgottenGrantLastsUntilItsLastProcessThoughItsHoldingLags(t *testing.T) {
+	s, _ := migrated(t)
+	writer := s.NewWriter()
+	process := func(grant string, at time.Time) {
+		m := tick("a", at, false)
+		m.Processes[0].GrantID = &grant
+		write(t, writer, m)
+	}
+
+	write(t, writer, step("running", events.GrantGranted, 0), step("ended", events.GrantGranted, 0))
+	process("ended", noon)
+	process("ended", noon.Add(3*time.Minute))
+	process("running", noon)
+	process("running", time.Now())
+
+	endAllMissing(t, s)
+	require.Equal(t, []string{"0-"}, spansOf(t, s, "running"))
+	require.Equal(t, []string{"0-3"}, spansOf(t, s, "ended"))
+}

@@ -20,9 +20,13 @@ type PackOptions struct {
 	// Settle leaves alone a day until this long after its end, and any partition until this long after it was made,
 	// since more events are then likely to come.
 	Settle time.Duration
-	// Wait makes Pack wait while another process packs, and however long for queries that began before the rows were moved.
+	// Wait makes Pack wait while another process packs, and however long for users' transactions.
 	// Without it, the first gives ErrBusy.
 	Wait bool
+	// Patience is how long Pack waits for a transaction without Wait. The default is a minute.
+	Patience time.Duration
+	// Waiting is called with the process ids of the transactions that Pack has waited for a second for.
+	Waiting func(pids []int)
 	// Done is called with the name of each partition whose space has been given back.
 	Done func(name string)
 }
@@ -83,7 +87,7 @@ func (s *Store) packAll(ctx context.Context, task string, options PackOptions, d
 		}
 
 		for _, p := range partitions {
-			err := s.NoteOutcome(ctx, task, p.String(), s.packPartition(ctx, p, options.Wait))
+			err := s.NoteOutcome(ctx, task, p.String(), s.packPartition(ctx, p, options))
 			switch {
 			case ctx.Err() != nil:
 				return ctx.Err()
@@ -91,6 +95,11 @@ func (s *Store) packAll(ctx context.Context, task string, options PackOptions, d
 				failure = errors.Join(failure, fmt.Errorf("%s %s: %w", task, p, err))
 			case options.Done != nil:
 				options.Done(h.plain.partitionAt(p.start()).String())
+			}
+
+			// Every other partition would wait for the same query, and take the space of both forms meanwhile.
+			if errors.Is(err, errTablesInUse) {
+				break
 			}
 		}
 	}
@@ -100,12 +109,24 @@ func (s *Store) packAll(ctx context.Context, task string, options PackOptions, d
 // maxPackRounds bounds how often a partition is packed again for the events that arrived meanwhile.
 const maxPackRounds = 5
 
-var errStillWritten = errors.New("events for it keep arriving; try again when they have stopped")
+// errStillWritten is no failure of upkeep, so it counts as ErrBusy.
+var errStillWritten error = stillWrittenError{}
+
+type stillWrittenError struct{}
+
+func (stillWrittenError) Error() string {
+	return "events for it keep arriving; try again when they have stopped"
+}
+
+func (stillWrittenError) Is(target error) bool { return target == ErrBusy }
 
 // packPartition empties a partition, and drops it.
-func (s *Store) packPartition(ctx context.Context, p partition, wait bool) error {
+func (s *Store) packPartition(ctx context.Context, p partition, options PackOptions) error {
 	target := historyOf(p.series).packed.partitionAt(p.start())
 	if err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return createPartition(ctx, tx, target) }); err != nil {
+		return err
+	}
+	if err := s.awaitUsers(ctx, target.series, options); err != nil {
 		return err
 	}
 
@@ -113,11 +134,14 @@ func (s *Store) packPartition(ctx context.Context, p partition, wait bool) error
 		if err := s.moveRows(ctx, p, target); err != nil {
 			return err
 		}
-		if err := s.awaitOlderQueries(ctx, wait); err != nil {
+		if err := s.awaitSnapshots(ctx, options); err != nil {
 			return err
 		}
 
-		err := s.withUpkeepLock(ctx, func(tx pgx.Tx) error { return dropIfEmpty(ctx, tx, p) })
+		err := s.dropEmptied(ctx, p, options)
+		for options.Wait && errors.Is(err, errTablesInUse) && retry.Sleep(ctx, replacePause) {
+			err = s.dropEmptied(ctx, p, options)
+		}
 		if err == nil {
 			return s.tidyAfterPacking(ctx, target)
 		}
@@ -125,62 +149,57 @@ func (s *Store) packPartition(ctx context.Context, p partition, wait bool) error
 			return err
 		}
 	}
-	return fmt.Errorf("%w: %w", ErrBusy, errStillWritten)
+	return errStillWritten
 }
 
-// olderQueryWait is how long packing in the background waits for queries before it goes on to other work.
-const olderQueryWait = 10 * time.Second
-
-// awaitOlderQueries waits until every snapshot in the database sees the rows where they are now. An older one would
-// look for them in the old partition, and once that is dropped it would find them nowhere.
-func (s *Store) awaitOlderQueries(ctx context.Context, wait bool) error {
-	var moved string
-	if err := s.pool.QueryRow(ctx, `SELECT pg_current_xact_id()::xid::text`).Scan(&moved); err != nil {
+// dropEmptied drops a partition whose rows have been moved. It first does all that needs no lock.
+func (s *Store) dropEmptied(ctx context.Context, p partition, options PackOptions) error {
+	// This look passes every moved row. It marks them as dead in the index, which makes the one under the lock quick.
+	if err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return checkEmpty(ctx, tx, p) }); err != nil {
 		return err
 	}
-
-	// Any role sees every session's backend_xmin. Autovacuum has no user, and reads no rows.
-	const older = `SELECT EXISTS (
-		SELECT FROM pg_stat_activity
-		WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
-		  AND age(backend_xmin) >= age($1::text::xid))`
-
-	began := time.Now()
-	for {
-		var running bool
-		if err := s.pool.QueryRow(ctx, older, moved).Scan(&running); err != nil || !running {
-			return err
-		}
-		if !wait && time.Since(began) > olderQueryWait {
-			return errTablesInUse
-		}
-		if !retry.Sleep(ctx, 100*time.Millisecond) {
-			return ctx.Err()
-		}
+	if err := s.awaitUsers(ctx, p.series, options); err != nil {
+		return err
 	}
+	return s.withUpkeepLock(ctx, func(tx pgx.Tx) error { return dropIfEmpty(ctx, tx, p) })
 }
 
 // dropIfEmpty drops a partition with its layouts, or returns errStillWritten.
 func dropIfEmpty(ctx context.Context, tx pgx.Tx, p partition) error {
+	// This holds up only late events. It waits long enough for autovacuum to give way, which lockSeries may not.
+	_, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '5s'; LOCK TABLE `+strings.Join(p.tableNames(), ", ")+` IN SHARE MODE`)
+	if sqlState(err) == lockNotAvailable {
+		return fmt.Errorf("%w: %w", errTablesInUse, err)
+	}
+	if err != nil {
+		return err
+	}
+
+	if err := checkEmpty(ctx, tx, p); err != nil {
+		return err
+	}
 	if err := deleteLayouts(ctx, tx, p); err != nil {
 		return err
 	}
 	if err := lockSeries(ctx, tx, p.series); err != nil {
 		return err
 	}
+	return dropPartition(ctx, tx, p)
+}
 
-	for _, table := range p.series.allTables() {
-		// An index knows which of its rows are dead, and a scan of the table would read them all again.
+// checkEmpty returns errStillWritten if a partition has a row.
+func checkEmpty(ctx context.Context, tx pgx.Tx, p partition) error {
+	for _, table := range p.tableNames() {
+		// The minimum comes from the index, whereas EXISTS might read the table.
 		var left *time.Time
-		if err := tx.QueryRow(ctx, `SELECT min(time) FROM `+qualified(table)+` WHERE time >= $1 AND time < $2`,
-			pgx.QueryExecModeExec, p.start(), p.end()).Scan(&left); err != nil {
+		if err := tx.QueryRow(ctx, `SELECT min(time) FROM `+table, pgx.QueryExecModeExec).Scan(&left); err != nil {
 			return err
 		}
 		if left != nil {
 			return errStillWritten
 		}
 	}
-	return dropPartition(ctx, tx, p)
+	return nil
 }
 
 // tidyAfterPacking frees the space of the deleted layouts, and gives the planner its statistics of the new rows.

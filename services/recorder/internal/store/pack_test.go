@@ -88,7 +88,7 @@ func TestPackingTakesClosedDaysThatHaveSettled(t *testing.T) {
 func TestEveryReportIsTheSameBeforeDuringAndAfterAnUpgradeThatIsStopped(t *testing.T) {
 	s, url := migrated(t)
 	var all []events.Event
-	for hour := range 30 {
+	for hour := 0; hour < 30; hour += 4 { // in each window of two days
 		at := noon.Add(time.Duration(hour) * time.Hour)
 		all = append(all, measured("a", at, false), measured("b", at.Add(time.Second), false), measured("file", at, true))
 	}
@@ -158,10 +158,7 @@ func TestAnOlderSnapshotKeepsItsRowsAndALateEventIsNotDropped(t *testing.T) {
 	_, err = reader.Exec(t.Context(), `SELECT 1`)
 	require.NoError(t, err)
 
-	var packing errgroup.Group
-	packing.Go(func() error { return s.Pack(t.Context(), everyDay) })
-	testkit.AwaitValue(t, true, url, `SELECT EXISTS (SELECT FROM pg_stat_activity
-		WHERE datname = current_database() AND query LIKE '%age(backend_xmin)%' AND pid <> pg_backend_pid())`)
+	wait, _ := packUntilItWaitsFor(t, s, reader)
 	write(t, writer, tick("a", noon.Add(time.Minute), false))
 
 	var seen int
@@ -169,7 +166,7 @@ func TestAnOlderSnapshotKeepsItsRowsAndALateEventIsNotDropped(t *testing.T) {
 	require.Equal(t, 1, seen)
 	require.NoError(t, reader.Rollback(t.Context()))
 
-	require.NoError(t, packing.Wait())
+	require.NoError(t, wait())
 	require.Equal(t, []string{"packed samples 03-10"}, partitionsOf(t, url))
 	require.Equal(t, 2, count(t, url, `gpuyard.gpu_samples`))
 }

@@ -17,7 +17,11 @@ type writtenSource struct {
 	partition string
 	format    *blocks.Table
 	layouts   map[int64]*blocks.Layout
+	places    int // in all those layouts
 }
+
+// maxLoadedPlaces bounds the layouts that a source keeps. Where processes come and go, each tick has a new one.
+const maxLoadedPlaces = 1 << 19
 
 func newWrittenSource(partition string, format *blocks.Table) *writtenSource {
 	return &writtenSource{partition: partition, format: format, layouts: map[int64]*blocks.Layout{}}
@@ -86,6 +90,11 @@ func (w *writtenSource) scan(row pgx.CollectableRow) (writtenBlock, error) {
 }
 
 func (w *writtenSource) loadMissingLayouts(ctx context.Context, tx pgx.Tx, all []writtenBlock) error {
+	if w.places > maxLoadedPlaces {
+		clear(w.layouts)
+		w.places = 0
+	}
+
 	for i, section := range w.format.Sections {
 		missing := map[int64]bool{}
 		for _, block := range all {
@@ -95,6 +104,9 @@ func (w *writtenSource) loadMissingLayouts(ctx context.Context, tx pgx.Tx, all [
 		}
 		if err := loadLayouts(ctx, tx, section, slices.Collect(maps.Keys(missing)), w.layouts); err != nil {
 			return err
+		}
+		for key := range missing {
+			w.places += len(w.layouts[key].Places)
 		}
 	}
 	return nil

@@ -48,10 +48,8 @@ func contents(t *testing.T, url string) (rows []string) {
 
 func TestARepairedDatabaseIsAsIfTheValuesHadBeenCheckedOnArrival(t *testing.T) {
 	s, url := migrated(t)
-	checkedURL := testkit.Database(t)
+	checkedURL := migratedDatabase(t)
 	checked := open(t, checkedURL)
-	_, err := checked.Migrate(t.Context())
-	require.NoError(t, err)
 
 	good := []events.Event{
 		measured("well", noon, false),

@@ -165,6 +165,15 @@ func (p partition) String() string { return p.series.name + " from " + p.start()
 // tableName names the partition's share of a table.
 func (p partition) tableName(table string) string { return qualified(table + p.suffix()) }
 
+// tableNames names its share of each of its series' tables.
+func (p partition) tableNames() []string {
+	tables := p.series.allTables()
+	for i, table := range tables {
+		tables[i] = p.tableName(table)
+	}
+	return tables
+}
+
 func (p partition) suffix() string { return "_" + p.start().Format("20060102") }
 
 // qualified quotes the name of a table in gpuyard_store.

@@ -42,7 +42,7 @@ type digestKey struct {
 
 func (k eventKey) digest() digestKey { return digestKey{timeUS: k.timeUS, digest: blocks.Digest(k.id)} }
 
-// findStored returns the keys that some series hold, among those of sorted entries. It may return others too.
+// findStored says of each of the sorted entries' keys whether one of some series holds it.
 func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (map[digestKey]bool, error) {
 	// The range lets PostgreSQL leave out the other partitions as it plans.
 	const (
@@ -76,13 +76,24 @@ func findStored(ctx context.Context, tx pgx.Tx, run []entry, within []*series) (
 		id      pgtype.UUID
 		digests []byte
 	)
+	// An instant's blocks have the ids of the whole fleet, which are too many to keep.
 	stored := map[digestKey]bool{}
+	for _, e := range run {
+		stored[e.key.digest()] = false
+	}
+	found := func(digest uint64) {
+		key := digestKey{timeUS: at.UnixMicro(), digest: digest}
+		if _, wanted := stored[key]; wanted {
+			stored[key] = true
+		}
+	}
+
 	_, err := pgx.ForEachRow(rows, []any{&at, &id, &digests}, func() error {
 		if id.Valid {
-			stored[eventKey{timeUS: at.UnixMicro(), id: id.Bytes}.digest()] = true
+			found(blocks.Digest(id.Bytes))
 		}
 		for digest := range slices.Chunk(digests, blocks.DigestSize) {
-			stored[digestKey{timeUS: at.UnixMicro(), digest: binary.BigEndian.Uint64(digest)}] = true
+			found(binary.BigEndian.Uint64(digest))
 		}
 		return nil
 	})
@@ -118,7 +129,7 @@ func (w *Writer) checkBlocks(ctx context.Context, tx pgx.Tx, entries []entry) er
 }
 
 // observePartitions looks at the partitions for the time of one written series' entries. It returns the other series
-// of its history that have any, and forgets the stored layouts if a written partition has been made again.
+// of its history that may have their ids, and forgets the stored layouts if a written partition has been made again.
 func (s *Store) observePartitions(ctx context.Context, tx pgx.Tx, run []entry) (elsewhere []*series, err error) {
 	h := historyOf(run[0].series)
 	rows, _ := tx.Query(ctx, `SELECT series, starts, made FROM gpuyard_store.partitions
@@ -139,6 +150,11 @@ func (s *Store) observePartitions(ctx context.Context, tx pgx.Tx, run []entry) (
 		}
 		return nil
 	})
+
+	// The upgrade may begin to move ids at any moment.
+	if slices.Contains(elsewhere, h.plain) {
+		elsewhere = []*series{h.plain, h.packed}
+	}
 	return elsewhere, err
 }
 

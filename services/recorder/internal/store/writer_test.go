@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
+	"github.com/gpuyard/gpuyard/internal/stack"
 	"github.com/gpuyard/gpuyard/internal/testkit"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -36,11 +38,32 @@ func open(t *testing.T, url string) *Store {
 // migrated marks the test as parallel, and returns a store on a new database, with its URL.
 func migrated(t *testing.T) (*Store, string) {
 	t.Parallel()
-	url := testkit.Database(t)
-	s := open(t, url)
-	_, err := s.Migrate(t.Context())
-	require.NoError(t, err)
-	return s, url
+	url := migratedDatabase(t)
+	return open(t, url), url
+}
+
+// template names a migrated database. Copying it takes a fraction of the time of the migrations.
+var template struct {
+	sync.Mutex
+	name string
+}
+
+func migratedDatabase(t *testing.T) (url string) {
+	template.Lock()
+	defer template.Unlock()
+
+	if template.name == "" {
+		s := open(t, testkit.Database(t))
+		_, err := s.Migrate(t.Context())
+		require.NoError(t, err)
+		s.Close()
+		template.name = s.pool.Config().ConnConfig.Database
+	}
+
+	server := testkit.SharedPostgres(t)
+	name := "test_" + strings.ToLower(rand.Text())
+	testkit.Exec(t, server.SuperuserURL(), "CREATE DATABASE "+name+" OWNER "+stack.OwnerRole+" TEMPLATE "+template.name)
+	return server.URL(name)
 }
 
 // tick is a measurement of one GPU with one process.
@@ -73,6 +96,13 @@ func write(t *testing.T, w *Writer, batch ...events.Event) Result {
 	result, err := w.Write(t.Context(), messages(t, batch...))
 	require.NoError(t, err)
 	return result
+}
+
+// pooledValue is testkit.Value for a query that is repeated. A new connection must first load the views' catalogue.
+func pooledValue[T any](t *testing.T, s *Store, sql string, args ...any) (value T) {
+	t.Helper()
+	require.NoError(t, s.pool.QueryRow(t.Context(), sql, args...).Scan(&value))
+	return value
 }
 
 func count(t *testing.T, url, from string, args ...any) int {
@@ -187,7 +217,7 @@ func TestTextThatPostgreSQLCannotHoldIsMendedNotLost(t *testing.T) {
 }
 
 func TestAnyLabelsComeBackAsTheyWere(t *testing.T) {
-	s, url := migrated(t)
+	s, _ := migrated(t)
 	text := rapid.OneOf(rapid.StringOfN(rapid.RuneFrom([]rune(`"\{}, 'aé`+"\n")), 0, 6, -1), rapid.Just("NULL"))
 	rapid.Check(t, func(r *rapid.T) {
 		m := tick(events.NewID(), noon, false)
@@ -200,7 +230,7 @@ func TestAnyLabelsComeBackAsTheyWere(t *testing.T) {
 			want = append(want, key+"="+value)
 		}
 		slices.Sort(want)
-		require.Equal(r, want, testkit.Value[[]string](t, url, `SELECT labels FROM gpuyard.process_samples WHERE node = $1`, m.Node))
+		require.Equal(r, want, pooledValue[[]string](t, s, `SELECT labels FROM gpuyard.process_samples WHERE node = $1`, m.Node))
 	})
 }
 
