@@ -92,6 +92,9 @@ func (h History) play(ctx context.Context, consolidating bool, step func(*planne
 			"check that `gpuyard trends` and the recorder run, or give an earlier --since")
 	}
 	fmt.Fprintf(h.Notes, "Replayed %d recorded windows.\n", windows)
+	if consolidating {
+		fmt.Fprintln(h.Notes, "MIG slices, and GPUs whose utilisation or memory is unknown, are not counted.")
+	}
 	if simulated {
 		fmt.Fprintln(h.Notes, "They include simulated GPUs.")
 	}

@@ -76,7 +76,7 @@ func (r MigrationResult) WriteNeeds(w io.Writer) error {
 			lost, render.CountOf(int64(r.last.Moves), "move"), r.unmoved.LostPercent())
 	}
 	fmt.Fprintln(&text, r.describeSaving())
-	fmt.Fprintln(&text, "Work moved between nodes here, which takes an executor: jobs under `run` stay on their node.")
+	fmt.Fprintln(&text, "This assumes that work can move between nodes, which takes an executor: jobs under `run` stay on their node.")
 
 	_, err := io.WriteString(w, text.String())
 	return err
