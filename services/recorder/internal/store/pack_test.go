@@ -88,7 +88,7 @@ func TestPackingTakesClosedDaysThatHaveSettled(t *testing.T) {
 func TestEveryReportIsTheSameBeforeDuringAndAfterAnUpgradeThatIsStopped(t *testing.T) {
 	s, url := migrated(t)
 	var all []events.Event
-	for hour := 0; hour < 30; hour += 4 { // in each window of two days
+	for hour := range 30 {
 		at := noon.Add(time.Duration(hour) * time.Hour)
 		all = append(all, measured("a", at, false), measured("b", at.Add(time.Second), false), measured("file", at, true))
 	}
