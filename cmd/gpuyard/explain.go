@@ -13,11 +13,14 @@ import (
 
 func newExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain ID",
-		Short: "Say in plain words why a request or a workload went where it did",
-		Long: fmt.Sprintf(`For a request, given its X-Request-Id: why it went to its worker, what it waited for, what came second,
+		Use:   "explain WORKLOAD|ID",
+		Short: "Tell a workload's story, or why a request or a move went where it did",
+		Long: fmt.Sprintf(`For a workload: whose it was, what it asked for, used, left idle and cost, how it ended, and its GPUs' faults.
+Give its full name, a Slurm job id, a pod's name, or the name or id of a job under gpuyard run.
+
+For a request, given its X-Request-Id: why it went to its worker, what it waited for, what came second,
 and how those GPUs were doing. A reused id shows its latest %d requests. For a move, give its migration id.`, explain.MaxRequests),
-		Example: "  gpuyard explain 5f0c1d9e7a3b4c68a1d2e3f405162738",
+		Example: "  gpuyard explain slurm:vision/4112\n  gpuyard explain chat-0 --json\n  gpuyard explain 5f0c1d9e7a3b4c68a1d2e3f405162738",
 		Args:    cobra.ExactArgs(1),
 	}
 	database := bindDatabase(cmd)

@@ -40,6 +40,7 @@ func checkImport(t *testing.T, s server) {
 		"first": "2025-03-02T10:00:07.123Z", "last": "2025-03-02T11:59:37.123Z"}`, importFleet("--json"))
 	checkSamples(t, site.DatabaseURL)
 	checkReports(t, site)
+	checkStories(t, site)
 
 	// A new stream has forgotten the ids, so only the database can refuse a duplicate.
 	b := testkit.Connect(t, site.NATSURL)
@@ -126,6 +127,18 @@ func checkReports(t *testing.T, site testkit.Deployment) {
 	usage := strings.Join(report("usage", "--by", "workload"), "\n")
 	assert.Regexp(t, `"k8s:research/train-1/main",.*"allocated_gpu_hours":1,"used_gpu_hours":0.9,`, usage)
 	assert.Regexp(t, `"slurm:unknown/4711",.*"allocated_gpu_hours":1,`, usage)
+}
+
+func checkStories(t *testing.T, site testkit.Deployment) {
+	notebook := testkit.Output(t, site.Env, "explain", "notebook")
+	assert.Contains(t, notebook, "Workload k8s:research/notebook/main has no known user. "+
+		"Imported history shows it from 2025-03-02 10:00:07 UTC to 11:59:37")
+	assert.Contains(t, notebook, "It held 1 GPU idle (under 5% of a GPU for 30 minutes or more) for 2 GPU-hours.")
+	assert.Contains(t, notebook, "(NVIDIA H100 80GB HBM3): held 2 GPU-hours, used 1% of that, memory up to 1.2 GiB")
+	assert.Contains(t, notebook, "Its GPUs' faults are unknown")
+
+	assert.Contains(t, testkit.Output(t, site.Env, "explain", "4711"), "It was given 1 GPU by slurm. It held 1 GPU-hour,")
+	assert.Contains(t, testkit.Output(t, site.Env, "explain", "model-1"), "Slice mig/GPU-mig-0-mig-1 (")
 }
 
 // checkRefusals has the server itself refuse, since the advice depends on how it does that.

@@ -1,17 +1,19 @@
-// Package explain puts recorded decisions into plain words, for the command line and the console alike.
+// Package explain puts recorded decisions and workloads into plain words, for the command line and the console alike.
 //
 // The text contains names that users chose, unchanged, so the caller must escape it before showing it.
 package explain
 
 import "time"
 
-// Explanation describes one decision.
+// Explanation describes one decision or workload.
 type Explanation struct {
-	// Kind is "request" or "migration".
+	// Kind is "request", "migration" or "workload".
 	Kind string
-	// ID is unique: a request's uid, or a migration's id.
+	// ID is unique: a request's uid, a migration's id, or a workload's full name.
 	ID         string
 	Time       time.Time
 	Simulated  bool
 	Paragraphs []string
+	// Story holds the facts behind a workload's paragraphs. It is nil for the other kinds.
+	Story *Story
 }

@@ -32,7 +32,7 @@ func Migration(steps []query.MigrationStep) (paragraphs []string) {
 }
 
 func describeStep(step *query.MigrationStep) string {
-	at := "At " + step.Time.UTC().Format("2006-01-02 15:04:05 MST")
+	at := "At " + step.Time.UTC().Format(dateAndClock)
 
 	switch events.MigrationStep(step.Step) {
 	case events.StepProposed:

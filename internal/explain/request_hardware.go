@@ -82,11 +82,15 @@ func describeReading(reading query.GPUReading) string {
 	return strings.Join(facts, ", ")
 }
 
-func describeFault(fault query.GPUFault, arrived time.Time) string {
-	what := fault.Kind
-	if fault.Kind == "xid" && fault.Code != nil {
-		what = fmt.Sprint("XID ", *fault.Code)
+func faultName(kind string, code *int64) string {
+	if kind == "xid" && code != nil {
+		return fmt.Sprint("XID ", *code)
 	}
+	return kind
+}
+
+func describeFault(fault query.GPUFault, arrived time.Time) string {
+	what := faultName(fault.Kind, fault.Code)
 	if fault.Detail != "" {
 		what += " (" + strings.TrimSuffix(fault.Detail, ".") + ")"
 	}

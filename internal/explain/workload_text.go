@@ -1,0 +1,312 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/query"
+	"github.com/gpuyard/gpuyard/internal/render"
+	"github.com/gpuyard/gpuyard/internal/units"
+	"github.com/gpuyard/gpuyard/libs/events"
+)
+
+const dateAndClock = "2006-01-02 15:04:05 MST"
+
+func (s *Story) paragraphs() []string {
+	paragraphs := []string{joinSentences(s.describeOwner(), s.describeLife()), s.describeEnd()}
+	if s.StartedAt == nil {
+		return withoutEmpty(append(paragraphs, s.describeAsking()))
+	}
+
+	paragraphs = append(paragraphs, joinSentences(s.describeAsking(), s.describeUse(), s.describeCost()), s.describeIdle())
+	for _, gpu := range s.GPUs {
+		paragraphs = append(paragraphs, s.describeGPU(gpu))
+	}
+	return withoutEmpty(append(paragraphs, s.describeFaults()...))
+}
+
+func (s *Story) describeOwner() string {
+	text := "Workload " + s.Workload
+	if s.Simulated {
+		text = "Simulated workload " + s.Workload
+	}
+	if s.Name != nil {
+		text += ", named " + *s.Name + ","
+	}
+
+	if s.UserName == nil {
+		return text + " has no known user."
+	}
+	return text + " belongs to " + *s.UserName + "."
+}
+
+func (s *Story) describeLife() string {
+	if s.StartedAt == nil {
+		return "It has had no GPU."
+	}
+	start := s.StartedAt.UTC().Format(dateAndClock)
+	if s.State == stateRunning {
+		return "It has been running since " + start + "."
+	}
+	if s.EndedAt == nil {
+		return "It first ran at " + start + "."
+	}
+
+	verb := "It ran"
+	switch {
+	case s.Imported:
+		verb = "Imported history shows it"
+	case s.State == stateUnseen:
+		verb = "It was seen"
+	}
+	length := units.FormatSeconds(s.EndedAt.Sub(*s.StartedAt).Seconds())
+	return fmt.Sprintf("%s from %s to %s, for %s.", verb, start, s.clock(*s.EndedAt), length)
+}
+
+// clock writes a time, with its date unless the workload started and ended on that day.
+func (s *Story) clock(t time.Time) string {
+	sameDay := func(other *time.Time) bool {
+		return other != nil && other.UTC().Format(time.DateOnly) == t.UTC().Format(time.DateOnly)
+	}
+	if sameDay(s.StartedAt) && sameDay(s.EndedAt) {
+		return t.UTC().Format(time.TimeOnly)
+	}
+	return t.UTC().Format(dateAndClock)
+}
+
+func (s *Story) describeEnd() string {
+	switch s.State {
+	case stateRunning:
+		return ""
+	case stateWaiting:
+		return "It has been waiting since " + s.clock(s.grant.Time) + s.reason() + "."
+	case stateRefused:
+		return "It was refused at " + s.clock(s.grant.Time) + s.reason() + "."
+	case stateUnseen:
+		return joinSentences(s.describeLastSight(), "How it ended is unknown: only `gpuyard run` reports an exit code.")
+	}
+
+	at := s.clock(*s.EndedAt) + s.describeFaultAtEnd()
+	if s.ExitCode != nil {
+		return fmt.Sprintf("Exit %d at %s.", *s.ExitCode, at)
+	}
+	if s.grant.Action == events.GrantExpired {
+		return "Its grant expired at " + at + s.reason() + ". Its exit code is unknown."
+	}
+	return "Its grant ended at " + at + s.reason() + ". Its exit code is unknown."
+}
+
+func (s *Story) describeLastSight() string {
+	fault := s.describeFaultAtEnd()
+	if fault == "" {
+		return ""
+	}
+	return "It was last seen at " + s.clock(*s.EndedAt) + fault + "."
+}
+
+// reason is the reason for the grant's latest step, to end a sentence with.
+func (s *Story) reason() string {
+	if s.grant.Reason == nil || *s.grant.Reason == "" {
+		return ""
+	}
+	return ": " + strings.TrimSuffix(*s.grant.Reason, ".")
+}
+
+// describeFaultAtEnd names the first fault close to the end, and one of the hardware before one of the application.
+// It is empty for a job that succeeded.
+func (s *Story) describeFaultAtEnd() string {
+	if s.EndedAt == nil || (s.ExitCode != nil && *s.ExitCode == 0) {
+		return ""
+	}
+
+	for _, class := range []events.FaultClass{events.ClassHardware, events.ClassApplication} {
+		for _, fault := range s.Faults {
+			if fault.Class == string(class) && s.EndedAt.Sub(fault.Time) <= sightMargin {
+				return ", " + formatDistance(s.EndedAt.Sub(fault.Time)) + " " + s.nameFault(fault)
+			}
+		}
+	}
+	return ""
+}
+
+func (s *Story) describeAsking() string {
+	if s.AskedGPUs == nil {
+		return "No grant or allocation says what it asked for."
+	}
+	gpus := render.CountOf(*s.AskedGPUs, "GPU")
+	if s.grant == nil {
+		return fmt.Sprintf("It was given %s by %s.", gpus, s.scheduler)
+	}
+
+	text := "It asked for " + gpus
+	if s.grant.Whole {
+		text += " to itself"
+	} else if s.AskedBytes != nil {
+		text += " with " + units.FormatSize(*s.AskedBytes)
+		if *s.AskedGPUs > 1 {
+			text += " on each"
+		}
+	}
+	if wait := s.grant.WaitMS; wait != nil && *wait >= 1000 {
+		text += ", and waited " + units.FormatSeconds(float64(*wait)/1000)
+	}
+	return text + "."
+}
+
+func (s *Story) describeUse() string {
+	switch {
+	case s.AllocatedGPUHours == nil:
+		return "What it used and cost is unknown, as no sample of its GPUs covers its time."
+	case s.UsedGPUHours == nil:
+		return fmt.Sprintf("It held %s. How much of that it used is unknown.", formatGPUHours(*s.AllocatedGPUHours))
+	}
+	return fmt.Sprintf("It held %s, and used %s.", formatGPUHours(*s.AllocatedGPUHours), render.Float(*s.UsedGPUHours))
+}
+
+func (s *Story) describeCost() string {
+	switch {
+	case s.AllocatedGPUHours == nil:
+		return ""
+	case s.Cost == nil:
+		return "Its cost is unknown until `gpuyard db price` has priced its GPUs."
+	}
+	return fmt.Sprintf("It cost %.2f.", *s.Cost)
+}
+
+func (s *Story) describeIdle() string {
+	rule := fmt.Sprintf("under %v%% of a GPU for %.0f minutes or more", fleet.IdleBelowPercent, query.DefaultIdleFor.Minutes())
+	switch {
+	case s.UsedGPUHours == nil:
+		return "Whether it was idle is unknown."
+	case s.Idle == nil:
+		return fmt.Sprintf("Its idle time is unknown, as finding it took over %s: see `gpuyard report idle`.", idleTimeout)
+	case s.Idle.GPUs == 0:
+		return "It was not seen idle (" + rule + ")."
+	}
+
+	text := fmt.Sprintf("It held %s idle (%s) for %s",
+		render.CountOf(s.Idle.GPUs, "GPU"), rule, formatGPUHours(s.Idle.IdleGPUHours))
+	if s.Idle.Cost != nil {
+		text += fmt.Sprintf(", which cost %.2f", *s.Idle.Cost)
+	}
+	text += ". The longest spell was " + units.FormatSeconds(s.Idle.LongestSeconds) + "."
+	if s.State == stateRunning && s.Idle.IdleSince != nil {
+		text += " It has been idle since " + s.clock(*s.Idle.IdleSince) + "."
+	}
+	return text
+}
+
+func (s *Story) describeGPU(gpu query.WorkloadGPU) string {
+	name := "GPU " + gpu.GPUID
+	switch {
+	case gpu.ParentGPUID != nil:
+		name = "Slice " + gpu.GPUID
+	case gpu.DeviceIndex != nil:
+		name = fmt.Sprintf("GPU %d of %s", *gpu.DeviceIndex, gpu.Node)
+	}
+	if gpu.GPUName != nil {
+		name += " (" + *gpu.GPUName + ")"
+	}
+	if gpu.AllocatedGPUHours == nil {
+		return name + ": not measured while it was there."
+	}
+
+	use := "use unknown"
+	if gpu.UtilizationPercent != nil {
+		use = fmt.Sprintf("used %.0f%% of that", *gpu.UtilizationPercent)
+		if *gpu.UtilizationPercent >= 100.5 {
+			use += " (more than its even share)"
+		}
+	}
+	memory := "memory unknown"
+	if gpu.PeakMemoryBytes != nil {
+		memory = "memory up to " + units.FormatSize(*gpu.PeakMemoryBytes)
+	}
+
+	facts := []string{"held " + formatGPUHours(*gpu.AllocatedGPUHours), use, memory}
+	if s.Idle != nil && slices.Contains(s.Idle.GPUIDs, gpu.GPUID) {
+		facts = append(facts, "had an idle spell")
+	}
+	return name + ": " + strings.Join(facts, ", ") + "."
+}
+
+func (s *Story) describeFaults() (paragraphs []string) {
+	switch {
+	case s.Faults == nil:
+		return []string{"Its GPUs' faults are unknown, as imported history has none."}
+	case len(s.Faults) == 0:
+		return []string{"No fault of its GPUs was recorded while it was there."}
+	}
+
+	end := "its end"
+	if s.State == stateUnseen {
+		end = "it was last seen"
+	}
+	for _, fault := range s.Faults {
+		text := "At " + s.clock(fault.Time)
+		if s.EndedAt != nil {
+			text += ", " + formatDistance(fault.Time.Sub(*s.EndedAt)) + " " + end
+		}
+		text += ", " + s.nameFault(fault)
+		if fault.Detail != "" {
+			text += " (" + strings.TrimSuffix(fault.Detail, ".") + ")"
+		}
+		paragraphs = append(paragraphs, text+".")
+	}
+
+	if s.moreFaults {
+		paragraphs = append(paragraphs, "There were more faults, which the view gpuyard.gpu_faults lists.")
+	}
+	return paragraphs
+}
+
+// nameFault says what raised which fault. It names a GPU's node only if the workload was on several.
+func (s *Story) nameFault(fault query.WorkloadFault) string {
+	var where string
+	switch {
+	case fault.GPUID == nil:
+		where = "node " + fault.Node
+	case fault.DeviceIndex == nil:
+		where = "GPU " + *fault.GPUID
+	case slices.ContainsFunc(s.GPUs, func(gpu query.WorkloadGPU) bool { return gpu.Node != fault.Node }):
+		where = fmt.Sprintf("GPU %d of %s", *fault.DeviceIndex, fault.Node)
+	default:
+		where = fmt.Sprint("GPU ", *fault.DeviceIndex)
+	}
+
+	switch events.FaultKind(fault.Kind) {
+	case events.FaultLost, events.FaultStalled, events.FaultThrottled:
+		return where + " was " + fault.Kind
+	}
+	return where + " raised " + faultName(fault.Kind, fault.Code)
+}
+
+// formatDistance says how long after something a time is, or how long before it if the span is negative.
+func formatDistance(span time.Duration) string {
+	side := " after"
+	if span < 0 {
+		side = " before"
+	}
+
+	switch seconds := span.Abs().Round(time.Second).Seconds(); {
+	case span.Abs() < time.Second:
+		return "under a second" + side
+	case seconds == 1:
+		return "one second" + side
+	case seconds < 60:
+		return fmt.Sprintf("%.0f seconds%s", seconds, side)
+	default:
+		return units.FormatSeconds(seconds) + side
+	}
+}
+
+func formatGPUHours(hours float64) string {
+	number := render.Float(hours).String()
+	if number == "1" {
+		return "1 GPU-hour"
+	}
+	return number + " GPU-hours"
+}
