@@ -70,9 +70,9 @@ func writeWeek(s server) {
 	}
 }
 
-// BenchmarkPrometheusImport times the command from its start until the recorder has stored every row. The two
+// BenchmarkPrometheusHistory times the command from its start until the recorder has stored every row. The two
 // ranges show whether its memory grows.
-func BenchmarkPrometheusImport(b *testing.B) {
+func BenchmarkPrometheusHistory(b *testing.B) {
 	s := startPrometheus(b, "")
 	writeWeek(s)
 

@@ -40,6 +40,8 @@ func checkImport(t *testing.T, s server) {
 		"first": "2025-03-02T10:00:07.123Z", "last": "2025-03-02T11:59:37.123Z"}`, importFleet("--json"))
 	checkSamples(t, site.DatabaseURL)
 	checkReports(t, site)
+	assert.Contains(t, testkit.Output(t, site.Env, "explain", "notebook"), "for 2 GPU-hours")
+	assert.Contains(t, testkit.Output(t, site.Env, "explain", "4711"), "slurm:unknown/4711")
 	checkStories(t, site)
 
 	// A new stream has forgotten the ids, so only the database can refuse a duplicate.
