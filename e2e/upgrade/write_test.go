@@ -123,13 +123,19 @@ func fill(t *testing.T, dir string, golden []events.Event) {
 	testkit.AwaitValue(t, true, d.DatabaseURL, `SELECT EXISTS (SELECT FROM gpuyard.grants WHERE action = 'drained')
 		AND EXISTS (SELECT FROM gpuyard.trends WHERE node = 'stored')
 		AND NOT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE hour < now() - interval '1 day')`)
+
+	// The fixture has packed blocks, and a late event's beside them as it was written.
+	testkit.Output(t, d.Env, "db", "pack")
+	late := sim.NewFleet(sim.FleetConfig{Nodes: 1, GPUs: gpusPerNode, Name: "late"})
+	require.NoError(t, b.Publish(t.Context(), late.Tick(time.Date(2026, 6, 1, 13, 0, 0, 0, time.UTC), time.Minute)...))
+	testkit.AwaitValue(t, gpusPerNode, d.DatabaseURL, `SELECT count(*) FROM gpuyard.gpu_samples WHERE node = 'late'`)
 	require.Zero(t, d.Stop())
 }
 
 func writeRows(t *testing.T, fixture, databaseURL string) {
 	views := map[string]json.RawMessage{}
 	for _, view := range []string{
-		"gpu_samples", "process_samples", "allocation_samples", "gpu_faults", "trends", "routing_records", "requests",
+		"gpu_samples", "gpu_readings", "actions", "process_samples", "allocation_samples", "gpu_faults", "trends", "routing_records", "requests",
 		"grants", "schedules", "migrations", "dead_letters", "gpu_hourly", "workload_hourly",
 	} {
 		views[view] = testkit.Value[[]byte](t, databaseURL, "SELECT jsonb_agg(v)::text FROM gpuyard."+view+" v")

@@ -4,12 +4,12 @@ FROM gpuyard_store.upkeep_failures
 
 UNION ALL
 
-SELECT w.task, w.subject, NULL, NULL, NULL
+SELECT w.task, w.subject, NULL AS first_failed, NULL AS last_failed, NULL AS error
 FROM (
     SELECT 'repair' AS task, to_char(day AT TIME ZONE 'UTC', 'YYYY-MM-DD') AS subject
     FROM gpuyard_store.unrepaired_days
     UNION ALL
-    SELECT 'upgrade', series || ' from ' || to_char(starts AT TIME ZONE 'UTC', 'YYYY-MM-DD')
+    SELECT 'upgrade' AS task, series || ' from ' || to_char(starts AT TIME ZONE 'UTC', 'YYYY-MM-DD') AS subject
     FROM gpuyard_store.partitions
     WHERE series IN ('samples', 'imports', 'trends')
 ) w
