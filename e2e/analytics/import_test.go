@@ -125,13 +125,13 @@ func TestImportRefusesWithTheCause(t *testing.T) {
 		code int
 		args []string
 	}{
-		"--node is missing":  {code: 2, args: []string{log}},
-		"no slash":           {code: 2, args: []string{log, "--node", "a/b"}},
-		"unknown time zone":  {code: 2, args: []string{log, "--node", "n", "--timezone", "Mars"}},
-		"no such file":       {code: 1, args: []string{log + "x", "--node", "n"}},
-		"is a directory":     {code: 1, args: []string{t.TempDir(), "--node", "n"}},
-		"unpack it as CSV":   {code: 1, args: []string{save(t, "PK\x03\x04"), "--node", "n"}},
-		"name the columns, ": {code: 1, args: []string{save(t, "1, 2\n"), "--node", "n"}},
+		"--node is missing": {code: 2, args: []string{log}},
+		"no slash":          {code: 2, args: []string{log, "--node", "a/b"}},
+		"unknown time zone": {code: 2, args: []string{log, "--node", "n", "--timezone", "Mars"}},
+		"no such file":      {code: 1, args: []string{log + "x", "--node", "n"}},
+		"is a directory":    {code: 1, args: []string{t.TempDir(), "--node", "n"}},
+		"unpack it as CSV":  {code: 1, args: []string{save(t, "PK\x03\x04"), "--node", "n"}},
+		"name them, as in":  {code: 1, args: []string{save(t, "1, 2\n"), "--node", "n"}},
 	} {
 		_, stderr, code := testkit.Run(t, append([]string{"import", "--dry-run"}, c.args...)...)
 		assert.Equal(t, c.code, code, want)

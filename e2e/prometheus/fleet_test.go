@@ -106,13 +106,14 @@ func addSlurmNode(batch samples, i int) {
 	}
 }
 
-// addMIGNode has one GPU in two slices, whose pods both idle. It is scraped with honor_labels.
+// addMIGNode has one GPU in two slices, of whose pods the first idles. It is scraped with honor_labels.
 func addMIGNode(batch samples, i int) {
+	activity := map[string]float64{"1": 0.02, "2": 0.3}
 	for id, profile := range map[string]string{"1": "3g.20gb", "2": "4g.20gb"} {
 		slice := card("mig", 0, "NVIDIA A100-SXM4-40GB").with("Hostname", "mig", "GPU_I_ID", id, "GPU_I_PROFILE", profile,
 			"namespace", "serving", "pod", "model-"+id, "container", "server")
 
-		batch.add("DCGM_FI_PROF_GR_ENGINE_ACTIVE", slice, scrapeTime(i), 0, 0.02)
+		batch.add("DCGM_FI_PROF_GR_ENGINE_ACTIVE", slice, scrapeTime(i), 0, activity[id])
 		batch.add("DCGM_FI_DEV_FB_USED", slice, scrapeTime(i), 0, 480)
 		batch.add("DCGM_FI_DEV_FB_FREE", slice, scrapeTime(i), 0, 20000)
 		batch.add("DCGM_FI_DEV_POWER_USAGE", slice, scrapeTime(i), 0, 100)

@@ -95,9 +95,9 @@ func checkSamples(t *testing.T, url string) {
 	// Each moment counts once, and what slices share is their card's.
 	assert.Equal(t, []string{
 		"hpc/GPU-hpc-0 - NVIDIA L40S 7200 57 3072 49152 -",
-		"mig/GPU-mig-0 - NVIDIA A100-SXM4-40GB 7200 2 960 - 100",
+		"mig/GPU-mig-0 - NVIDIA A100-SXM4-40GB 7200 18 960 - 100",
 		"mig/GPU-mig-0-mig-1 mig/GPU-mig-0 NVIDIA A100-SXM4-40GB MIG 3g.20gb 7200 2 480 20480 -",
-		"mig/GPU-mig-0-mig-2 mig/GPU-mig-0 NVIDIA A100-SXM4-40GB MIG 4g.20gb 7200 2 480 20480 -",
+		"mig/GPU-mig-0-mig-2 mig/GPU-mig-0 NVIDIA A100-SXM4-40GB MIG 4g.20gb 7200 30 480 20480 -",
 	}, lines(t, url, `
 		SELECT gpu_id, parent_gpu_id, gpu_name, sum(interval_ms)::float8 / 1000 AS seconds, utilization_percent,
 		       memory_used_bytes >> 20 AS used, memory_total_bytes >> 20 AS total, power_watts
@@ -121,13 +121,13 @@ func checkReports(t *testing.T, site testkit.Deployment) {
 	}
 
 	idle := report("idle")
-	require.Len(t, idle, 3)
+	require.Len(t, idle, 2)
 	assert.Regexp(t, `"workload":"k8s:research/notebook/main",.*"idle_gpu_hours":2,`, idle[0])
 	assert.Regexp(t, `"workload":"k8s:serving/model-1/server",.*"idle_gpu_hours":1,`, idle[1])
-	assert.Regexp(t, `"workload":"k8s:serving/model-2/server",.*"idle_gpu_hours":1,`, idle[2])
 
 	usage := strings.Join(report("usage", "--by", "workload"), "\n")
 	assert.Regexp(t, `"k8s:research/train-1/main",.*"allocated_gpu_hours":1,"used_gpu_hours":0.9,`, usage)
+	assert.Regexp(t, `"k8s:serving/model-2/server",.*"allocated_gpu_hours":1,"used_gpu_hours":0.3,`, usage)
 	assert.Regexp(t, `"slurm:unknown/4711",.*"allocated_gpu_hours":1,`, usage)
 }
 

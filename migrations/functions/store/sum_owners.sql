@@ -319,6 +319,9 @@ BEGIN
                 ELSE t.percent / o.running
             END AS percent,
 
+            -- A slice's own utilisation, which an import from Prometheus has.
+            CASE WHEN o.percent IS NULL THEN slice.percent END AS slice_percent,
+
             -- An even split of a busy GPU is no evidence that one of several owners was idle.
             o.percent IS NULL
                 AND ((o.runs AND o.unreported > 1) OR (NOT o.anyone_runs AND o.holders > 1))
@@ -330,11 +333,14 @@ BEGIN
                 WHEN o.memory IS NOT NULL THEN o.memory
                 -- The sole owner of a whole GPU holds all that is in use.
                 WHEN o.owners = 1 AND NOT o.on_slice THEN t.memory
+                -- So does the sole owner of a slice.
+                WHEN o.part = 1 AND slice.percent IS NOT NULL THEN slice.memory
                 -- Processes are in sight, and none is this owner's.
                 WHEN NOT o.runs AND o.anyone_runs THEN 0
             END AS memory
         FROM with_totals o
         JOIN ticks t ON t.gpu = o.whole AND t.time = o.time
+        LEFT JOIN ticks slice ON slice.gpu = o.gpu AND slice.time = o.time AND o.on_slice AND slice.percent IS NOT NULL
         OFFSET 0 -- makes PostgreSQL compute each column once, not at each use below
     ),
 
@@ -345,12 +351,12 @@ BEGIN
             s.owner,
             max(s.ms) AS interval_ms,
             sum(s.seconds * s.share) AS held_seconds,
-            sum(s.seconds * s.share) FILTER (WHERE s.percent IS NOT NULL) AS known_seconds,
-            sum(s.seconds * s.percent) / 100 AS used_seconds,
+            sum(s.seconds * s.share) FILTER (WHERE i.percent IS NOT NULL) AS known_seconds,
+            sum(s.seconds * i.percent) / 100 AS used_seconds,
             sum(s.seconds) FILTER (WHERE s.memory IS NOT NULL) AS memory_seconds,
             sum(s.seconds * s.memory) AS memory_byte_seconds,
             sum(s.seconds * s.share * s.watts) AS energy_joules,
-            max(s.percent) AS peak_percent,
+            max(i.percent) AS peak_percent,
             max(s.memory)::bigint AS peak_memory_bytes,
             max(s.asked) AS asked_bytes,
             max(s.capacity) AS memory_total_bytes,
@@ -362,7 +368,10 @@ BEGIN
         FROM split s
         CROSS JOIN LATERAL (
             -- The one rule for idleness. An owner whose use is unknown is not idle.
-            SELECT s.percent < idle_percent AND NOT s.display AND s.guessed IS NOT TRUE AS idle
+            SELECT
+                coalesce(s.slice_percent < idle_percent, s.percent < idle_percent AND s.guessed IS NOT TRUE)
+                    AND NOT s.display AS idle,
+                coalesce(s.slice_percent * s.share, s.percent) AS percent
         ) i
         GROUP BY 1, s.gpu, s.owner
     ),
