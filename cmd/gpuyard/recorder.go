@@ -43,7 +43,7 @@ keeps the hourly rollups and drops what is past its retention. Several recorders
 // a backlog doubles. `up` sets none, since its other services share the heap.
 func limitRecorderMemory(writers int) {
 	const (
-		baseMiB      = 96
+		baseMiB      = 160
 		perWriterMiB = 48
 	)
 	if os.Getenv("GOMEMLIMIT") == "" {

@@ -30,6 +30,9 @@ const (
 	mebibyte           = 1 << 20
 )
 
+// further says whether the load has the further readings.
+var further = os.Getenv("GPUYARD_BENCH_FURTHER") != ""
+
 // services are the ones that the benchmarks run.
 var services = []string{"recorder", "trends", "planner", "admission"}
 
@@ -78,7 +81,7 @@ func startPipeline(b *testing.B) *pipeline {
 // startLoad publishes the measurements of a simulated fleet until stop is called. stop returns the number of device rows
 // that were sent.
 func (p *pipeline) startLoad(gpus int) (stop func() int) {
-	fleet := sim.NewFleet(sim.FleetConfig{Nodes: gpus / gpusPerNode, GPUs: gpusPerNode})
+	fleet := sim.NewFleet(sim.FleetConfig{Nodes: gpus / gpusPerNode, GPUs: gpusPerNode, NoFurtherReadings: !further})
 	ctx, cancel := context.WithCancel(p.b.Context())
 
 	var sent int
@@ -97,9 +100,8 @@ func (p *pipeline) startLoad(gpus int) (stop func() int) {
 }
 
 // publish spreads the nodes' measurements over each interval, as separate producers would, until ctx ends. It returns the
-// number of device rows that it sent. They have further readings only if GPUYARD_BENCH_FURTHER is set.
+// number of device rows that it sent.
 func (p *pipeline) publish(ctx context.Context, fleet *sim.Fleet) (sent int, err error) {
-	further := os.Getenv("GPUYARD_BENCH_FURTHER") != ""
 	began := time.Now().Truncate(time.Microsecond)
 	for step := 0; ; step++ {
 		at := began.Add(time.Duration(step) * interval / batchesPerInterval)

@@ -27,6 +27,8 @@ type FleetConfig struct {
 	GPUs  int
 	// Name is the name of a single node, or the prefix of several: sim-1, sim-2 and so on by default.
 	Name string
+	// NoFurtherReadings leaves out the GPUs' further readings, which take most of the time to simulate.
+	NoFurtherReadings bool
 	// Listens gives the model servers of the first serving GPUs their addresses.
 	Listens [][]string
 	// Addresses are those of the first node, where the model servers run.
@@ -39,6 +41,7 @@ type Fleet struct {
 	source  *events.Source
 	nodes   []node
 	listens [][]string
+	further bool
 
 	mu   sync.Mutex
 	jobs map[string]Job // by workload
@@ -95,6 +98,7 @@ func NewFleet(c FleetConfig) *Fleet {
 		seed:    uint64(c.Seed),
 		source:  events.NewSource("sim/" + c.Name),
 		listens: c.Listens,
+		further: !c.NoFurtherReadings,
 		jobs:    map[string]Job{},
 	}
 	for n := range c.Nodes {

@@ -17,11 +17,14 @@ const (
 // gpuAt is one GPU at one time. Everything that the scenario shows is a function of it.
 type gpuAt struct {
 	gpu
-	at   time.Time
-	seed uint64
+	at      time.Time
+	seed    uint64
+	further bool // it gives further readings
 }
 
-func (f *Fleet) gpuAt(g gpu, at time.Time) gpuAt { return gpuAt{gpu: g, at: at, seed: f.seed} }
+func (f *Fleet) gpuAt(g gpu, at time.Time) gpuAt {
+	return gpuAt{gpu: g, at: at, seed: f.seed, further: f.further}
+}
 
 // group numbers the sets of sixteen GPUs, each of which runs the whole scenario.
 func (g gpu) group() int { return g.number / groupSize }

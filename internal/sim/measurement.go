@@ -50,7 +50,9 @@ func (g gpuAt) report(m *events.Measurement, state gpuState, interval time.Durat
 
 	if !lost {
 		g.fillReadings(&device, min(demand, 100), used)
-		device.Readings = g.furtherReadings(min(demand, 100), *device.TemperatureCelsius)
+		if g.further {
+			device.Readings = g.furtherReadings(min(demand, 100), *device.TemperatureCelsius)
+		}
 	}
 	m.Devices = append(m.Devices, device)
 }

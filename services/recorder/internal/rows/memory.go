@@ -74,7 +74,11 @@ func (b *Batch) Stored(now time.Time) {
 	m.holdings = withRoom(m.holdings)
 	for i := range b.holdings.news {
 		h := &b.holdings.news[i]
-		m.holdings[h.Key] = storedHolding{holdingState: h.holdingState, renewAt: now.Add(renewAfter(h.Key))}
+		stored := storedHolding{holdingState: h.holdingState, renewAt: now.Add(renewAfter(h.Key))}
+		if h.IntervalMS != nil {
+			stored.IntervalMS = new(*h.IntervalMS) // the event's own pointer would keep all its numbers in memory
+		}
+		m.holdings[h.Key] = stored
 	}
 }
 
