@@ -1,9 +1,7 @@
 package recorder_test
 
 import (
-	"crypto/rand"
 	"os"
-	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -55,13 +53,7 @@ type rig struct {
 
 // newRig publishes a backlog of so many device rows.
 func newRig(b *testing.B, rows int) *rig {
-	postgres, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
-		Dir:            filepath.Join(b.TempDir(), "postgres"),
-		OwnerPassword:  rand.Text(),
-		ReaderPassword: rand.Text(),
-	})
-	require.NoError(b, err)
-	b.Cleanup(postgres.Stop)
+	postgres := testkit.DurablePostgres(b)
 
 	r := &rig{
 		b:        b,

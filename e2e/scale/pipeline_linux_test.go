@@ -50,13 +50,7 @@ type pipeline struct {
 
 // startPipeline starts everything, and waits until the recorder has set up the database.
 func startPipeline(b *testing.B) *pipeline {
-	postgres, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
-		Dir:            b.TempDir(),
-		OwnerPassword:  events.NewID(),
-		ReaderPassword: events.NewID(),
-	})
-	require.NoError(b, err)
-	b.Cleanup(postgres.Stop)
+	postgres := testkit.DurablePostgres(b)
 
 	nats := testkit.NATS(b)
 	p := &pipeline{

@@ -2,10 +2,8 @@ package storage
 
 import (
 	"context"
-	"crypto/rand"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -38,13 +36,7 @@ func firstRelease(b *testing.B) string {
 }
 
 func newSite(b *testing.B, binary string) *site {
-	postgres, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
-		Dir:            filepath.Join(b.TempDir(), "postgres"),
-		OwnerPassword:  rand.Text(),
-		ReaderPassword: rand.Text(),
-	})
-	require.NoError(b, err)
-	b.Cleanup(postgres.Stop)
+	postgres := testkit.DurablePostgres(b)
 
 	nats := testkit.NATS(b)
 	s := &site{b: b, binary: binary, natsURL: nats.URL, bus: nats.Bus(), postgres: postgres, url: postgres.URL(stack.Database)}

@@ -105,3 +105,15 @@ func queryValue[T any](ctx context.Context, url, sql string, args []any) (value 
 	err = conn.QueryRow(ctx, sql, args...).Scan(&value)
 	return value, err
 }
+
+// DurablePostgres starts a server with the default settings, fsync included, for a benchmark.
+func DurablePostgres(b testing.TB) *stack.Postgres {
+	server, err := stack.StartPostgres(b.Context(), stack.PostgresConfig{
+		Dir:            filepath.Join(b.TempDir(), "postgres"),
+		OwnerPassword:  rand.Text(),
+		ReaderPassword: rand.Text(),
+	})
+	require.NoError(b, err)
+	b.Cleanup(server.Stop)
+	return server
+}

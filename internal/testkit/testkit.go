@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -42,6 +44,14 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	shared.dir = dir
+
+	// Under nohup, or in the background of a script, these are ignored, and every child would ignore them too.
+	// A signal that is caught has its default action again in a child.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 
 	code := m.Run()
 
