@@ -98,6 +98,7 @@ func (p *Postgres) Start(ctx context.Context) error {
 		"-c", "listen_addresses=127.0.0.1",
 		"-c", "unix_socket_directories=",
 		"-c", "fsync="+strconv.FormatBool(!p.config.Scratch),
+		"-c", "jit=off", // compiling the views of blocks takes longer than running them
 	)
 	if err := p.spawn(cmd); err != nil {
 		return fmt.Errorf("start PostgreSQL: %w", err)
