@@ -15,10 +15,10 @@ import (
 )
 
 // The ports that tests are given. They lie below the range that the kernel uses for clients and for ":0", so that a
-// port is still free when a stopped server is started on it again.
+// port is still free when a stopped server is started on it again. They lie above those that `up` chooses.
 const (
-	firstPort = 12000
-	portCount = 20000
+	firstPort = 22000
+	portCount = 10000
 )
 
 // reservedPorts keeps a UDP socket open for each TCP port that was given out. Every test process opens that socket
