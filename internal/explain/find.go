@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
 )
@@ -88,7 +89,7 @@ func FindWorkload(ctx context.Context, db *query.DB, name string, now time.Time)
 // areRunsOfOneJob reports whether one user gave each of the workloads this name.
 func areRunsOfOneJob(name string, matches []query.WorkloadMatch) bool {
 	return !slices.ContainsFunc(matches, func(m query.WorkloadMatch) bool {
-		return m.Name == nil || *m.Name != name || m.UserName == nil || *m.UserName != orZero(matches[0].UserName)
+		return m.Name == nil || *m.Name != name || m.UserName == nil || *m.UserName != optional.OrZero(matches[0].UserName)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -73,7 +74,7 @@ func (s *Story) describeActions() (paragraphs []string) {
 // landingIsRecorded reports whether an action is a landing that the planner's record tells too, with its GPUs.
 func (s *Story) landingIsRecorded(action query.ActionEntry) bool {
 	return action.Kind == events.ActionLanded && slices.ContainsFunc(s.evacuations, func(move query.MoveEntry) bool {
-		return move.MigrationID == orZero(action.MigrationID) && move.ToNode != nil
+		return move.MigrationID == optional.OrZero(action.MigrationID) && move.ToNode != nil
 	})
 }
 

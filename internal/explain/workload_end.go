@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -125,7 +126,7 @@ func (s *Story) describeManner() string {
 // describeStatus reads an exit code of 128 and a signal, which is all that a wrapping script or a container tells.
 func (s *Story) describeStatus() string {
 	const signalled = 128
-	if name := signalNames[orZero(s.ExitCode)-signalled]; name != "" {
+	if name := signalNames[optional.OrZero(s.ExitCode)-signalled]; name != "" {
 		return "That code usually stands for " + name + "."
 	}
 	return ""

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/inspect"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -208,11 +209,11 @@ func (s *Story) grantEvents(grants []query.HeldGrant) (history []events.Event) {
 			Node:          held.Node,
 			GrantID:       held.GrantID,
 			GPUIDs:        held.GPUIDs,
-			GrantBytes:    orZero(held.AllocatedBytes),
+			GrantBytes:    optional.OrZero(held.AllocatedBytes),
 			Whole:         held.Whole,
 			Workload:      s.Workload,
-			UserName:      orZero(s.UserName),
-			Name:          orZero(s.Name),
+			UserName:      optional.OrZero(s.UserName),
+			Name:          optional.OrZero(s.Name),
 			GrantedUnixUS: new(held.StartedAt.UnixMicro()),
 		}
 		history = append(history, &granted)
@@ -263,11 +264,4 @@ func (s *Story) jobEvents(since time.Time) []events.Event {
 
 func envelopeAt(t events.Type, at time.Time, simulated bool) events.Envelope {
 	return events.Envelope{Type: t, TimeUnixUS: at.UnixMicro(), Simulated: simulated}
-}
-
-func orZero[T any](value *T) (known T) {
-	if value != nil {
-		known = *value
-	}
-	return known
 }

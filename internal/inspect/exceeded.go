@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -30,7 +31,7 @@ func (gr *grant) noteUse(g *gpu, timeUS int64) {
 	var used mean
 	unknown := false
 	for _, p := range g.Processes {
-		if orZero(p.GrantID) == gr.id {
+		if optional.OrZero(p.GrantID) == gr.id {
 			used.add(number(p.MemoryUsed))
 			unknown = unknown || p.MemoryUsed == nil
 		}
@@ -102,7 +103,7 @@ func (c *check) exceededFinding(gr *grant) *events.Finding {
 }
 
 func (c *check) exceededResolution(f *events.Finding) string {
-	gr := c.grants.find(firstGPU(f), orZero(f.Workload))
+	gr := c.grants.find(firstGPU(f), optional.OrZero(f.Workload))
 	switch {
 	case gr == nil:
 		return "The grant has ended."

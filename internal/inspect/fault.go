@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -27,7 +28,7 @@ const (
 
 // noteFault keeps a GPU's latest hardware fault, or an XID just before it, which says more.
 func (in *Inspector) noteFault(e *events.Fault, arrived time.Time) {
-	id := orZero(e.GPUID)
+	id := optional.OrZero(e.GPUID)
 	isOwn := isName(id) && isName(e.Node) && strings.HasPrefix(id, e.Node+"/")
 	if !isOwn || e.Class != events.ClassHardware || arrived.Sub(e.Time()) > recentFault {
 		return
@@ -147,7 +148,7 @@ func (c *check) describeFault(f *events.Finding, fault *events.Fault) {
 	f.Cause = text((*string)(&fault.Kind))
 	addFigure(f, "fault_code", number(fault.Code))
 
-	what, advice, _ := strings.Cut(orZero(text(&fault.Detail)), "; ")
+	what, advice, _ := strings.Cut(optional.OrZero(text(&fault.Detail)), "; ")
 	advice, _, _ = strings.Cut(advice, ": ")
 	if advice != "" {
 		f.Advice = sentence(advice)
@@ -157,7 +158,7 @@ func (c *check) describeFault(f *events.Finding, fault *events.Fault) {
 	if fault.Kind == events.FaultXID && fault.Code != nil {
 		f.Summary += fmt.Sprintf(" with XID %d", *fault.Code)
 	}
-	if what = cmp.Or(what, orZero(f.Cause)); what != "" {
+	if what = cmp.Or(what, optional.OrZero(f.Cause)); what != "" {
 		f.Summary += ": " + strings.TrimSuffix(what, ".")
 	}
 	f.Summary += "."
@@ -168,12 +169,12 @@ func (c *check) hitBy(f *events.Finding, fault *events.Fault) []events.AffectedW
 	var places []*gpu
 	if n := c.nodes[f.Node]; n != nil {
 		places = slices.DeleteFunc(slices.Clone(n.gpus), func(g *gpu) bool {
-			return g.GPUID != firstGPU(f) && orZero(g.ParentGPUID) != firstGPU(f)
+			return g.GPUID != firstGPU(f) && optional.OrZero(g.ParentGPUID) != firstGPU(f)
 		})
 	}
 	hit := c.affected(places, f.SinceUnixUS)
 
-	if fault != nil && isName(orZero(fault.Workload)) {
+	if fault != nil && isName(optional.OrZero(fault.Workload)) {
 		isNamed := func(w events.AffectedWorkload) bool { return w.Workload == *fault.Workload }
 		if !slices.ContainsFunc(hit, isNamed) {
 			hit = append(hit, c.describe(jobKey{*fault.Workload, f.Simulated}, nil))
@@ -212,5 +213,5 @@ func (c *check) overrideOf(f *events.Finding) string {
 func (c *check) isWhole(n *node, f *events.Finding) bool {
 	cards := n.cards()
 	isUnwell := func(g *gpu) bool { return !c.fleet.Judge(g.GPUID, c.now).Healthy() }
-	return float64(len(cards)) >= max(1, orZero(evidenceOf(f, keyNodeGPUs).Value)) && !slices.ContainsFunc(cards, isUnwell)
+	return float64(len(cards)) >= max(1, optional.OrZero(evidenceOf(f, keyNodeGPUs).Value)) && !slices.ContainsFunc(cards, isUnwell)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -63,7 +64,7 @@ func figuresOf(d *events.Device) figures {
 	if d.MemoryCopyPercent == nil {
 		f[memoryCopy] = number(d.Readings[readings.DRAMActive.Key])
 	}
-	if orZero(d.Health) == events.HealthThrottled {
+	if optional.OrZero(d.Health) == events.HealthThrottled {
 		f[throttled] = 1
 	}
 

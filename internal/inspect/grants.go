@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -71,7 +72,7 @@ func (t *grantTable) apply(e *events.Grant, arrived time.Time) {
 			bytes:     e.GrantBytes,
 			whole:     e.Whole,
 			simulated: e.Simulated,
-			grantedUS: orZero(e.GrantedUnixUS),
+			grantedUS: optional.OrZero(e.GrantedUnixUS),
 			timeUS:    e.TimeUnixUS,
 		})
 		if gr != nil && e.Action == events.GrantExceeded {
@@ -97,7 +98,7 @@ func (in *Inspector) ApplyListing(listing grants.Listing, asked time.Time) {
 			bytes:     listed.Bytes,
 			whole:     listed.Whole,
 			simulated: listed.Simulated,
-			grantedUS: orZero(listed.GrantedUnixUS),
+			grantedUS: optional.OrZero(listed.GrantedUnixUS),
 			timeUS:    settledUS,
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -172,7 +173,7 @@ func (c *check) holdingIn(f *events.Finding, gpuID string) *holding {
 
 // workloadsOf lists what a finding about a job is about: its workload, and the other pods of a hung gang.
 func workloadsOf(f *events.Finding) []string {
-	workloads := []string{orZero(f.Workload)}
+	workloads := []string{optional.OrZero(f.Workload)}
 	if f.Kind == events.FindingHung {
 		for _, pod := range f.Affected {
 			workloads = append(workloads, pod.Workload)
@@ -183,7 +184,7 @@ func workloadsOf(f *events.Finding) []string {
 
 // hasLeft reports whether a finding's workload is known to be gone from a GPU.
 func (c *check) hasLeft(f *events.Finding, gpuID string) bool {
-	if c.holdingIn(f, gpuID) != nil || c.grants.find(gpuID, orZero(f.Workload)) != nil {
+	if c.holdingIn(f, gpuID) != nil || c.grants.find(gpuID, optional.OrZero(f.Workload)) != nil {
 		return false
 	}
 	hasEnded := func(workload string) bool {
@@ -234,7 +235,7 @@ func gpusOf(holdings []*holding) []*gpu {
 	slices.SortFunc(gpus, func(a, b *gpu) int {
 		return cmp.Or(
 			cmp.Compare(a.Node.Name, b.Node.Name),
-			cmp.Compare(orZero(a.DeviceIndex), orZero(b.DeviceIndex)),
+			cmp.Compare(optional.OrZero(a.DeviceIndex), optional.OrZero(b.DeviceIndex)),
 			cmp.Compare(a.GPUID, b.GPUID),
 		)
 	})

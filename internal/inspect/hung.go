@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -274,7 +275,7 @@ func (c *check) hungResolution(f *events.Finding) string {
 		return ""
 	}
 
-	limit := orZero(evidenceOf(f, signalKeys[watts]).Reference)
+	limit := optional.OrZero(evidenceOf(f, signalKeys[watts]).Reference)
 	allRest := true
 	for _, h := range holdings {
 		did := activityOf(h.last, max(limit, h.wattsLimit()), hangSlack)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -253,10 +254,10 @@ func subjectOf(f *events.Finding) subject {
 	case events.FindingFault, events.FindingLeak:
 		s.place = firstGPU(f)
 	case events.FindingStraggler:
-		s.workload = orZero(f.Workload)
+		s.workload = optional.OrZero(f.Workload)
 		s.place = firstGPU(f)
 	case events.FindingIdle, events.FindingHung, events.FindingExceeded:
-		s.workload = orZero(f.Workload)
+		s.workload = optional.OrZero(f.Workload)
 	default:
 		s.place = f.FindingID // A later version opened it.
 	}
@@ -319,13 +320,6 @@ func (in *Inspector) Forget(now time.Time) {
 	maps.DeleteFunc(in.growth, func(_ string, g *growth) bool { return g.timeUS < before.UnixMicro() })
 	maps.DeleteFunc(in.faults, func(_ string, f *events.Fault) bool { return now.Sub(f.Time()) > recentFault })
 	maps.DeleteFunc(in.openOnNode, func(_ string, count int) bool { return count == 0 })
-}
-
-func orZero[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
 }
 
 // firstOf cuts a list to a length. It never returns nil, which an event would write as null.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -22,7 +23,7 @@ type jobKey struct {
 	simulated bool
 }
 
-func jobKeyOf(f *events.Finding) jobKey { return jobKey{orZero(f.Workload), f.Simulated} }
+func jobKeyOf(f *events.Finding) jobKey { return jobKey{optional.OrZero(f.Workload), f.Simulated} }
 
 // job is a workload that holds GPUs, on however many nodes.
 type job struct {

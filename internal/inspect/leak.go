@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -163,7 +164,7 @@ func growerIn(t *events.Trend, whole *events.TrendSeries) string {
 	for i := range t.Series {
 		s := &t.Series[i]
 		grows := number(s.MemoryGrowthBytesPerSecond) > number(whole.MemoryGrowthBytesPerSecond)/2
-		if grows && s.GPUID == whole.GPUID && !s.Ended && isName(orZero(s.Workload)) {
+		if grows && s.GPUID == whole.GPUID && !s.Ended && isName(optional.OrZero(s.Workload)) {
 			return *s.Workload
 		}
 	}

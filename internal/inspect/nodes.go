@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -125,7 +126,7 @@ func tickOf(g *gpu, previous *fleet.Node) tick {
 	}
 
 	length := m.Time().Sub(previous.Measurement.Time())
-	if ms := orZero(g.IntervalMS); ms > 0 && 2*ms < length.Milliseconds() {
+	if ms := optional.OrZero(g.IntervalMS); ms > 0 && 2*ms < length.Milliseconds() {
 		length = time.Duration(ms) * time.Millisecond
 	}
 	return tick{timeUS: m.TimeUnixUS, length: max(length, 0)}

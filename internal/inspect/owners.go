@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -57,8 +58,8 @@ func (in *Inspector) findOwners(g *gpu, timeUS int64) (listed bool) {
 	granted := in.grants.byGPU[g.GPUID]
 
 	for _, p := range g.Processes {
-		if isDisplay(orZero(p.Program)) {
-			g.others.displayPercent += float64(orZero(p.ComputeUtilization))
+		if isDisplay(optional.OrZero(p.Program)) {
+			g.others.displayPercent += float64(optional.OrZero(p.ComputeUtilization))
 			continue
 		}
 
@@ -97,11 +98,11 @@ func (in *Inspector) findOwners(g *gpu, timeUS int64) (listed bool) {
 // workloadOf gives a process under a grant to the grant's workload, whatever else it is part of.
 func workloadOf(p *events.Process, granted []*grant) string {
 	for _, gr := range granted {
-		if gr.id == orZero(p.GrantID) {
+		if gr.id == optional.OrZero(p.GrantID) {
 			return gr.workload
 		}
 	}
-	return orZero(p.Workload)
+	return optional.OrZero(p.Workload)
 }
 
 // totals are over all the owners of one GPU.

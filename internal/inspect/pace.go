@@ -3,6 +3,8 @@ package inspect
 import (
 	"math"
 	"slices"
+
+	"github.com/gpuyard/gpuyard/internal/optional"
 )
 
 // This file compares the GPUs of a job, round by round. Load alone proves nothing, since pipeline stages differ and a
@@ -94,7 +96,7 @@ func (g *gang) judgePace(r round, rules Rules) {
 			h.lag = lag{}
 			continue
 		}
-		model := orZero(h.gpu.Name)
+		model := optional.OrZero(h.gpu.Name)
 		byModel[model] = append(byModel[model], h)
 	}
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -121,7 +122,7 @@ func TestEachKindIsFoundInNoise(t *testing.T) {
 				}
 
 				if assert.Equal(t, []string{string(p.kind) + " open"}, s.story(), "seed %d", seed) {
-					assert.Equal(t, p.cause, orZero(s.changes[0].Cause), "seed %d", seed)
+					assert.Equal(t, p.cause, optional.OrZero(s.changes[0].Cause), "seed %d", seed)
 					delays = append(delays, s.changes[0].Time().Sub(planted))
 				}
 			}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 )
 
 // ratings has the board power of common cards, for a job that was never seen at work. Where one name covers several
@@ -34,7 +35,7 @@ var ratings = []struct {
 
 // ratedWatts returns a card's board power, or 0 if it is unknown.
 func ratedWatts(g *fleet.GPU) float64 {
-	name := fleet.ModelWords(orZero(g.Name))
+	name := fleet.ModelWords(optional.OrZero(g.Name))
 	isMissing := func(word string) bool { return !slices.Contains(name, word) }
 
 	for _, rating := range ratings {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/forecast"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -82,7 +83,7 @@ func (r *replay) applyOwnTrends(m *events.Measurement) {
 		}
 
 		// A window is a whole number of samples, and half of one allows for their jitter.
-		intervalMS := max(orZero(d.IntervalMS), 1)
+		intervalMS := max(optional.OrZero(d.IntervalMS), 1)
 		windowMS := max(1, (replayWindow.Milliseconds()+intervalMS/2)/intervalMS) * intervalMS
 		if d.MemoryUsed == nil || d.MemoryTotalBytes == nil || (m.TimeUnixUS-s.endUS)/1000 < windowMS-intervalMS/2 {
 			continue
@@ -175,7 +176,7 @@ func fillIntervals(timeline []events.Event, step time.Duration) {
 		for _, m := range measurements {
 			for i := range m.Devices {
 				d := &m.Devices[i]
-				d.IntervalMS = new(max(cmp.Or(orZero(d.IntervalMS), usualMS), step.Milliseconds()))
+				d.IntervalMS = new(max(cmp.Or(optional.OrZero(d.IntervalMS), usualMS), step.Milliseconds()))
 			}
 		}
 	}

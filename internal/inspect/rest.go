@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 )
 
 // Rest is what proves that a real workload is idle, well enough to end it. It goes by the rule of the idle finding,
@@ -29,7 +30,7 @@ type Rest struct {
 // noteRest extends or ends the holding's unbroken rest.
 func (h *holding) noteRest(t tick) {
 	gpuIsBusy := number(h.gpu.ComputeUtilization) >= fleet.IdleBelowPercent
-	intervalMS := orZero(h.gpu.IntervalMS)
+	intervalMS := optional.OrZero(h.gpu.IntervalMS)
 	missesSamples := t.afterGap || (intervalMS > 0 && (t.timeUS-h.restedUS)/2000 > intervalMS)
 
 	switch {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -185,7 +186,7 @@ func (in *Inspector) sizeOf(g *gpu) float64 {
 		return 1
 	}
 
-	if parent := in.gpus[orZero(g.ParentGPUID)]; parent != nil {
+	if parent := in.gpus[optional.OrZero(g.ParentGPUID)]; parent != nil {
 		if share := number(g.MemoryTotalBytes) / number(parent.MemoryTotalBytes); share <= 1 {
 			return share
 		}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -116,7 +117,7 @@ func (c *check) stragglerResolution(f *events.Finding) string {
 	}
 
 	var keepsUp bool
-	switch orZero(f.Cause) {
+	switch optional.OrZero(f.Cause) {
 	case causeClock, causeHeat, causePower:
 		keepsUp = haveRecovered(clockMHz)
 	case causeLink:

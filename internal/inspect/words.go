@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/units"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -35,7 +36,7 @@ func isName(name string) bool {
 
 // text makes a user's or a driver's words fit for a finding. It returns nil if there are none.
 func text(words *string) *string {
-	if orZero(words) == "" {
+	if optional.OrZero(words) == "" {
 		return nil
 	}
 

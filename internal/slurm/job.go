@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/eventtime"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -166,13 +167,13 @@ func (j Job) EventAs(state events.JobState) *events.Job {
 		Workload:        j.Workload(),
 		Reporter:        Reporter,
 		State:           &state,
-		Name:            nilIfZero(j.Name),
-		UserName:        nilIfZero(j.User),
-		Account:         nilIfZero(j.Account),
-		ArrayID:         nilIfZero(j.ArrayID),
+		Name:            optional.UnlessZero(j.Name),
+		UserName:        optional.UnlessZero(j.User),
+		Account:         optional.UnlessZero(j.Account),
+		ArrayID:         optional.UnlessZero(j.ArrayID),
 		ArrayIndex:      j.ArrayIndex,
-		GPUCount:        nilIfZero(int64(j.GPUCount())),
-		TimeLimitMS:     nilIfZero(j.TimeLimit.Milliseconds()),
+		GPUCount:        optional.UnlessZero(int64(j.GPUCount())),
+		TimeLimitMS:     optional.UnlessZero(j.TimeLimit.Milliseconds()),
 		SubmittedUnixUS: eventtime.UnixUS(j.Submitted),
 		StartedUnixUS:   eventtime.UnixUS(j.Started),
 		EndedUnixUS:     eventtime.UnixUS(j.Ended),
@@ -187,7 +188,7 @@ func (j Job) EventAs(state events.JobState) *events.Job {
 	case j.State == "NODE_FAIL":
 		event.Reason = new("one of its nodes failed")
 	case state == events.JobWaiting, state == events.JobFailed && event.ExitCode == nil:
-		event.Reason = nilIfZero(j.Reason)
+		event.Reason = optional.UnlessZero(j.Reason)
 	}
 	return event
 }
@@ -214,12 +215,4 @@ func (j Job) exit() (code, signal *int64) {
 		return new(int64(exited)), nil
 	}
 	return nil, nil
-}
-
-func nilIfZero[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return &value
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/executor/internal/decide"
@@ -44,17 +45,17 @@ func (s *service) actionOf(note decide.Note, workload string) *events.Action {
 	action := &events.Action{
 		Envelope:    s.source.Next(events.TypeAction, note.Time),
 		Node:        note.Node,
-		GPUID:       nilIfEmpty(note.GPUID),
+		GPUID:       optional.UnlessZero(note.GPUID),
 		Kind:        note.Kind,
 		Outcome:     note.Outcome,
 		Actor:       s.actor,
-		Workload:    nilIfEmpty(workload),
+		Workload:    optional.UnlessZero(workload),
 		Reason:      note.Reason,
-		Detail:      nilIfEmpty(note.Detail),
-		UserName:    nilIfEmpty(note.UserName),
-		Account:     nilIfEmpty(note.Account),
-		MigrationID: nilIfEmpty(note.MigrationID),
-		ToNode:      nilIfEmpty(note.ToNode),
+		Detail:      optional.UnlessZero(note.Detail),
+		UserName:    optional.UnlessZero(note.UserName),
+		Account:     optional.UnlessZero(note.Account),
+		MigrationID: optional.UnlessZero(note.MigrationID),
+		ToNode:      optional.UnlessZero(note.ToNode),
 	}
 	if !note.Due.IsZero() {
 		action.DueUnixUS = new(note.Due.UnixMicro())
@@ -63,13 +64,6 @@ func (s *service) actionOf(note decide.Note, workload string) *events.Action {
 	action.ID = events.ContentID(s.actor, strconv.FormatInt(action.TimeUnixUS, 10), string(note.Kind), string(note.Outcome),
 		note.Node, note.GPUID, workload, note.Reason, note.MigrationID)
 	return action
-}
-
-func nilIfEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }
 
 // reportJobs publishes what the scheduler says of its jobs, until ctx ends. A new leader's watch begins with them all.

@@ -12,6 +12,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/gpuyard/gpuyard/internal/inspect"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -100,8 +101,8 @@ func (c fleetCollector) Collect(out chan<- prometheus.Metric) {
 	slices.SortFunc(status.GPUs, func(a, b inspect.GPUStatus) int { return cmp.Compare(a.GPUID, b.GPUID) })
 	slices.SortFunc(status.Workloads, func(a, b inspect.WorkloadStatus) int {
 		return cmp.Or(
-			cmp.Compare(orEmpty(a.Scope), orEmpty(b.Scope)),
-			cmp.Compare(orEmpty(a.UserName), orEmpty(b.UserName)),
+			cmp.Compare(optional.OrZero(a.Scope), optional.OrZero(b.Scope)),
+			cmp.Compare(optional.OrZero(a.UserName), optional.OrZero(b.UserName)),
 			cmp.Compare(a.Workload, b.Workload),
 		)
 	})
@@ -178,7 +179,7 @@ func (s sink) findings(open []*events.Finding) {
 			gpuID = f.GPUIDs[0]
 		}
 		s.gauge(findingOpen, 1, f.Simulated, f.FindingID, string(f.Kind), f.Node, gpuID,
-			orEmpty(f.Workload), orEmpty(f.UserName), orEmpty(f.Scope), orEmpty(f.Cause))
+			optional.OrZero(f.Workload), optional.OrZero(f.UserName), optional.OrZero(f.Scope), optional.OrZero(f.Cause))
 	}
 
 	for simulated, byKind := range counts {
@@ -196,12 +197,12 @@ func (s sink) workloads(workloads []inspect.WorkloadStatus) {
 
 	scopes := map[scope]*inspect.Usage{}
 	for _, w := range workloads {
-		key := scope{name: orEmpty(w.Scope), simulated: w.Simulated}
+		key := scope{name: optional.OrZero(w.Scope), simulated: w.Simulated}
 		if scopes[key] == nil {
 			scopes[key] = &inspect.Usage{}
 		}
 		scopes[key].Add(w.Usage)
-		s.usage(workloadUsage, w.Usage, w.Simulated, w.Workload, orEmpty(w.UserName), key.name)
+		s.usage(workloadUsage, w.Usage, w.Simulated, w.Workload, optional.OrZero(w.UserName), key.name)
 	}
 
 	for key, usage := range scopes {
@@ -216,11 +217,4 @@ func (s sink) usage(series usageSeries, u inspect.Usage, simulated bool, values 
 	s.send(series.gpusUnused, u.GPUsUnused, labels)
 	s.send(series.bytesUsed, u.BytesUsed, labels)
 	s.send(series.bytesAllocated, u.BytesAllocated, labels)
-}
-
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/bus"
 	"github.com/gpuyard/gpuyard/internal/moveapi"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/planner/internal/decide"
 )
@@ -73,7 +74,7 @@ func (p *planReply) addOpenMove(m events.Migration) {
 		Verdict:     string(m.Step),
 		Workload:    m.Workload,
 		GPUID:       m.FromGPUID,
-		ToGPUID:     optional(m.ToGPUID),
+		ToGPUID:     optional.UnlessZero(m.ToGPUID),
 		MigrationID: &m.MigrationID,
 		LoadPercent: m.WorkloadBeforePercent,
 		GainPercent: m.PredictedGainPercent,

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -123,7 +124,7 @@ func (l *leader) step(ctx context.Context, r moves.Record, step events.Migration
 	envelope.Simulated = m.Simulated
 	m.Envelope = envelope
 	m.Step = step
-	m.Detail = optional(detail)
+	m.Detail = optional.UnlessZero(detail)
 
 	// r is a copy that shares its slice with the stored record, which the append must not touch.
 	r.Unsent = append(slices.Clip(r.Unsent), *m)
@@ -200,14 +201,6 @@ func (l *leader) measure(ctx context.Context, r moves.Record, now time.Time) err
 
 	r.Migration.WorkloadAfterPercent = percent(after.Workload)
 	return l.step(ctx, r, events.StepMeasured, detail, now)
-}
-
-// optional turns an empty text into null.
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }
 
 // percent turns a fraction into a percentage. An unknown one stays unknown.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -63,7 +64,7 @@ func readKernelLog(c Config) ([]kernlog.Entry, Check) {
 // checkRecoveryActions fails each card for which the driver asks for a reset or the like.
 func checkRecoveryActions(cards []card.Card) (checks []Check) {
 	for _, c := range cards {
-		action := valueOrZero(c.Readings.Get(readings.RecoveryAction))
+		action := optional.OrZero(c.Readings.Get(readings.RecoveryAction))
 		if meaning := health.MeaningOfAction(int64(action)); meaning.Class == events.ClassHardware {
 			checks = append(checks, failed(fmt.Sprintf("gpu %d recovery", c.Index), meaning.What, meaning.Advice))
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/nvml"
@@ -79,10 +80,10 @@ func checkCard(c card.Card) Check {
 	case c.SlicesHidden:
 		return warned(name, detail+"; it is in MIG mode, and shows this container only the slices that it was given",
 			"set NVIDIA_MIG_MONITOR_DEVICES=all on the container, which then needs CAP_SYS_ADMIN")
-	case valueOrZero(c.Readings.Get(readings.FabricState)) == readings.FabricFailed:
+	case optional.OrZero(c.Readings.Get(readings.FabricState)) == readings.FabricFailed:
 		return failed(name, detail+"; it could not join the NVLink fabric, so CUDA does not start on it",
 			"read the log of nvidia-fabricmanager, and restart it")
-	case valueOrZero(c.Readings.Get(readings.ComputeMode)) == readings.ComputeProhibited:
+	case optional.OrZero(c.Readings.Get(readings.ComputeMode)) == readings.ComputeProhibited:
 		return warned(name, detail+"; its compute mode prohibits all work, so it takes no grant",
 			"unless that is meant, run nvidia-smi --compute-mode=DEFAULT")
 	case c.Unlisted:

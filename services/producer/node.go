@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/kubeapi"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
@@ -189,7 +190,7 @@ func (n *node) publishFault(fault health.Fault, view owner.View) {
 		level = slog.LevelWarn
 	}
 	n.Log.Log(context.Background(), level, "fault",
-		"gpu", valueOrZero(event.GPUID), "kind", fault.Kind, "class", fault.Class, "detail", fault.Detail)
+		"gpu", optional.OrZero(event.GPUID), "kind", fault.Kind, "class", fault.Class, "detail", fault.Detail)
 
 	n.out.send(event, metrics.Extras{})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/card"
@@ -40,7 +41,7 @@ func record(node string, interval time.Duration, statuses []health.Status, view 
 				extras.Owners[a.Workload] = a.Owner
 			}
 		}
-		d.AllocationUnknown = nilIfEmpty(view.Unknown[s.Identifier()])
+		d.AllocationUnknown = optional.UnlessZero(view.Unknown[s.Identifier()])
 
 		// A process that is listed on a card with hidden slices has an unknown part of it, and must not count for the whole.
 		if s.SlicesHidden {
@@ -78,9 +79,9 @@ func deviceRecord(node string, interval time.Duration, s health.Status) events.D
 		Vendor:           events.Vendor(s.Vendor),
 		DeviceIdentifier: id,
 		GPUID:            node + "/" + id,
-		Name:             nilIfEmpty(proc.Text(s.Name)),
-		PCIAddress:       nilIfEmpty(s.PCI),
-		DriverVersion:    nilIfEmpty(proc.Text(s.Driver)),
+		Name:             optional.UnlessZero(proc.Text(s.Name)),
+		PCIAddress:       optional.UnlessZero(s.PCI),
+		DriverVersion:    optional.UnlessZero(proc.Text(s.Driver)),
 		Integrated:       s.Integrated,
 		SharedMemory:     s.SharedMemory,
 		IntervalMS:       new(interval.Round(time.Millisecond).Milliseconds()),
@@ -154,10 +155,10 @@ func processRecord(d *events.Device, use card.Process, p *owner.Process) events.
 	}
 
 	if p != nil {
-		process.Workload = nilIfEmpty(p.Workload)
-		process.UserName = nilIfEmpty(p.User)
-		process.Program = nilIfEmpty(p.Program)
-		process.GrantID = nilIfEmpty(p.Grant)
+		process.Workload = optional.UnlessZero(p.Workload)
+		process.UserName = optional.UnlessZero(p.User)
+		process.Program = optional.UnlessZero(p.Program)
+		process.GrantID = optional.UnlessZero(p.Grant)
 	}
 	return process
 }
@@ -169,8 +170,8 @@ func workloadRecords(owners map[string]owner.Owner, view owner.View) []events.Wo
 		o := owners[name]
 		workloads = append(workloads, events.Workload{
 			Workload:   name,
-			UserName:   nilIfEmpty(o.User),
-			Controller: nilIfEmpty(o.Controller),
+			UserName:   optional.UnlessZero(o.User),
+			Controller: optional.UnlessZero(o.Controller),
 			Labels:     o.Labels,
 			Listens:    asStrings(view.Listens[name]),
 			Readings:   view.Shares[name],
@@ -186,14 +187,14 @@ func trim(m *events.Measurement) error {
 	}
 
 	slices.SortStableFunc(m.Processes, func(a, b events.Process) int {
-		return cmp.Compare(valueOrZero(b.MemoryUsed), valueOrZero(a.MemoryUsed))
+		return cmp.Compare(optional.OrZero(b.MemoryUsed), optional.OrZero(a.MemoryUsed))
 	})
 	m.Processes = m.Processes[:maxProcesses]
 
 	// A workload is left out too once no process or allocation names it.
 	named := map[string]bool{}
 	for _, p := range m.Processes {
-		named[valueOrZero(p.Workload)] = true
+		named[optional.OrZero(p.Workload)] = true
 	}
 	for _, d := range m.Devices {
 		for _, a := range d.Allocations {
@@ -203,20 +204,6 @@ func trim(m *events.Measurement) error {
 	m.Workloads = slices.DeleteFunc(m.Workloads, func(w events.Workload) bool { return !named[w.Workload] })
 
 	return fmt.Errorf("a measurement holds at most %d", maxProcesses)
-}
-
-func valueOrZero[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
-}
-
-func nilIfEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return new(text)
 }
 
 func asStrings[T fmt.Stringer](values []T) []string {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -61,12 +62,12 @@ func (r record) event(state events.JobState) *events.Job {
 		Workload: r.Workload,
 		Reporter: "run",
 		State:    &state,
-		Name:     unlessZero(r.Name),
-		UserName: unlessZero(r.UserName),
+		Name:     optional.UnlessZero(r.Name),
+		UserName: optional.UnlessZero(r.UserName),
 		GPUCount: new(int64(len(r.Grant.GPUs))),
 		GPUIDs:   r.Grant.GPUIDs(),
 
-		TimeLimitMS: unlessZero(r.TimeLimit.Milliseconds()),
+		TimeLimitMS: optional.UnlessZero(r.TimeLimit.Milliseconds()),
 	}
 	event.Simulated = r.Grant.Simulated
 
@@ -91,8 +92,8 @@ func (r record) endEvent(end ending, stopAskedAt time.Time) *events.Job {
 	event := r.event(state)
 	event.EndedUnixUS = new(event.TimeUnixUS)
 	event.ExitCode = new(int64(end.Status))
-	event.Signal = unlessZero(int64(end.Signal))
-	event.Reason = unlessZero(end.StoppedFor)
+	event.Signal = optional.UnlessZero(int64(end.Signal))
+	event.Reason = optional.UnlessZero(end.StoppedFor)
 	return event
 }
 
@@ -103,12 +104,4 @@ func (e ending) wasAskedFor(stopAskedAt time.Time) bool {
 		return false
 	}
 	return time.Since(stopAskedAt) < heededWithin || asksToStop(syscall.Signal(e.Status-exitSignalled))
-}
-
-func unlessZero[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return &value
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 )
 
@@ -100,9 +101,9 @@ func newMigration(m query.MoveEntry) migration {
 		State:                m.State,
 		Step:                 m.Step,
 		Proposed:             m.Time.UTC(),
-		Workload:             orNull(m.Workload),
-		FromGPUID:            orNull(m.FromGPUID),
-		ToGPUID:              orNull(m.ToGPUID),
+		Workload:             optional.UnlessZero(m.Workload),
+		FromGPUID:            optional.UnlessZero(m.FromGPUID),
+		ToGPUID:              optional.UnlessZero(m.ToGPUID),
 		ToNode:               m.ToNode,
 		ToGPUIDs:             orNone(m.ToGPUIDs),
 		ToWorkload:           m.ToWorkload,

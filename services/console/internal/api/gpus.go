@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 )
@@ -82,11 +83,11 @@ func newGPU(g *live.GPU) gpu {
 		GPUID:              g.ID,
 		Node:               g.Node,
 		DeviceIndex:        g.Index,
-		ParentGPUID:        orNull(g.Parent),
-		GPUName:            orNull(g.Model),
+		ParentGPUID:        optional.UnlessZero(g.Parent),
+		GPUName:            optional.UnlessZero(g.Model),
 		State:              g.State,
 		TakesWork:          g.State.Reporting() && g.WhyClosed == "",
-		WhyClosed:          orNull(g.WhyClosed),
+		WhyClosed:          optional.UnlessZero(g.WhyClosed),
 		Drained:            g.Drain != nil,
 		Quarantined:        g.Quarantine != nil,
 		LastSeen:           inUTC(&g.Seen),
@@ -102,9 +103,9 @@ func newGPU(g *live.GPU) gpu {
 
 func newOwner(o live.Owner) owner {
 	return owner{
-		Workload:           orNull(o.Workload),
-		UserName:           orNull(o.User),
-		AllocatedBy:        orNull(o.Source),
+		Workload:           optional.UnlessZero(o.Workload),
+		UserName:           optional.UnlessZero(o.User),
+		AllocatedBy:        optional.UnlessZero(o.Source),
 		UtilizationPercent: o.Utilization,
 		MemoryUsedBytes:    o.Memory,
 	}

@@ -19,14 +19,6 @@ func orNone[T any](list []T) []T {
 	return list
 }
 
-// orNull takes an empty text for unknown.
-func orNull(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
 func inUTC(t *time.Time) *time.Time {
 	if t == nil || t.IsZero() {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 )
@@ -17,8 +18,8 @@ func describe(record *fleet.GPU, now time.Time) *GPU {
 	gpu := &GPU{
 		ID:          record.GPUID,
 		Node:        measurement.Node,
-		Parent:      orEmpty(record.ParentGPUID),
-		Model:       orEmpty(record.Name),
+		Parent:      optional.OrZero(record.ParentGPUID),
+		Model:       optional.OrZero(record.Name),
 		Index:       record.DeviceIndex,
 		Fault:       verdict.Fault,
 		Drain:       verdict.Drain,
@@ -98,8 +99,8 @@ func ownersOf(record *fleet.GPU) []Owner {
 	}
 
 	for _, process := range record.Processes {
-		owner := findOrAdd(orEmpty(process.Workload))
-		owner.User = cmp.Or(owner.User, orEmpty(process.UserName))
+		owner := findOrAdd(optional.OrZero(process.Workload))
+		owner.User = cmp.Or(owner.User, optional.OrZero(process.UserName))
 		owner.Processes = append(owner.Processes, process)
 		owner.Utilization = Add(owner.Utilization, show.Float(process.ComputeUtilization))
 		owner.Memory = Add(owner.Memory, show.Float(process.MemoryUsed))
@@ -119,15 +120,8 @@ func ownersOf(record *fleet.GPU) []Owner {
 func userOf(measurement *events.Measurement, workload string) string {
 	for i := range measurement.Workloads {
 		if measurement.Workloads[i].Workload == workload {
-			return orEmpty(measurement.Workloads[i].UserName)
+			return optional.OrZero(measurement.Workloads[i].UserName)
 		}
 	}
 	return ""
-}
-
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -25,7 +26,7 @@ func (q quarantines) apply(action *events.Action) {
 		return
 	}
 
-	at := place{node: action.Node, gpuID: orEmpty(action.GPUID)}
+	at := place{node: action.Node, gpuID: optional.OrZero(action.GPUID)}
 	switch {
 	case action.Kind == events.ActionLifted:
 		delete(q, at)

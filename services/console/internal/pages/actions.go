@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
@@ -178,7 +179,7 @@ func (req *pageRequest) actionSubjectCell(action query.ActionEntry) ui.Cell {
 	switch {
 	case action.Workload != nil:
 		cell := req.workloadCell(*action.Workload)
-		cell.Note = "on " + cmp.Or(orEmpty(action.ToNode), orEmpty(action.Node))
+		cell.Note = "on " + cmp.Or(optional.OrZero(action.ToNode), optional.OrZero(action.Node))
 		if action.UserName != nil {
 			cell.Note = *action.UserName + ", " + cell.Note
 		}
@@ -192,7 +193,7 @@ func (req *pageRequest) actionSubjectCell(action query.ActionEntry) ui.Cell {
 }
 
 func (req *pageRequest) actionReasonCell(action query.ActionEntry) ui.Cell {
-	cell := ui.Cell{Text: req.withGPUNames(action.Reason), Note: req.withGPUNames(orEmpty(action.Detail))}
+	cell := ui.Cell{Text: req.withGPUNames(action.Reason), Note: req.withGPUNames(optional.OrZero(action.Detail))}
 	if action.MigrationID != nil {
 		cell.URL = req.link("/migration", "id", *action.MigrationID)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
 	"github.com/gpuyard/gpuyard/services/console/internal/ui"
@@ -68,18 +69,18 @@ func (req *pageRequest) workloadCell(workload string) ui.Cell {
 
 // userCell links to a user's jobs.
 func (req *pageRequest) userCell(user *string) ui.Cell {
-	return req.linkCell(orEmpty(user), "/jobs", "user", orEmpty(user))
+	return req.linkCell(optional.OrZero(user), "/jobs", "user", optional.OrZero(user))
 }
 
 // teamCell links to a team's jobs.
 func (req *pageRequest) teamCell(team *string) ui.Cell {
-	return req.linkCell(orEmpty(team), "/jobs", "team", orEmpty(team))
+	return req.linkCell(optional.OrZero(team), "/jobs", "team", optional.OrZero(team))
 }
 
 // jobCell links to a job by the name that its user gave it, with the workload beside that.
 func (req *pageRequest) jobCell(workload string, name *string) ui.Cell {
 	cell := req.workloadCell(workload)
-	if orEmpty(name) != "" && workload != "" {
+	if optional.OrZero(name) != "" && workload != "" {
 		cell.Text = *name
 		cell.Note = workload
 	}
@@ -249,13 +250,6 @@ func capitalize(text string) string {
 
 // formatInt writes a whole number with commas between the thousands.
 func formatInt[T ~int | ~int64](n T) string { return show.Number(float64(n)) }
-
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
 
 // percentOf is part in percent of whole, if both are known.
 func percentOf[T show.Numeric](part, whole *T) *float64 {

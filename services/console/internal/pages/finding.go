@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
@@ -73,14 +74,14 @@ func findingProse(req *pageRequest, finding query.FindingEntry) ui.Prose {
 		paragraphs = append(paragraphs, finding.Advice)
 	}
 	if finding.Closed != nil {
-		closed := "It closed at " + req.formatTime(*finding.Closed) + ". " + capitalize(orEmpty(finding.Resolution))
+		closed := "It closed at " + req.formatTime(*finding.Closed) + ". " + capitalize(optional.OrZero(finding.Resolution))
 		paragraphs = append(paragraphs, strings.TrimSpace(closed))
 	}
 	return req.prose("What was found, and what to do", paragraphs)
 }
 
 func findingFacts(req *pageRequest, finding query.FindingEntry) ui.Facts {
-	items := []ui.Fact{fact("Kind", ui.Cell{Badges: []ui.Badge{kindOf(finding.Kind).badge()}, Note: orEmpty(finding.Cause)})}
+	items := []ui.Fact{fact("Kind", ui.Cell{Badges: []ui.Badge{kindOf(finding.Kind).badge()}, Note: optional.OrZero(finding.Cause)})}
 	if finding.Workload != nil {
 		items = append(items,
 			fact("Job", req.jobCell(*finding.Workload, finding.Name)),
@@ -176,7 +177,7 @@ func (s *site) addFindingCharts(req *pageRequest, finding query.FindingEntry) er
 	}
 
 	if finding.Kind == events.FindingStraggler {
-		jobs, err := s.DB.JobsNamed(req.ctx, orEmpty(finding.Workload))
+		jobs, err := s.DB.JobsNamed(req.ctx, optional.OrZero(finding.Workload))
 		if err != nil {
 			return err
 		}

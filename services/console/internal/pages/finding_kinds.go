@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gpuyard/gpuyard/internal/consoleapi"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -51,7 +52,7 @@ func (k findingKind) badge() ui.Badge { return ui.Badge{Text: stateName(string(k
 
 // findingTitle says in a few words what a finding is about. Its summary says the rest.
 func (req *pageRequest) findingTitle(finding query.FindingEntry) string {
-	job := cmp.Or(orEmpty(finding.Name), orEmpty(finding.Workload), "A job")
+	job := cmp.Or(optional.OrZero(finding.Name), optional.OrZero(finding.Workload), "A job")
 	gpu := finding.Node
 	if len(finding.GPUIDs) > 0 {
 		gpu = req.gpuName(finding.GPUIDs[0])

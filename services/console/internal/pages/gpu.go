@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -199,7 +200,7 @@ var ownerColumns = []ui.Column{
 func ownerCells(owner live.Owner) []ui.Cell {
 	var processes []string
 	for _, process := range firstN(owner.Processes, maxNamedProcesses) {
-		name := orEmpty(process.Program) + " " + strconv.FormatInt(process.ProcessID, 10)
+		name := optional.OrZero(process.Program) + " " + strconv.FormatInt(process.ProcessID, 10)
 		processes = append(processes, strings.TrimSpace(name))
 	}
 	if more := len(owner.Processes) - len(processes); more > 0 {
@@ -241,7 +242,7 @@ func addOwnersAndTimeline(req *pageRequest, holders []query.HolderEntry, timelin
 	}
 	for _, holder := range holders {
 		table.Rows = append(table.Rows, []ui.Cell{
-			req.workloadCell(orEmpty(holder.Workload)),
+			req.workloadCell(optional.OrZero(holder.Workload)),
 			optionalCell(holder.UserName),
 			usageBar("c1", holder.UsedGPUHours, holder.AllocatedGPUHours, scale),
 			numberCell(holder.UsedGPUHours, show.Number),

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -35,7 +36,7 @@ func (s *site) grantPage(req *pageRequest) error {
 	grant := steps[0]
 	oldest := steps[len(steps)-1]
 	req.page.Title = "Grant " + live.Clip(grant.GrantID, shortIDLength)
-	req.page.Lede = orEmpty(grant.Workload)
+	req.page.Lede = optional.OrZero(grant.Workload)
 	req.page.Badges = []ui.Badge{stateBadge(grant.Action)}
 	req.setDataset(grant.Simulated)
 
@@ -125,7 +126,7 @@ func (s *site) addGrantDetails(req *pageRequest, steps []query.GrantEntry) error
 func grantFacts(req *pageRequest, grant query.GrantEntry) ui.Facts {
 	items := []ui.Fact{
 		fact("Id", ui.Cell{Text: grant.GrantID, Mono: true}),
-		fact("Workload", req.workloadCell(orEmpty(grant.Workload))),
+		fact("Workload", req.workloadCell(optional.OrZero(grant.Workload))),
 		fact("User", optionalCell(grant.UserName)),
 		fact("GPUs", req.gpusCell(grant.GPUIDs)),
 		fact("Shares its GPUs", yesNoCell(!grant.Whole)),

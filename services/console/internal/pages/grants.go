@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -122,7 +123,7 @@ func grantsTable(req *pageRequest, grants []query.GrantEntry) ui.Table {
 		table.Rows = append(table.Rows, []ui.Cell{
 			id,
 			stateCell(grant.Action),
-			req.workloadCell(orEmpty(grant.Workload)),
+			req.workloadCell(optional.OrZero(grant.Workload)),
 			req.gpusCell(grant.GPUIDs),
 			usageBar("c2", show.Float(grant.PeakUsedBytes), show.Float(grant.GrantBytes), scale),
 			numberCell(grant.PeakUsedBytes, show.Bytes),

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/explain"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -27,7 +28,7 @@ func (s *site) movePage(req *pageRequest) error {
 	// The steps come oldest first, and the last has the move's present state.
 	move := steps[len(steps)-1]
 	sourceID := show.Text(move.FromGPUID)
-	to := req.targetCell(orEmpty(move.ToGPUID), move.ToGPUIDs, move.ToNode, move.Scheduler)
+	to := req.targetCell(optional.OrZero(move.ToGPUID), move.ToGPUIDs, move.ToNode, move.Scheduler)
 	req.page.Title = "Move " + live.Clip(move.MigrationID, shortIDLength)
 	req.page.Lede = show.Text(move.Workload) + ", from " + req.gpuName(sourceID) + " to " + to.Text
 	req.page.Badges = []ui.Badge{stateBadge(moveState(move.Step, move.Advice))}
@@ -102,8 +103,8 @@ func moveStats(move query.MigrationStep) ui.Stats {
 func moveFacts(req *pageRequest, move query.MigrationStep, to ui.Cell) ui.Facts {
 	items := []ui.Fact{
 		fact("Id", ui.Cell{Text: move.MigrationID, Mono: true}),
-		fact("Workload", req.workloadCell(orEmpty(move.Workload))),
-		fact("From", req.gpuCell(orEmpty(move.FromGPUID))),
+		fact("Workload", req.workloadCell(optional.OrZero(move.Workload))),
+		fact("From", req.gpuCell(optional.OrZero(move.FromGPUID))),
 		fact("To", to),
 	}
 	if move.ToWorkload != nil {
@@ -114,7 +115,7 @@ func moveFacts(req *pageRequest, move query.MigrationStep, to ui.Cell) ui.Facts 
 	if move.Scheduler != nil {
 		items = append(items, fact("Placed by", optionalCell(move.Scheduler)))
 	} else {
-		items = append(items, fact("Policy", optionalCell(move.Policy)), fact("Target's grant", req.idCell("/grant", orEmpty(move.GrantID))))
+		items = append(items, fact("Policy", optionalCell(move.Policy)), fact("Target's grant", req.idCell("/grant", optional.OrZero(move.GrantID))))
 	}
 	return ui.Facts{Title: "About", Items: items}
 }

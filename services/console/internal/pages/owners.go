@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -187,7 +188,7 @@ func usageTable(req *pageRequest, rows []query.UsageRow, by string) ui.Table {
 	sortRows(req, rows, usageSorts, usageSortKey)
 	text := req.searchText()
 	matches := containing(text)
-	matching := filter(rows, func(row query.UsageRow) bool { return matches(orEmpty(row.Name)) })
+	matching := filter(rows, func(row query.UsageRow) bool { return matches(optional.OrZero(row.Name)) })
 	shown, pager := pageOf(req, matching, pageRows)
 
 	table := ui.Table{
@@ -215,7 +216,7 @@ func usageTable(req *pageRequest, rows []query.UsageRow, by string) ui.Table {
 }
 
 func usageCells(req *pageRequest, table *ui.Table, row query.UsageRow, by string, scale float64) []ui.Cell {
-	name := orEmpty(row.Name)
+	name := optional.OrZero(row.Name)
 	bar := usageBar("c1", row.UsedGPUHours, row.AllocatedGPUHours, scale)
 	utilization := utilizationCell(table, row.UtilizationPercent)
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
@@ -51,7 +52,7 @@ type readingPlotter struct {
 func (s *site) readingCharts(req *pageRequest, gpu *live.GPU, base chart.Chart, holders []query.HolderEntry) (ui.Grid, error) {
 	var owners []string
 	for _, holder := range firstN(holders, maxChartedOwners) {
-		owners = append(owners, orEmpty(holder.Workload))
+		owners = append(owners, optional.OrZero(holder.Workload))
 	}
 
 	series, err := s.DB.Readings(req.ctx, query.ReadingOptions{

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/explain"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
 	"github.com/gpuyard/gpuyard/services/console/internal/show"
@@ -185,7 +186,7 @@ func candidatesTable(record query.RoutingRecord) ui.Table {
 	for i, worker := range firstN(record.CandidateWorkers, pageRows) {
 		var badge ui.Cell
 		colour := "c6"
-		if i == 0 && worker == orEmpty(record.Worker) {
+		if i == 0 && worker == optional.OrZero(record.Worker) {
 			badge = ui.Cell{Text: "Chosen", Tone: ui.Good}
 			colour = "c1"
 		}

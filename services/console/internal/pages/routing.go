@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/internal/render"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
@@ -213,7 +214,7 @@ func requestsTable(req *pageRequest, requests []query.RequestEntry) ui.Table {
 
 	for _, entry := range requests {
 		id := ui.Cell{
-			Text: live.Clip(cmp.Or(orEmpty(entry.RequestID), entry.RequestUID), shortRequestIDLength),
+			Text: live.Clip(cmp.Or(optional.OrZero(entry.RequestID), entry.RequestUID), shortRequestIDLength),
 			URL:  req.link("/request", "id", entry.RequestUID),
 			Mono: true,
 		}

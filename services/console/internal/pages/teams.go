@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -136,21 +137,21 @@ func dailyChart(req *pageRequest, totals []query.UsageRow, days []query.PeriodUs
 	base := chart.Chart{From: from, To: from.Add(length), Step: day, GapName: "Not measured"}
 	place := func(row query.PeriodUsageRow) time.Time { return from.Add(row.Period.Sub(first)) }
 
-	teams := filter(totals, func(row query.UsageRow) bool { return orEmpty(row.Name) != query.NoOwner })
+	teams := filter(totals, func(row query.UsageRow) bool { return optional.OrZero(row.Name) != query.NoOwner })
 	slices.SortStableFunc(teams, func(a, b query.UsageRow) int {
 		return cmp.Compare(live.Rank(b.AllocatedGPUHours), live.Rank(a.AllocatedGPUHours))
 	})
 
 	var lines []chart.Series
 	for i, team := range firstN(teams, maxTeamLines) {
-		line := chart.Series{Name: cmp.Or(orEmpty(team.Name), noTeam), Style: colour(i), Values: base.Blank()}
+		line := chart.Series{Name: cmp.Or(optional.OrZero(team.Name), noTeam), Style: colour(i), Values: base.Blank()}
 
 		// A team held nothing on a day that was measured, and has no row of it.
 		for _, row := range days {
 			base.Set(line.Values, place(row), new(0.0))
 		}
 		for _, row := range days {
-			if orEmpty(row.Name) == orEmpty(team.Name) {
+			if optional.OrZero(row.Name) == optional.OrZero(team.Name) {
 				base.Set(line.Values, place(row), row.AllocatedGPUHours)
 			}
 		}
@@ -176,7 +177,7 @@ func membersTable(req *pageRequest, members []query.TeamMember) ui.Table {
 		if member.UserName != nil {
 			users[team] = append(users[team], *member.UserName)
 		} else {
-			scopes[team] = append(scopes[team], orEmpty(member.Scope))
+			scopes[team] = append(scopes[team], optional.OrZero(member.Scope))
 		}
 	}
 	slices.Sort(teams)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/chart"
@@ -79,7 +80,7 @@ func faultEvent(req *pageRequest, fault query.FaultEntry) timelineEvent {
 		},
 		badge:    ui.Cell{Text: capitalize(cmp.Or(fault.Class, "fault")), Tone: ui.Warn},
 		gpu:      fault.GPUID,
-		workload: orEmpty(fault.Workload),
+		workload: optional.OrZero(fault.Workload),
 	}
 
 	switch events.FaultClass(fault.Class) {

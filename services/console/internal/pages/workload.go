@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/explain"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/query"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/console/internal/live"
@@ -69,7 +70,7 @@ func unrecordedWorkloadPage(req *pageRequest, id string, held []*live.GPU) error
 // beginJob names the page, and fits its range to the job's life.
 func (req *pageRequest) beginJob(job query.JobEntry) error {
 	req.suggestLife(job.Since, job.Ended)
-	if err := req.begin("Jobs", cmp.Or(orEmpty(job.Name), job.Workload), ""); err != nil {
+	if err := req.begin("Jobs", cmp.Or(optional.OrZero(job.Name), job.Workload), ""); err != nil {
 		return err
 	}
 

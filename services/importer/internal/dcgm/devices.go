@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -18,9 +19,9 @@ func addCard(m *events.Measurement, at interval) {
 		DeviceIdentifier: id.identifier,
 		DeviceIndex:      id.index,
 		GPUID:            m.Node + "/" + id.identifier,
-		Name:             optional(id.model),
-		PCIAddress:       optional(id.pciAddress),
-		DriverVersion:    optional(id.driver),
+		Name:             optional.UnlessZero(id.model),
+		PCIAddress:       optional.UnlessZero(id.pciAddress),
+		DriverVersion:    optional.UnlessZero(id.driver),
 	}
 	if at.ms > 0 {
 		whole.IntervalMS = &at.ms
@@ -159,17 +160,9 @@ func addDevice(m *events.Measurement, d events.Device, p *place, values derived)
 		d.Allocations = append(d.Allocations, events.Allocation{Workload: o.workload, Source: o.scheduler})
 
 		if !slices.ContainsFunc(m.Workloads, func(w events.Workload) bool { return w.Workload == o.workload }) {
-			m.Workloads = append(m.Workloads, events.Workload{Workload: o.workload, UserName: optional(o.user)})
+			m.Workloads = append(m.Workloads, events.Workload{Workload: o.workload, UserName: optional.UnlessZero(o.user)})
 		}
 	}
 
 	m.Devices = append(m.Devices, d)
-}
-
-// optional returns nil for empty text.
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

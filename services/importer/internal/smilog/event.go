@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -57,8 +58,8 @@ func (r *Row) device(node string) events.Device {
 		DeviceIndex:        r.Index,
 		GPUID:              r.GPUID(node),
 		ParentGPUID:        parent,
-		Name:               optional(r.Model),
-		PCIAddress:         optional(r.BusID),
+		Name:               optional.UnlessZero(r.Model),
+		PCIAddress:         optional.UnlessZero(r.BusID),
 		IntervalMS:         r.IntervalMS(),
 		Health:             r.health(),
 		ComputeUtilization: (*events.Percent)(r.UtilizationPercent),
@@ -84,7 +85,7 @@ func (r *Row) process(node string) events.Process {
 		MemoryUsed:         (*events.Bytes)(r.MemoryUsedBytes),
 		ComputeUtilization: (*events.Percent)(r.UtilizationPercent),
 		IntervalMS:         r.IntervalMS(),
-		Program:            optional(r.Program),
+		Program:            optional.UnlessZero(r.Program),
 		Workload:           new(fmt.Sprintf("process:%s/%s-%d", node, cmp.Or(r.Program, "pid"), *r.ProcessID)),
 	}
 }
@@ -107,12 +108,4 @@ func (r *Row) health() *events.Health {
 		return new(events.HealthThrottled)
 	}
 	return new(events.HealthOK)
-}
-
-// optional returns nil for empty text.
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

@@ -3,6 +3,7 @@ package decide
 import (
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -52,7 +53,7 @@ func ActionNews(a *events.Action) (news News, told bool) {
 		Time:      a.Time().UTC(),
 		Node:      a.Node,
 		Summary:   a.Reason,
-		Detail:    orEmpty(a.Detail),
+		Detail:    optional.OrZero(a.Detail),
 	}
 
 	switch {
@@ -71,7 +72,7 @@ func ActionNews(a *events.Action) (news News, told bool) {
 	if a.Workload != nil {
 		news.Notice.Workloads = []string{*a.Workload}
 		if rule.ofJob {
-			news.Jobs = []Job{{Workload: *a.Workload, User: orEmpty(a.UserName), Scope: orEmpty(a.Account)}}
+			news.Jobs = []Job{{Workload: *a.Workload, User: optional.OrZero(a.UserName), Scope: optional.OrZero(a.Account)}}
 		}
 	}
 	return news, true
@@ -80,15 +81,8 @@ func ActionNews(a *events.Action) (news News, told bool) {
 // failureNotice gives a day's failures of one thing one id, since an executor tries again and again.
 func failureNotice(a *events.Action, notice Notice) Notice {
 	day := notice.Time.Format(time.DateOnly)
-	notice.FindingID = events.ContentID(a.Actor, string(a.Kind), a.Node, orEmpty(a.GPUID), orEmpty(a.Workload), day)
+	notice.FindingID = events.ContentID(a.Actor, string(a.Kind), a.Node, optional.OrZero(a.GPUID), optional.OrZero(a.Workload), day)
 	notice.Kind = KindFailed
 	notice.Summary = "It was to be " + string(a.Kind) + ", and was not: " + a.Reason
 	return notice
-}
-
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -193,7 +194,7 @@ func (f *Fleet) updateGPU(g *gpu, trend *events.Trend, series *events.TrendSerie
 	g.node = trend.Node
 	g.kind = kind{simulated: trend.Simulated, vendor: series.Vendor}
 	if !f.settings.AllowMixedModels {
-		g.kind.model = orZero(series.Name)
+		g.kind.model = optional.OrZero(series.Name)
 	}
 	g.slice = series.ParentGPUID != nil
 	g.allocated = len(series.AllocatedTo) > 0
@@ -314,19 +315,12 @@ func loadOf(series *events.TrendSeries) float64 {
 }
 
 // bytesOf brings a size into range. An unknown one is 0.
-func bytesOf(bytes *int64) int64 { return min(max(orZero(bytes), 0), maxBytes) }
+func bytesOf(bytes *int64) int64 { return min(max(optional.OrZero(bytes), 0), maxBytes) }
 
 // steadyGrowth is in bytes a second, or 0. A series has SecondsUntilFull only while its memory grows steadily.
 func steadyGrowth(series *events.TrendSeries) float64 {
-	if growth := orZero(series.MemoryGrowthBytesPerSecond); series.SecondsUntilFull != nil && growth > 0 {
+	if growth := optional.OrZero(series.MemoryGrowthBytesPerSecond); series.SecondsUntilFull != nil && growth > 0 {
 		return min(growth, maxBytes)
 	}
 	return 0
-}
-
-func orZero[T any](p *T) (v T) {
-	if p != nil {
-		v = *p
-	}
-	return v
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -219,7 +220,7 @@ func describeLeave(verdict fleet.Verdict) string {
 func (r *roundState) applyLedger(ledger *grants.Listing) {
 	for _, room := range ledger.Rooms {
 		if g := r.byID[room.GPUID]; g != nil {
-			g.grantable = orZero(room.FreeBytes)
+			g.grantable = optional.OrZero(room.FreeBytes)
 			g.closed = g.closed || room.Closed != ""
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/forecast"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -78,7 +79,7 @@ func (s *scenario) trend(gpuID string, uses map[string]use) *events.Trend {
 			MemoryPeakBytes:  &u.bytes,
 			MemoryTotalBytes: new(gpuBytes),
 		}
-		key := gpuID + orZero(workload)
+		key := gpuID + optional.OrZero(workload)
 		if s.forecasts[key] == nil {
 			s.forecasts[key] = new(forecast.State)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpuyard/gpuyard/internal/fleet"
 	"github.com/gpuyard/gpuyard/internal/moveapi"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -48,9 +49,9 @@ func (f *Fleet) Holdings(now time.Time) map[Holder]Holding {
 			}
 			for _, process := range gpu.Processes {
 				if gpu.Allocations == nil {
-					addHeld(given, orZero(process.Workload), gpu)
+					addHeld(given, optional.OrZero(process.Workload), gpu)
 				} else {
-					addHeld(taken, orZero(process.Workload), gpu)
+					addHeld(taken, optional.OrZero(process.Workload), gpu)
 				}
 			}
 		}
@@ -132,7 +133,7 @@ func (s *Settings) Evacuation(holder Holder, holding Holding) (move Move, needed
 		Reason:    reason,
 	}
 	for _, process := range from.Processes {
-		if orZero(process.Workload) == holder.Workload {
+		if optional.OrZero(process.Workload) == holder.Workload {
 			move.Bytes += bytesOf((*int64)(process.MemoryUsed))
 		}
 	}

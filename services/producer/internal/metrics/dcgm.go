@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
@@ -71,7 +72,7 @@ func (s sink) dcgm(all []deviceSeries, node snapshot, d device) {
 		return
 	}
 	hasSlices := slices.ContainsFunc(node.Devices, func(other events.Device) bool {
-		return orEmpty(other.ParentGPUID) == d.GPUID
+		return optional.OrZero(other.ParentGPUID) == d.GPUID
 	})
 	labels := dcgmLabels(node, d)
 
@@ -103,7 +104,7 @@ func (node snapshot) repeatsInstance(d device) bool {
 
 	first := slices.IndexFunc(node.Devices, func(other events.Device) bool {
 		instance := node.Cards[other.GPUID].Instance
-		return instance != nil && instance.GPU == d.status.Instance.GPU && orEmpty(other.ParentGPUID) == orEmpty(d.ParentGPUID)
+		return instance != nil && instance.GPU == d.status.Instance.GPU && optional.OrZero(other.ParentGPUID) == optional.OrZero(d.ParentGPUID)
 	})
 	return node.Devices[first].GPUID != d.GPUID
 }
@@ -117,14 +118,14 @@ func dcgmLabels(node snapshot, d device) []string {
 
 	card := d
 	var instance, profile string
-	parent := slices.IndexFunc(node.Devices, func(other events.Device) bool { return other.GPUID == orEmpty(d.ParentGPUID) })
+	parent := slices.IndexFunc(node.Devices, func(other events.Device) bool { return other.GPUID == optional.OrZero(d.ParentGPUID) })
 	if parent >= 0 {
 		card = node.device(parent)
 		instance = d.DeviceIdentifier
 		if d.status.Instance != nil {
 			instance = strconv.Itoa(d.status.Instance.GPU)
 		}
-		_, profile, _ = strings.Cut(orEmpty(d.Name), "MIG ")
+		_, profile, _ = strings.Cut(optional.OrZero(d.Name), "MIG ")
 		profile = computeShare.ReplaceAllString(profile, "")
 	}
 
@@ -139,11 +140,11 @@ func dcgmLabels(node snapshot, d device) []string {
 	}
 
 	return []string{
-		card.indexLabel(), card.DeviceIdentifier, dcgmBusID(card.PCIAddress), file, orEmpty(card.Name),
+		card.indexLabel(), card.DeviceIdentifier, dcgmBusID(card.PCIAddress), file, optional.OrZero(card.Name),
 		node.Node, node.Node,
 		pod.Pod, pod.Namespace, pod.Container,
 		instance, profile,
-		orEmpty(card.DriverVersion),
+		optional.OrZero(card.DriverVersion),
 		simulated,
 	}
 }

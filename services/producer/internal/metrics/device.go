@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/health"
@@ -92,7 +93,7 @@ var healthStates = []events.Health{
 // device sends the series of one card or slice.
 func (s sink) device(set deviceSeriesSet, labels []string, d device) {
 	s.gauge(set.info, 1,
-		append(labels, orEmpty(d.Name), orEmpty(d.PCIAddress), orEmpty(d.ParentGPUID), orEmpty(d.DriverVersion))...)
+		append(labels, optional.OrZero(d.Name), optional.OrZero(d.PCIAddress), optional.OrZero(d.ParentGPUID), optional.OrZero(d.DriverVersion))...)
 
 	for _, state := range healthStates {
 		present := 0.0

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
@@ -38,7 +39,7 @@ func (c *Collector) collectHost(out sink, node snapshot) {
 	out.readings(c.hostSeries, node.Readings, node.Node, simulated)
 
 	for _, w := range node.Workloads {
-		out.readings(c.shareSeries, w.Readings, node.Node, simulated, scopeOf(w.Workload), w.Workload, orEmpty(w.UserName))
+		out.readings(c.shareSeries, w.Readings, node.Node, simulated, scopeOf(w.Workload), w.Workload, optional.OrZero(w.UserName))
 	}
 }
 

@@ -49,11 +49,3 @@ func ratio[T ~float64](percent *T) *float64 {
 	}
 	return new(float64(*percent) / 100)
 }
-
-// orEmpty turns an unknown text into an empty label.
-func orEmpty(value *string) string {
-	if value == nil {
-		return ""
-	}
-	return *value
-}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 )
 
@@ -53,7 +54,7 @@ func (s sink) workloads(node snapshot) {
 	simulated := strconv.FormatBool(node.Simulated)
 	userOf := map[string]string{}
 	for _, w := range node.Workloads {
-		userOf[w.Workload] = orEmpty(w.UserName)
+		userOf[w.Workload] = optional.OrZero(w.UserName)
 	}
 
 	scopes := usageByName{}
@@ -127,7 +128,7 @@ func usageByWorkload(node snapshot) usageByName {
 	for i := range node.Processes {
 		p := &node.Processes[i]
 		if byWorkload := running[p.GPUID]; byWorkload != nil {
-			workload := orEmpty(p.Workload)
+			workload := optional.OrZero(p.Workload)
 			byWorkload[workload] = append(byWorkload[workload], p)
 		}
 	}
@@ -140,7 +141,7 @@ func usageByWorkload(node snapshot) usageByName {
 			all.of(workload).addProcesses(d, processes, alone)
 		}
 		for _, a := range d.Allocations {
-			all.of(a.Workload).addAllocation(d, capacity[orEmpty(d.ParentGPUID)])
+			all.of(a.Workload).addAllocation(d, capacity[optional.OrZero(d.ParentGPUID)])
 		}
 	}
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
 )
@@ -55,10 +56,10 @@ func (b *Batch) NewDevices() [][]byte {
 
 // deviceKey returns a device's key, and adds the device to the batch unless it is known to be stored.
 func (b *Batch) deviceKey(m *events.Measurement, d *events.Device) int64 {
-	parent := value(d.ParentGPUID)
-	model := value(d.Name)
-	address := value(d.PCIAddress)
-	driver := value(d.DriverVersion)
+	parent := optional.OrZero(d.ParentGPUID)
+	model := optional.OrZero(d.Name)
+	address := optional.OrZero(d.PCIAddress)
+	driver := optional.OrZero(d.DriverVersion)
 
 	// A device that says none of the last three keeps the key that the first release gave it.
 	names := []string{m.Node, d.GPUID, parent, string(d.Vendor), model, address,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/readings"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/pgcopy"
@@ -43,12 +44,12 @@ func (s memorySums) add(p *events.Process, name *string) {
 		return
 	}
 	group := processGroup{gpuID: p.GPUID, name: *name}
-	s[group] = new(min(value(s[group])+int64(*p.MemoryUsed), maxMemorySum))
+	s[group] = new(min(optional.OrZero(s[group])+int64(*p.MemoryUsed), maxMemorySum))
 }
 
 // of returns the memory of the named group on a process's GPU, or nil if it is unknown or more than any GPU has.
 func (s memorySums) of(p *events.Process, name *string) *int64 {
-	sum := s[processGroup{gpuID: p.GPUID, name: value(name)}]
+	sum := s[processGroup{gpuID: p.GPUID, name: optional.OrZero(name)}]
 	if sum == nil || !readings.MemoryUsed.Allows(float64(*sum)) {
 		return nil
 	}
@@ -70,8 +71,8 @@ func indexMeasurement(m *events.Measurement) indexedMeasurement {
 
 	for _, w := range m.Workloads {
 		indexed.owners[w.Workload] = owner{
-			userName:   value(w.UserName),
-			controller: value(w.Controller),
+			userName:   optional.OrZero(w.UserName),
+			controller: optional.OrZero(w.Controller),
 			labels:     labelList(w.Labels),
 		}
 	}
@@ -107,7 +108,7 @@ func (m indexedMeasurement) holding(gpuID, workload string, d *events.Device) ho
 	return holding{
 		Node:        m.Node,
 		GPUID:       gpuID,
-		ParentGPUID: value(d.ParentGPUID),
+		ParentGPUID: optional.OrZero(d.ParentGPUID),
 		Vendor:      string(d.Vendor),
 		Workload:    workload,
 		UserName:    o.userName,
@@ -127,13 +128,13 @@ func (m indexedMeasurement) holding(gpuID, workload string, d *events.Device) ho
 
 // processHolding prefers what the process's own record says to what its device's and its workload's say.
 func (m indexedMeasurement) processHolding(p *events.Process, intervalMS *int64) holding {
-	h := m.holding(p.GPUID, value(p.Workload), m.deviceOf(p))
+	h := m.holding(p.GPUID, optional.OrZero(p.Workload), m.deviceOf(p))
 	h.Vendor = cmp.Or(string(p.Vendor), h.Vendor)
 	h.DeviceIndex = cmp.Or(p.DeviceIndex, h.DeviceIndex)
-	h.UserName = cmp.Or(value(p.UserName), h.UserName)
+	h.UserName = cmp.Or(optional.OrZero(p.UserName), h.UserName)
 
-	h.Program = value(p.Program)
-	h.GrantID = value(p.GrantID)
+	h.Program = optional.OrZero(p.Program)
+	h.GrantID = optional.OrZero(p.GrantID)
 	h.IntervalMS = intervalMS
 	h.PeakMemoryBytes = m.memoryByWorkload.of(p, p.Workload)
 	h.GrantPeakBytes = m.memoryByGrant.of(p, p.GrantID)

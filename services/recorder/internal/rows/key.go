@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/gpuyard/gpuyard/internal/optional"
 )
 
 // hasher derives the key of a device or a holding from its names, so that every recorder agrees on the key without
@@ -15,7 +17,7 @@ type hasher struct {
 func (h *hasher) sum(index *int64, simulated, imported bool, names ...string) int64 {
 	flags := bit(simulated) | bit(imported)<<1 | bit(index != nil)<<2
 	content := append(h.content[:0], flags)
-	content = binary.AppendVarint(content, value(index))
+	content = binary.AppendVarint(content, optional.OrZero(index))
 	for _, name := range names {
 		content = binary.AppendUvarint(content, uint64(len(name)))
 		content = append(content, name...)
@@ -30,12 +32,4 @@ func bit(set bool) byte {
 		return 1
 	}
 	return 0
-}
-
-// value returns what p points to, or the zero value.
-func value[T any](p *T) (v T) {
-	if p != nil {
-		v = *p
-	}
-	return v
 }

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"slices"
 
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/recorder/internal/blocks"
 )
@@ -81,5 +82,5 @@ func addNumbers(s *blocks.Sample, numbers ...*float64) {
 }
 
 func nullable(text *string) sql.NullString {
-	return sql.NullString{String: value(text), Valid: text != nil}
+	return sql.NullString{String: optional.OrZero(text), Valid: text != nil}
 }
