@@ -3,10 +3,12 @@
 package upgrade
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -120,8 +122,16 @@ func fill(t *testing.T, dir string, golden []events.Event) {
 	})
 	testkit.Output(t, d.Env, "drain", "granted/0", "--reason", "fan is loud")
 
+	testkit.Output(t, d.Env, "db", "team", "vision", "--user", "ada", "--scope", "vision")
+	testkit.Output(t, d.Env, "db", "team", "speech", "--user", "bo", "--from", "2026-06")
+	testkit.Output(t, d.Env, "db", "price", "H100", "2.49")
+	testkit.Output(t, d.Env, "db", "price", "H100", "1.99", "--from", "2026-06")
+	require.NoError(t, b.Publish(t.Context(), closedFinding(golden)))
+
 	testkit.AwaitValue(t, true, d.DatabaseURL, `SELECT EXISTS (SELECT FROM gpuyard.grants WHERE action = 'drained')
 		AND EXISTS (SELECT FROM gpuyard.trends WHERE node = 'stored')
+		AND EXISTS (SELECT FROM gpuyard.findings WHERE `+settled["findings"]+`)
+		AND EXISTS (SELECT FROM gpuyard.jobs WHERE `+settled["jobs"]+`)
 		AND NOT EXISTS (SELECT FROM gpuyard_store.dirty_hours WHERE hour < now() - interval '1 day')`)
 
 	// The fixture has packed blocks, and a late event's beside them as it was written.
@@ -132,13 +142,35 @@ func fill(t *testing.T, dir string, golden []events.Event) {
 	require.Zero(t, d.Stop())
 }
 
+// closedFinding returns the end of the finding that is among the events.
+func closedFinding(all []events.Event) *events.Finding {
+	isFinding := func(e events.Event) bool { return e.Head().Type == events.TypeFinding }
+	finding := *all[slices.IndexFunc(all, isFinding)].(*events.Finding)
+
+	finding.ID = events.NewID()
+	finding.Sequence = new(*finding.Sequence + 1)
+	finding.TimeUnixUS += time.Hour.Microseconds()
+	finding.State = events.FindingClosed
+	finding.ClosedUnixUS = new(finding.TimeUnixUS)
+	finding.Resolution = new("The job has ended.")
+	return &finding
+}
+
+// settled picks the rows that time cannot change, in the views that have others too.
+var settled = map[string]string{
+	"findings": "closed IS NOT NULL",
+	"jobs":     "exit_code IS NOT NULL",
+}
+
 func writeRows(t *testing.T, fixture, databaseURL string) {
 	views := map[string]json.RawMessage{}
 	for _, view := range []string{
 		"gpu_samples", "gpu_readings", "actions", "process_samples", "allocation_samples", "gpu_faults", "trends", "routing_records", "requests",
 		"grants", "schedules", "migrations", "dead_letters", "gpu_hourly", "workload_hourly",
+		"findings", "jobs", "team_members", "price_history",
 	} {
-		views[view] = testkit.Value[[]byte](t, databaseURL, "SELECT jsonb_agg(v)::text FROM gpuyard."+view+" v")
+		condition := cmp.Or(settled[view], "true")
+		views[view] = testkit.Value[[]byte](t, databaseURL, "SELECT jsonb_agg(v)::text FROM gpuyard."+view+" v WHERE "+condition)
 		require.NotEmpty(t, views[view], view)
 	}
 
