@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/eventtime"
 	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/internal/retry"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -56,9 +57,7 @@ func (s *service) actionOf(note decide.Note, workload string) *events.Action {
 		Account:     optional.UnlessZero(note.Account),
 		MigrationID: optional.UnlessZero(note.MigrationID),
 		ToNode:      optional.UnlessZero(note.ToNode),
-	}
-	if !note.Due.IsZero() {
-		action.DueUnixUS = new(note.Due.UnixMicro())
+		DueUnixUS:   eventtime.UnixUS(note.Due),
 	}
 
 	action.ID = events.ContentID(s.actor, strconv.FormatInt(action.TimeUnixUS, 10), string(note.Kind), string(note.Outcome),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuyard/gpuyard/internal/bus"
+	"github.com/gpuyard/gpuyard/internal/eventtime"
 	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/client/grants"
 	"github.com/gpuyard/gpuyard/libs/events"
@@ -67,13 +68,10 @@ func (r record) event(state events.JobState) *events.Job {
 		GPUCount: new(int64(len(r.Grant.GPUs))),
 		GPUIDs:   r.Grant.GPUIDs(),
 
-		TimeLimitMS: optional.UnlessZero(r.TimeLimit.Milliseconds()),
+		TimeLimitMS:   optional.UnlessZero(r.TimeLimit.Milliseconds()),
+		StartedUnixUS: eventtime.UnixUS(r.Started),
 	}
 	event.Simulated = r.Grant.Simulated
-
-	if !r.Started.IsZero() {
-		event.StartedUnixUS = new(r.Started.UnixMicro())
-	}
 	return event
 }
 

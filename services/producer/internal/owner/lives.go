@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpuyard/gpuyard/internal/eventtime"
+	"github.com/gpuyard/gpuyard/internal/optional"
 	"github.com/gpuyard/gpuyard/libs/events"
 	"github.com/gpuyard/gpuyard/services/producer/internal/docker"
 	"github.com/gpuyard/gpuyard/services/producer/internal/proc"
@@ -176,11 +178,7 @@ func (l *life) state(at time.Time, state events.JobState) []News {
 	if l.name != "" {
 		job.Name = new(proc.Text(l.name))
 	}
-	if l.User != "" {
-		job.UserName = new(l.User)
-	}
-	if !l.started.IsZero() {
-		job.StartedUnixUS = new(l.started.UnixMicro())
-	}
+	job.UserName = optional.UnlessZero(l.User)
+	job.StartedUnixUS = eventtime.UnixUS(l.started)
 	return []News{{Time: at, Job: job}}
 }
